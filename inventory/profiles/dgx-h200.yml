@@ -1,0 +1,2 @@
+extends: dgx-h100
+product: '^(NVIDIA )?DGX[ _-]?H200'

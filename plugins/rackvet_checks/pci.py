@@ -1,0 +1,51 @@
+"""The PCI bus as sysfs shows it, for the checks that count devices or follow their bridges."""
+
+import re
+from dataclasses import dataclass
+
+from rackvet.api import Blind, Evidence, Probe
+
+NVIDIA = "10de"
+MELLANOX = "15b3"
+ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+
+
+@dataclass(frozen=True)
+class PciDevice:
+    address: str  # 0000:1b:00.0
+    class_code: str
+    vendor: str
+    device: str
+    bridges: tuple[str, ...]  # above it, from the root port down
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.vendor == NVIDIA and self.class_code.startswith("03")
+
+
+def parse_devices(evidence: Evidence) -> list[PciDevice]:
+    """NVIDIA's and Mellanox's devices only."""
+    *rows, last = evidence.stdout.splitlines() or [""]
+    if last != "end":
+        raise Blind("the PCI devices could not be listed")
+    devices = []
+    for row in rows:
+        class_code, vendor, device, path = row.split(maxsplit=3)
+        *bridges, address = ADDRESS.findall(path)
+        devices.append(PciDevice(address, class_code[2:], vendor[2:], device[2:], tuple(bridges)))
+    return devices
+
+
+# The kernel answers these three files from memory, so reading them touches no sick device.
+PCI_DEVICES = Probe(
+    "pci-devices",
+    """\
+for entry in "$SYSROOT"/sys/bus/pci/devices/*; do
+  cd -P "$entry" && read -r class <class && read -r vendor <vendor && read -r device <device || continue
+  case $vendor in 0x10de | 0x15b3) echo "$class $vendor $device /sys/${PWD##*/sys/}" ;; esac
+  listed=yes
+done
+[ -z "$listed" ] || echo end
+""",
+    parse_devices,
+)

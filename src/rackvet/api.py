@@ -1,0 +1,108 @@
+"""What a plugin imports. This is rackvet's only public Python module; see docs/plugins.md."""
+
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+from typing_extensions import TypedDict, Unpack
+
+from rackvet.model.check import Check, Fact, NodeView, Outcome, Peer, Remember
+from rackvet.model.duration import format_duration, parse_duration
+from rackvet.model.node import Bmc, Node
+from rackvet.model.peers import PeerValue, compare_with_peers
+from rackvet.model.probe import LOGIN, Blind, Evidence, Probe, Request, ToolMissing, Trouble
+from rackvet.model.result import Action, CommonCause, Result, Status
+
+__all__ = [
+    "LOGIN",
+    "Action",
+    "Blind",
+    "Bmc",
+    "CommonCause",
+    "Duration",
+    "Evidence",
+    "Fact",
+    "Node",
+    "NodeView",
+    "Outcomes",
+    "Peer",
+    "PeerValue",
+    "Probe",
+    "Remember",
+    "Request",
+    "Result",
+    "Status",
+    "ToolMissing",
+    "Trouble",
+    "check",
+    "compare_with_peers",
+    "fail",
+    "format_duration",
+    "ok",
+    "on_node",
+    "skip",
+    "unknown",
+    "warn",
+]
+
+Outcomes = Iterator[Outcome]
+Duration = Annotated[float, BeforeValidator(parse_duration)]  # a parameter written as 90, 10s or 7d; given in seconds
+
+
+def check(
+    name: str,
+    *,
+    probes: Sequence[Probe[Any] | Callable[..., Probe[Any] | None]],
+    fleet: Callable[..., Iterable[Result]] | None = None,
+) -> Callable[[Callable[..., Iterable[Outcome]]], Check]:
+    """Declare a check: a pure generator over a NodeView, whose keyword-only arguments are its runbook parameters.
+
+    A probe may be given as a function of some of those parameters, which returns None if there is nothing to run.
+    `rackvet inspect` runs the check when it has a file for the first probe. `fleet` is called once, with a Peer for
+    each Fact that the nodes yielded and the parameters that it names.
+
+    A pass or skip is dropped when the same check finds a problem on that node, so end with an unconditional `ok`.
+    """
+    return lambda judge: Check(name, judge, tuple(probes), fleet)
+
+
+class _Details(TypedDict, total=False):
+    subject: str | None
+    observed: Any
+    expected: Any
+    advice: str
+    command: str
+    part: str | None
+    explains: tuple[str, ...]
+    common_cause: CommonCause | None
+
+
+def ok(summary: str, **details: Unpack[_Details]) -> Result:
+    """Evidence shows that it is fine."""
+    return Result(Status.PASS, summary, **details)
+
+
+def warn(summary: str, *, action: Action, **details: Unpack[_Details]) -> Result:
+    """Usable, but someone should look."""
+    return Result(Status.WARN, summary, action=action, **details)
+
+
+def fail(summary: str, *, action: Action, **details: Unpack[_Details]) -> Result:
+    """Do not give this node a job."""
+    return Result(Status.FAIL, summary, action=action, **details)
+
+
+def unknown(summary: str, **details: Unpack[_Details]) -> Result:
+    """Could not tell. Say why, and in `advice` how to fix that."""
+    return Result(Status.UNKNOWN, summary, action=Action.FIX_CONFIG, **details)
+
+
+def skip(reason: str) -> Result:
+    """Does not apply, or is not configured."""
+    return Result(Status.SKIP, reason)
+
+
+def on_node(command: str) -> str:
+    """A result's `command`, to be run on the affected node. Quote any text in it that came from a node."""
+    return f"ssh {{node}} {shlex.quote(command)}"

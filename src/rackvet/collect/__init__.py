@@ -1,0 +1,1 @@
+"""Getting evidence: the node script, the transports, controller-side probes and playbooks."""

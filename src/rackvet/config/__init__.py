@@ -1,0 +1,1 @@
+"""Files in, validated records out: runbooks, inventories, profiles, site settings and plugins."""

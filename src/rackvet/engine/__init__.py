@@ -1,0 +1,1 @@
+"""From a runbook to findings: plan, waves, judging."""

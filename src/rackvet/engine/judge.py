@@ -1,0 +1,123 @@
+"""Evidence in, results out. Nothing here does I/O or reads a clock, so a stored run can be judged again."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from rackvet.model.check import Fact, NodeView, Peer, Remember, wanted_by
+from rackvet.model.probe import Blind
+from rackvet.model.result import Action, Result, Status
+from rackvet.model.step import Step
+
+
+@dataclass
+class Judgement:
+    """What one check made of one node."""
+
+    results: list[Result] = field(default_factory=list)
+    facts: list[Peer[Any]] = field(default_factory=list)
+    memory: Any = None
+    blind: Blind | None = None  # why the check could not finish
+
+
+def judge_node(step: Step, view: NodeView) -> Judgement:
+    judgement = Judgement()
+    try:
+        for outcome in step.check.judge(view, **step.params):
+            if isinstance(outcome, Fact):
+                judgement.facts.append(Peer(view.name, view.profile.name, outcome.value))
+            elif isinstance(outcome, Remember):
+                judgement.memory = json.loads(json.dumps(outcome.value))
+            else:
+                judgement.results.append(_sign(outcome, step, view.name))
+    except Blind as blind:
+        judgement.blind = blind.with_traceback(None)  # the traceback would keep the node's evidence alive
+    except (Exception, SystemExit) as error:
+        judgement.blind = _broken(error)
+    if not (judgement.results or judgement.facts or judgement.blind):
+        judgement.blind = Blind("the check gave no result")
+    return judgement
+
+
+def judge_fleet(step: Step, peers: Sequence[Peer[Any]]) -> list[Result]:
+    fleet = step.check.fleet
+    if not (fleet and peers):
+        return []
+    try:
+        return [_sign(result, step, result.node) for result in fleet(peers, **wanted_by(fleet, step.params))]
+    except Blind as blind:
+        return [unknown_result(blind, step, None)]
+    except (Exception, SystemExit) as error:
+        return [unknown_result(_broken(error), step, None)]
+
+
+def unknown_result(blind: Blind, step: Step, node: str | None) -> Result:
+    return Result(Status.UNKNOWN, str(blind), action=Action.FIX_CONFIG, advice=blind.advice, node=node, check=step.id)
+
+
+def conclude(step: Step, judgements: Mapping[str, Judgement]) -> list[Result]:
+    """All results of one check: each node's own, then what only the fleet shows."""
+    by_node: dict[str | None, list[Result]] = defaultdict(list)
+    for node, judgement in judgements.items():
+        by_node[node] += judgement.results
+        if judgement.blind:
+            by_node[node].append(unknown_result(judgement.blind, step, node))
+    for result in judge_fleet(step, [peer for judgement in judgements.values() for peer in judgement.facts]):
+        by_node[result.node].append(result)
+
+    results: list[Result] = []
+    for name, found in by_node.items():
+        problems = [result for result in found if result.status.is_problem]
+        results += problems or found or [unknown_result(Blind("the check gave no result"), step, name)]
+    return _with_common_causes(results, step)
+
+
+def _with_common_causes(results: list[Result], step: Step) -> list[Result]:
+    """Adds a cluster result for each common cause that enough nodes share; the others lose theirs."""
+    sharing = defaultdict(set)
+    for result in results:
+        if result.common_cause and result.node:
+            sharing[result.common_cause].add(result.node)
+    if not sharing:
+        return results
+    judged = len({result.node for result in results if result.node and result.status is not Status.SKIP})
+    likely = [cause for cause, nodes in sharing.items() if len(nodes) >= max(cause.min_nodes, cause.min_share * judged)]
+
+    def settle(result: Result) -> Result:
+        cause = result.common_cause
+        if cause and cause in likely:
+            return replace(result, status=cause.node_status or result.status)
+        return replace(result, common_cause=None) if cause else result
+
+    settled = [settle(result) for result in results]
+    for cause in likely:
+        lead = _most_serious(result for result in settled if result.common_cause == cause)
+        cluster = Result(lead.status, cause.summary, lead.subject, action=cause.action, advice=cause.advice)
+        settled.append(replace(cluster, common_cause=cause, check=step.id))
+    return settled
+
+
+def _most_serious(results: Iterable[Result]) -> Result:
+    return max(results, key=lambda result: result.status.rank)
+
+
+def _sign(result: Result, step: Step, node: str | None) -> Result:
+    """Stamps a result with its origin, and applies the runbook's severity and remedy."""
+    if result.status not in (Status.WARN, Status.FAIL):
+        return replace(result, node=node, check=step.id)
+    return replace(
+        result,
+        node=node,
+        check=step.id,
+        status=Status.WARN if step.severity is Status.WARN else result.status,
+        action=Action(step.action or result.action),
+        advice=step.advice or result.advice,
+    )
+
+
+def _broken(error: BaseException) -> Blind:
+    return Blind(
+        f"the check raised {type(error).__name__}: {error}"[:300], "This is a bug in the check, not in the node."
+    )

@@ -1,0 +1,146 @@
+"""A check, and the view of a node that it judges."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from rackvet.model.node import Profile
+from rackvet.model.probe import Blind, Evidence, Probe, ToolMissing
+from rackvet.model.result import Result
+
+T = TypeVar("T")
+
+SUDO_REFUSED = "rackvet: sudo refused: "  # `as_root` prints this to stderr, followed by the command
+
+
+@dataclass(frozen=True)
+class Fact:
+    """Yielded by a check: a small value for its fleet function."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class Remember:
+    """Yielded by a check: a small JSON value that it gets back as `node.remembered` in the next run."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class Peer(Generic[T]):
+    """One fact, as a fleet function receives it."""
+
+    node: str
+    profile: str
+    fact: T
+
+
+class NotCollected(Blind):
+    """The probe was not part of this run."""
+
+
+@dataclass(frozen=True)
+class NodeView:
+    """All that a check may know of one node. The times are None when files are judged with `rackvet inspect`."""
+
+    name: str
+    profile: Profile
+    _evidence: Mapping[str, Evidence]
+    now: float | None = None  # the controller's Unix time when the node's first output arrived
+    uptime: float | None = None
+    boot_id: str | None = None
+    remembered: Any = None
+    _parsed: dict[str, Any] = field(default_factory=dict)
+
+    def has(self, probe: Probe[Any]) -> bool:
+        """Whether the probe applied to this node, whatever came of it."""
+        return probe.key in self._evidence
+
+    def evidence(self, probe: Probe[Any]) -> Evidence:
+        """The raw record, for a check to which a hang or an exit status is the finding."""
+        evidence = self._evidence.get(probe.key)
+        if evidence is None:
+            raise NotCollected(f"the {probe.key} probe was not collected")
+        if evidence.not_run:
+            raise Blind(evidence.not_run)
+        return evidence
+
+    def read(self, probe: Probe[T]) -> T:
+        """The parsed output. Raises Blind unless the probe ran to its end and the parser recognised the output."""
+        if probe.key not in self._parsed:
+            try:
+                self._parsed[probe.key] = _parse(probe, self.evidence(probe))
+            except Blind as blind:
+                self._parsed[probe.key] = blind
+        parsed: T | Blind = self._parsed[probe.key]
+        if isinstance(parsed, Blind):
+            raise parsed
+        return parsed
+
+    def get(self, probe: Probe[T]) -> T | None:
+        """As `read`, but None in place of Blind: for evidence that only adds detail."""
+        try:
+            return self.read(probe)
+        except Blind:
+            return None
+
+
+def _parse(probe: Probe[T], evidence: Evidence) -> T:
+    if evidence.timed_out and not probe.partial:
+        raise Blind(f"the {probe.name} probe hung", "Look for a process stuck in state D on the node.")
+    if evidence.truncated and not probe.partial:
+        raise Blind(f"the {probe.name} probe printed more than its limit of {probe.max_bytes:,} bytes")
+    complaints = evidence.stderr.strip().splitlines()
+    if evidence.exit_status == 127:
+        missing = complaints[-1].removesuffix(": not found").removesuffix(": command not found") if complaints else ""
+        raise ToolMissing(
+            f"{missing.rpartition(': ')[2][:80] or probe.name} was not found",
+            "Install it on the node, or put it on the PATH of the login.",
+        )
+    refused = [line.removeprefix(SUDO_REFUSED) for line in complaints if line.startswith(SUDO_REFUSED)]
+    if refused and evidence.exit_status:
+        raise Blind(
+            f"the {probe.name} probe needs root, and sudo refused",
+            f"Log in as root, or allow this in sudoers with NOPASSWD: {', '.join(refused[:16])}",
+        )
+    wanted = f"It has to be the whole output of: {probe.command.strip()}"
+    try:
+        return probe.parse(evidence)
+    except Blind as blind:
+        blind.advice = blind.advice or wanted
+        raise
+    except Exception as error:  # whatever a parser trips over, the output was not what it knows
+        said = f": {complaints[-1][:120]}" if complaints else ""
+        raise Blind(f"the output of the {probe.name} probe was not recognised{said}", wanted) from error
+
+
+Outcome = Result | Fact | Remember
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    judge: Callable[..., Iterable[Outcome]]
+    probes: tuple[Probe[Any] | Callable[..., Probe[Any] | None], ...]
+    fleet: Callable[..., Iterable[Result]] | None = None
+
+    @property
+    def doc(self) -> str:
+        return inspect.getdoc(self.judge) or ""
+
+    @cached_property
+    def parameters(self) -> dict[str, inspect.Parameter]:
+        signature = inspect.signature(self.judge, eval_str=True)
+        return {name: p for name, p in signature.parameters.items() if p.kind is p.KEYWORD_ONLY}
+
+    def probes_for(self, params: Mapping[str, Any]) -> tuple[Probe[Any], ...]:
+        made = (probe if isinstance(probe, Probe) else probe(**wanted_by(probe, params)) for probe in self.probes)
+        return tuple(probe for probe in made if probe)
+
+
+def wanted_by(function: Callable[..., Any], params: Mapping[str, Any]) -> dict[str, Any]:
+    """The check's parameters that a probe factory or fleet function names."""
+    return {name: params[name] for name in inspect.signature(function).parameters if name in params}

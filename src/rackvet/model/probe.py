@@ -1,0 +1,132 @@
+"""Probes, and the evidence that they bring back."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Generic, TypeVar
+
+from rackvet.model.node import Node
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The raw outcome of one probe on one node."""
+
+    command: str
+    stdout: str = ""
+    stderr: str = ""
+    exit_status: int | None = 0  # None when the command did not finish
+    duration: float = 0.0
+    timed_out: bool = False
+    truncated: bool = False
+    not_run: str | None = None  # why there is no output to judge
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a controller-side probe is given."""
+
+    node: Node
+    deadline: float  # on the time.monotonic() clock
+    cancelled: threading.Event
+    earlier: Evidence | None = None  # from the probe named in `after`
+
+
+@dataclass(frozen=True)
+class Probe(Generic[T_co]):
+    """A command and the parser of its output.
+
+    On a node, `command` runs under /bin/sh with no input, LC_ALL=C, `$SYSROOT` set to the prefix for every file that
+    it reads, and the shell function `as_root`. With `fetch`, it runs on the controller and `command` describes it.
+    """
+
+    name: str
+    command: str
+    parse: Callable[[Evidence], T_co]
+    variant: str = ""  # tells apart probes of one name whose commands depend on parameters
+    timeout: float = 20
+    grace: float = 1  # between TERM and KILL
+    max_bytes: int = 4 * 2**20
+    partial: bool = False  # the parser also wants the output of a command that timed out or was cut
+    root: tuple[str, ...] = ()  # the commands that it passes to `as_root`
+    lane: str | None = None  # probes of one lane run in turn, and the rest are dropped once one hangs
+    busy_command: str | None = None  # marks it intrusive: it runs alone, and only if this succeeds and prints nothing
+    when: Callable[[Node], bool] | None = None
+    fetch: Callable[[Request], Evidence] | None = None
+    after: "Probe[object] | None" = None  # a controller-side probe that has to exit 0 first
+
+    @property
+    def key(self) -> str:
+        return f"{self.name}:{self.variant}" if self.variant else self.name
+
+    @property
+    def intrusive(self) -> bool:
+        return self.busy_command is not None
+
+
+class Blind(Exception):
+    """The evidence does not tell. The message says why and `advice` how to fix that; the check becomes `unknown`."""
+
+    def __init__(self, message: str, advice: str = "") -> None:
+        super().__init__(message)
+        self.advice = advice
+
+
+class ToolMissing(Blind):
+    """The probe exited 127. Checks of optional software catch this and skip."""
+
+
+class Trouble(str, Enum):
+    """Why a login failed."""
+
+    NAME = "name not found"
+    REFUSED = "connection refused"
+    NO_ROUTE = "no route to host"
+    TIMEOUT = "timed out"
+    DROPPED = "connection dropped"
+    DENIED = "login refused"
+    UNKNOWN_KEY = "unknown host key"
+    CHANGED_KEY = "changed host key"
+    JUMP_HOST = "jump host failed"
+    NO_SCRIPT = "probes could not start"
+    CONTROLLER = "trouble on the controller"
+
+
+@dataclass(frozen=True)
+class Login:
+    trouble: Trouble | None
+    detail: str
+
+
+@dataclass(frozen=True)
+class Identity:
+    product: str
+    boot_id: str | None
+    uptime: float | None
+
+
+def _parse_login(evidence: Evidence) -> Login:
+    return Login(Trouble(evidence.stdout) if evidence.exit_status else None, evidence.stderr)
+
+
+def _parse_identity(evidence: Evidence) -> Identity:
+    fields = dict(line.partition("=")[::2] for line in evidence.stdout.splitlines())
+    uptime = fields["uptime"].partition(" ")[0]
+    return Identity(fields["product"].strip(), fields["boot_id"] or None, float(uptime) if uptime else None)
+
+
+# The engine collects these two from every node. The login's evidence comes from the transport, not from a command.
+LOGIN = Probe("login", "(the login itself)", _parse_login)
+IDENTITY = Probe(
+    "identity",
+    """\
+read -r product <"$SYSROOT/sys/class/dmi/id/product_name"
+read -r boot_id <"$SYSROOT/proc/sys/kernel/random/boot_id"
+read -r uptime <"$SYSROOT/proc/uptime"
+printf '%s\\n' "product=$product" "boot_id=$boot_id" "uptime=$uptime"
+""",
+    _parse_identity,
+)

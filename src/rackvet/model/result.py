@@ -1,0 +1,99 @@
+"""What checks conclude, and the findings that group it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any
+
+
+class Status(str, Enum):
+    """Listed from the least to the most serious."""
+
+    SKIP = "skip"
+    PASS = "pass"
+    WARN = "warn"
+    UNKNOWN = "unknown"
+    FAIL = "fail"
+
+    @property
+    def rank(self) -> int:
+        return _RANKS[self]
+
+    @property
+    def is_problem(self) -> bool:
+        return self not in (Status.SKIP, Status.PASS)
+
+
+_RANKS = {status: rank for rank, status in enumerate(Status)}
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    """With nothing but skips there is no evidence, so that is unknown."""
+    status = max(statuses, key=_RANKS.__getitem__, default=Status.SKIP)
+    return Status.UNKNOWN if status is Status.SKIP else status
+
+
+class Action(str, Enum):
+    WATCH = "watch"
+    CHECK_APPLICATION = "check-application"
+    FIX_CONFIG = "fix-config"
+    RESTART_SERVICE = "restart-service"
+    RESET_GPU = "reset-gpu"
+    REBOOT = "reboot"
+    INSPECT_HARDWARE = "inspect-hardware"
+    REPLACE_HARDWARE = "replace-hardware"
+    CHECK_FABRIC = "check-fabric"
+
+
+@dataclass(frozen=True)
+class CommonCause:
+    """What it means when many nodes report the same thing: their results fold under one cluster finding."""
+
+    summary: str
+    action: Action
+    advice: str
+    min_nodes: int
+    min_share: float = 0.0  # of the nodes that the check did not skip
+    node_status: Status | None = None  # replaces the nodes' own status, where the cause clears them of blame
+
+
+@dataclass(frozen=True)
+class Result:
+    status: Status
+    summary: str
+    subject: str | None = None
+    observed: Any = None
+    expected: Any = None
+    action: Action | None = None
+    advice: str = ""
+    command: str = ""  # the next one to type; here and in `advice`, {node} stands for an affected node
+    part: str | None = None  # a UUID or serial that follows the part when it moves
+    explains: tuple[str, ...] = ()  # globs of the checks whose trouble on this node is likely a symptom of this
+    common_cause: CommonCause | None = None
+    node: str | None = None
+    check: str = ""
+
+    def on(self, node: str) -> "Result":
+        """Pin a fleet check's result on one node; otherwise it is about the whole cluster."""
+        return replace(self, node=node)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Equal results from one or more nodes, with the symptoms that they explain."""
+
+    results: tuple[Result, ...]
+    nodes: tuple[str, ...]
+    symptoms: tuple["Finding", ...] = ()
+
+    @property
+    def lead(self) -> Result:
+        return self.results[0]
+
+    @property
+    def status(self) -> Status:
+        return self.lead.status
+
+    @property
+    def scope(self) -> str:
+        return "node" if self.lead.node else "cluster"

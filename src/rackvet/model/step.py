@@ -1,0 +1,40 @@
+"""A runbook once it is resolved: the steps to take on each node."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rackvet.model.check import Check
+from rackvet.model.probe import Probe
+from rackvet.model.result import Action, Status
+
+
+@dataclass(frozen=True)
+class Step:
+    """A check with its parameters, and the runbook's policy for it."""
+
+    id: str
+    check: Check
+    params: Mapping[str, Any] = field(default_factory=dict)
+    needs: tuple[str, ...] = ()
+    nodes: str | None = None
+    severity: Status = Status.FAIL
+    required: bool = False
+    action: Action | None = None
+    advice: str | None = None
+    timeout: float | None = None
+    playbook: Path | None = None
+    source: str = ""  # file and line, for error messages
+
+    @cached_property
+    def probes(self) -> tuple[Probe[Any], ...]:
+        return self.check.probes_for(self.params)
+
+
+@dataclass(frozen=True)
+class Runbook:
+    name: str
+    steps: tuple[Step, ...]  # each after those that it needs
+    document: Mapping[str, Any] = field(default_factory=dict)  # merged with what it extends, variables not yet rendered

@@ -1,0 +1,1 @@
+"""The simulated cluster behind `rackvet demo`: stand-in tools and files on the far side of a real SSH login."""

@@ -1,0 +1,25 @@
+import itertools
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from rackvet_sim.cluster import Cluster
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def sim_node(tmp_path):
+    """Makes a rendered simulated node with the given faults."""
+    numbers = itertools.count()
+
+    def make(*faults, profile="dgx-h100"):
+        cluster = Cluster.create(tmp_path / f"cluster{next(numbers)}", 1, profile)
+        for fault in faults:
+            cluster.plant("dgx01", fault)
+        return cluster.render("dgx01")
+
+    return make
