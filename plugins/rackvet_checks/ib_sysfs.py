@@ -100,17 +100,21 @@ def compute_ports(node: NodeView, link_layer: str = INFINIBAND) -> list[Port]:
     """
     every = node.read(IB_SYSFS)
     ports = cluster_ports(every, link_layer)
+    names = node.profile["compute_devices"] or ()
     wanted = node.profile["compute_ports"]
     ports_on = Counter(port.card for port in every)
     alone = [port for port in ports if ports_on[port.card] == 1]
     if 2 * len(alone) > (wanted or len(ports)):
         ports = alone
-    if wanted is None or len(ports) <= wanted:
-        return ports
-    named = [port for port in ports if port.device in (node.profile["compute_devices"] or ())]
-    if len(named) == wanted:
+    named = [port for port in ports if port.device in names]
+    if names and len(named) == (len(names) if wanted is None else wanted):
         return named
-    best = sorted(ports, key=lambda port: (not port.active, not port.linked, -(port.rate or 0)))[:wanted]
+    return ports if wanted is None else best_ports(ports, wanted)
+
+
+def best_ports(ports: Sequence[Port], count: int) -> list[Port]:
+    """Leaves out the spare ports: those that are down, then the slowest."""
+    best = sorted(ports, key=lambda port: (not port.linked, not port.active, -(port.rate or 0)))[:count]
     return [port for port in ports if port in best]
 
 
