@@ -19,6 +19,8 @@ QUIET_COUNTERS = ("link_error_recovery", "local_link_integrity_errors", "excessi
 def install(node: SimNode) -> None:
     paths = {device.chain[-1]: device.path for device in pci.devices(node)}
     for place, hca in enumerate(node.hcas):
+        if pci.is_stuck_dpu(node, hca):
+            continue
         folder = f"{paths[hca.address]}/infiniband/{hca.name}"
         node.link(f"/sys/class/infiniband/{hca.name}", folder)
         node.link(f"{folder}/device", paths[hca.address])

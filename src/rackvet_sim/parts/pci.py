@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rackvet_sim.hardware import root_bus
+from rackvet_sim.hardware import Hca, root_bus
 from rackvet_sim.node import FAULTY_GPU, Fault, SimNode
 
-FAULTS: list[Fault] = []
+FAULTS = [
+    Fault("dpu-stuck", "a BlueField is on the bus, but its driver did not start", "dpu.ready", "warn"),
+]
 
 BRIDGE = "060400"
 
@@ -22,6 +24,11 @@ class PciDevice(NamedTuple):
         return f"/sys/devices/pci{self.chain[0][:7]}/{'/'.join(self.chain)}"
 
 
+def is_stuck_dpu(node: SimNode, hca: Hca) -> bool:
+    """The fault strikes the second dual-port card, and makes it a BlueField on a model that has none."""
+    return node.has("dpu-stuck") and int(hca.name.removeprefix("mlx5_")) in node.model.other_hcas[2:]
+
+
 def devices(node: SimNode) -> Iterator[PciDevice]:
     for gpu, hca in zip(node.gpus, node.hcas, strict=False):
         bus = root_bus(gpu.index)
@@ -35,7 +42,7 @@ def devices(node: SimNode) -> Iterator[PciDevice]:
             yield PciDevice((*to_gpu, gpu.address), "030200", "10de", node.model.gpu_pci_id)
     for hca in node.hcas[len(node.gpus) :]:
         port = f"0000:{int(hca.address[5:7], 16) - 1:02x}:01.0"
-        is_dpu = node.model.dpus and hca.role != "nvlink-management"
+        is_dpu = is_stuck_dpu(node, hca) or (node.model.dpus and hca.role != "nvlink-management")
         yield PciDevice((port,), BRIDGE, "8086", "352a")
         class_code = "020000" if hca.role == "ethernet" else "020700"
         yield PciDevice((port, hca.address), class_code, "15b3", "a2dc" if is_dpu else "1021")

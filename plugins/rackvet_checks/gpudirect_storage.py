@@ -1,0 +1,65 @@
+"""GPUDirect Storage, as gdscheck reports it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, check, fail, ok, on_node, skip, unknown
+
+TOOLS = "/usr/local/cuda/gds/tools"
+DIRECT = {"Supported", "nvfs", "p2pdma", "dmabuf", "c2c"}  # newer releases list modes; `compat` copies through the host
+
+
+@dataclass(frozen=True)
+class GdsReport:
+    modes: Mapping[str, str]  # by storage type
+    verdict: str
+
+
+def parse_gdscheck(evidence: Evidence) -> GdsReport:
+    section = re.search(r"DRIVER CONFIGURATION:(.*?)CUFILE CONFIGURATION:", evidence.stdout, re.DOTALL)
+    verdict = re.search(r"Platform verification (succeeded|error|failed)", f"{evidence.stdout}\n{evidence.stderr}")
+    if not verdict or (verdict[1] == "succeeded" and not section):
+        raise Blind("gdscheck did not finish its report")
+    rows = re.findall(r"^ *(\w[\w ]*?) *: *(\w.*?) *$", section[1] if section else "", re.MULTILINE)
+    return GdsReport(dict(rows), verdict[1])
+
+
+GDSCHECK = Probe("gdscheck", f'PATH="$PATH:$SYSROOT{TOOLS}" gdscheck -p', parse_gdscheck, timeout=60, lane="gpu-driver")
+
+
+def _probe(gds_storage: str | None) -> Probe[GdsReport] | None:
+    return GDSCHECK if gds_storage else None
+
+
+@check("gpudirect.storage", probes=[_probe])
+def storage(node: NodeView, *, gds_storage: str | None = None) -> Outcomes:
+    """GPUDirect Storage works for the storage that the site uses.
+
+    `gds_storage` is the type as gdscheck names it, such as NVMe, NFS, WekaFS or DDN EXAScaler. That type must have a
+    direct path: gdscheck's closing line reports success even when no type has one.
+    """
+    if not gds_storage:
+        yield skip("no gds_storage is declared")
+        return
+    report = node.read(GDSCHECK)
+    command = on_node(f"{TOOLS}/gdscheck -p")
+    names = (gds_storage.lower(), f"{gds_storage.lower()} p2pdma")
+    modes = [mode for name, mode in report.modes.items() if name.lower() in names]
+    if report.verdict != "succeeded":
+        advice = "Its output names what is missing, and cufile.log may add detail."
+        yield fail("gdscheck cannot verify the platform", action=Action.FIX_CONFIG, advice=advice, command=command)
+    elif not modes:
+        advice = "Set gds_storage to one of the types that it lists."
+        yield unknown(f"gdscheck does not list {gds_storage}", observed=list(report.modes), advice=advice)
+    elif not any(DIRECT.intersection(mode.split(", ")) for mode in modes):
+        yield fail(
+            f"GPUDirect Storage has no direct path to {gds_storage}",
+            action=Action.FIX_CONFIG,
+            observed=modes[-1],
+            expected="Supported",
+            advice="Reads will fail, or fall back silently to copies through host memory. Check that nvidia_fs is "
+            "loaded and that the storage driver with GDS support was built for the running kernel.",
+            command=command,
+        )
+    yield ok(f"GPUDirect Storage supports {gds_storage}")
