@@ -179,9 +179,9 @@ def subnet_manager(
     """
     every = cluster_ports(node.read(IB_SYSFS))
     compute = compute_ports(node)
-    asked = [port for port in every if port.active or (port.linked and port in compute)]
+    asked = [port for port in every if port.can_query and (port.active or (port.linked and port in compute))]
     if not asked:
-        yield skip("no InfiniBand port has a link")
+        yield skip("no InfiniBand port has a link and may send queries")
         return
     layout = sorted(_slot(port) for port in every)
     masters = set()

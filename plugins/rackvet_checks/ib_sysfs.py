@@ -28,6 +28,7 @@ class Port:
     guid: str | None
     address: str | None  # on the PCI bus
     nvlink_management: bool  # it leads to the node's own NVSwitches, not to the cluster
+    can_query: bool  # a virtual machine's port may not ask a subnet manager anything
     counters: Mapping[str, int]
 
     @property
@@ -84,6 +85,7 @@ def _port(device: str, number: int, adapter: Mapping[str, str], files: Mapping[s
         guid=adapter.get("node_guid"),
         address=adapter.get("address") or None,
         nvlink_management="nvlink_management" in adapter,
+        can_query=files.get("has_smi") != "0",
         counters={key[9:]: int(value) for key, value in files.items() if key[:9] == "counters/" and value.isdecimal()},
     )
 
@@ -96,7 +98,8 @@ def compute_ports(node: NodeView, link_layer: str = INFINIBAND) -> list[Port]:
     """The ports that carry the GPUs' traffic, in the order of their names.
 
     Names move when a card is added or lost, so the hardware decides first: a DGX has single-port cards for compute and
-    dual-port cards for storage. If that leaves more than the profile counts, its names decide, and then the best links.
+    dual-port cards for storage. If that leaves more than the profile counts, the cards' part numbers decide, then
+    the profile's names, and last the best links.
     """
     every = node.read(IB_SYSFS)
     ports = cluster_ports(every, link_layer)
@@ -106,6 +109,9 @@ def compute_ports(node: NodeView, link_layer: str = INFINIBAND) -> list[Port]:
     alone = [port for port in ports if ports_on[port.card] == 1]
     if 2 * len(alone) > (wanted or len(ports)):
         ports = alone
+    for board_id, alike in Counter(port.board_id for port in ports).items():
+        if board_id and alike == wanted and 2 * alike > len(ports):
+            return [port for port in ports if port.board_id == board_id]
     named = [port for port in ports if port.device in names]
     if names and len(named) == (len(names) if wanted is None else wanted):
         return named
@@ -150,7 +156,7 @@ for adapter in "$SYSROOT"/sys/class/infiniband/*; do
   cd "$SYSROOT/sys" || exit
   set -- "$@" "$name/fw_ver" "$name/board_id" "$name/node_guid"
   for port in "$name"/ports/*; do
-    set -- "$@" "$port/state" "$port/phys_state" "$port/link_layer" "$port/rate"
+    set -- "$@" "$port/state" "$port/phys_state" "$port/link_layer" "$port/rate" "$port/has_smi"
     for counter in $counters; do set -- "$@" "$port/counters/$counter"; done
   done
 done

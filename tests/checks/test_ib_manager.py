@@ -80,6 +80,11 @@ def test_a_dead_local_link_is_not_a_dead_manager():
     assert statuses(judge(subnet_manager, node("a", SILENT, state=DOWN))) == {"skip"}
 
 
+def test_a_virtual_machines_port_is_not_judged():
+    ports = sysfs(adapter(0), "class/infiniband/mlx5_0/ports/1/has_smi:0\n")
+    assert statuses(judge(subnet_manager, view({"ib-sysfs": ports, "sminfo": f"mlx5_0 1 {SILENT}\nend\n"}))) == {"skip"}
+
+
 def test_root_is_used_only_when_the_port_will_not_open(sim_node):
     sim = sim_node()
     refusal = "echo \"sminfo: iberror: failed: Failed to open '$2' port '1'\"; exit 255"

@@ -63,6 +63,12 @@ def test_unusual_names_and_unused_storage_ports_raise_nothing():
     assert statuses(judge(ports, node)) == {"pass"}
 
 
+def test_among_single_port_cards_the_part_number_decides_and_then_the_usual_names():
+    boards = [f"class/infiniband/mlx5_{n}/board_id:{'A' if n < 8 else 'B'}\n" for n in range(12)]
+    assert statuses(judge(ports, h100(*rails(12, down=range(8, 12)), *boards))) == {"pass"}
+    assert blamed(judge(ports, h100(*rails(12, down=[2, 9])))) == [("node", "fail", "mlx5_9")]
+
+
 def test_fast_storage_ports_hide_neither_a_dead_port_nor_a_lost_card():
     assert blamed(judge(ports, h100(*rails(down=[2]), *storage_card(8)))) == [("node", "fail", "mlx5_2")]
     assert only(judge(ports, h100(*rails(7), *storage_card(7)))).summary == "7 of 8 compute ports are present"
