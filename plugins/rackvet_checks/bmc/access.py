@@ -1,0 +1,59 @@
+"""What both protocols share: why a BMC could not be asked, and how long one may wait for it."""
+
+import time
+from dataclasses import dataclass
+from enum import Enum
+
+from rackvet.api import Bmc, Request
+
+
+class Obstacle(str, Enum):
+    SILENT = "the BMC does not answer"
+    DENIED = "the BMC refused the login"
+    UNTRUSTED = "the BMC's certificate is not trusted"
+    NAME = "the BMC's name was not found"
+    SETTINGS = "the BMC settings cannot be used"
+    NO_PASSWORD = "the BMC's user or password is not set"
+    NO_IPMITOOL = "ipmitool was not found on the controller"
+    CIPHER = "the BMC refused the IPMI cipher suite"
+    CONTROLLER = "the controller could not ask the BMC"
+    BAD_ANSWER = "the BMC's answer was not understood"
+
+
+class Obstructed(Exception):
+    def __init__(self, obstacle: Obstacle, detail: str = "") -> None:
+        super().__init__(f"{obstacle.value}: {detail}" if detail else obstacle.value)
+        self.obstacle = obstacle
+        self.detail = detail[:200]
+
+
+@dataclass(frozen=True)
+class Session:
+    """What a login found out, which saves the later probes from finding it again."""
+
+    power: str  # on, off, poweringon...
+    cipher: int = 0  # IPMI: the cipher suite that worked
+    pinned: bool = False  # Redfish: the certificate is trusted as an exact copy of one in the CA file
+    log_services: str | None = None  # Redfish: the host system's links
+    manager: str | None = None
+
+
+def bmc_of(request: Request) -> Bmc:
+    bmc = request.node.bmc
+    if not bmc:
+        raise Obstructed(Obstacle.SETTINGS, "bmc_host is not set")
+    if bmc.problem:
+        raise Obstructed(Obstacle.SETTINGS, bmc.problem)
+    if not (bmc.user and bmc.password):
+        raise Obstructed(Obstacle.NO_PASSWORD)
+    return bmc
+
+
+def time_left(request: Request) -> float:
+    """Stops a little short of the deadline, so that what has been read still gets back."""
+    if request.cancelled.is_set():
+        raise Obstructed(Obstacle.CONTROLLER, "the run was cancelled")
+    left = request.deadline - time.monotonic() - 0.25
+    if left <= 0:
+        raise Obstructed(Obstacle.SILENT, "timed out")
+    return left

@@ -1,0 +1,56 @@
+"""Recent critical entries in the BMC's event log."""
+
+from collections import defaultdict
+
+from rackvet.api import (
+    Action,
+    Blind,
+    Duration,
+    NodeView,
+    Outcomes,
+    Result,
+    check,
+    format_duration,
+    ok,
+    on_node,
+    skip,
+    warn,
+)
+from rackvet_checks.bmc.probes import BMC_LOGIN, EVENT_PROBES, read_or_skip
+from rackvet_checks.bmc.records import Health
+
+
+@check("bmc.events", probes=[*EVENT_PROBES, BMC_LOGIN])
+def events(node: NodeView, *, window: Duration = 86400) -> Outcomes:
+    """The BMC has logged nothing critical lately.
+
+    A critical entry within `window` warns, once for each sensor, unless it is marked as resolved. Age is told by the
+    BMC's own clock, so a wrong clock does no harm. What is wrong right now is for bmc.sensors and bmc.power. Only the
+    newest 200 or so entries of the host's log are read, and the log is never cleared.
+    """
+    log = read_or_skip(node, EVENT_PROBES) or skip("the BMC has no event log")
+    if isinstance(log, Result):
+        yield log
+        return
+    recent = defaultdict(list)
+    for event in log.events:
+        if event.severity is Health.CRITICAL and not event.resolved:
+            age = None if node.now is None else log.age(event, node.now)
+            if age is None or -window <= age <= window:
+                recent[event.source].append((event.text, age))
+    for source, found in recent.items():
+        text, age = found[-1]
+        when = "" if age is None else f", {format_duration(max(age, 0))} ago"
+        count = f" (the last of {len(found)})" if len(found) > 1 else ""
+        yield warn(
+            "the BMC logged a critical event",
+            subject=source,
+            observed=f"{text[:160]}{when}{count}",
+            action=Action.WATCH,
+            advice="It may be over: see whether it matches a crash, a failed job or work on the rack. If it comes "
+            "back, or is a processor, memory or PCIe error, send the vendor the log. Save the log before any clearing.",
+            command=on_node("sudo ipmitool sel elist last 50"),
+        )
+    if log.missed:
+        raise Blind(f"the BMC's event log could not all be read: {log.missed}", "If that lasts, reset the BMC.")
+    yield ok("no recent critical event in the BMC's log", observed=len(log.events))

@@ -1,0 +1,81 @@
+"""The power supplies, against what the model needs."""
+
+from rackvet.api import Action, Blind, NodeView, Outcomes, Result, check, fail, ok, on_node, skip, warn
+from rackvet_checks.bmc.probes import BMC_LOGIN, SENSOR_PROBES, is_powered_off, read_or_skip
+from rackvet_checks.bmc.records import Health, Readings
+
+
+@check("bmc.power", probes=[*SENSOR_PROBES, BMC_LOGIN])
+def power(node: NodeView) -> Outcomes:
+    """Every power supply is present and gives power.
+
+    One that has failed, lost its input or is missing warns while as many are left as the profile needs, and fails
+    below that. The BMC's own idea of how many are needed is not used: a DGX H100's says one. Where a supply has no
+    status, as on that model, its power draw decides. A tray that the rack powers, or a node that is off, is skipped.
+    """
+    installed = node.profile["psus"]
+    if installed == 0:
+        yield skip("the rack supplies this model's power")
+        return
+    readings = read_or_skip(node, SENSOR_PROBES)
+    if isinstance(readings, Result):
+        yield readings
+        return
+    if is_powered_off(node):
+        yield skip("the node is powered off")
+        return
+    problems = _faulty_supplies(readings, installed, node.profile["psus_needed"] or 1)
+    yield from problems
+    present = [supply for supply in readings.supplies if supply.present]
+    if readings.redundancy_lost and not problems:
+        yield _problem("the BMC says that power redundancy is lost")
+    if readings.supplies_missed:
+        raise Blind(
+            f"the power supplies could not all be read: {readings.supplies_missed}", "If that lasts, reset the BMC."
+        )
+    if not (present or installed):
+        yield skip("the BMC lists no power supply")
+        return
+    if not present or any(supply.health is None for supply in present):
+        raise Blind("the BMC does not tell the state of every power supply", "Try the other bmc_protocol.")
+    if len(readings.supplies) < (installed or 0):
+        yield _problem("the BMC lists too few power supplies", observed=len(readings.supplies), expected=installed)
+    yield ok("every power supply gives power", observed=len(present), expected=installed)
+
+
+def _faulty_supplies(readings: Readings, installed: int | None, needed: int) -> list[Result]:
+    present = [supply for supply in readings.supplies if supply.present]
+    down = [supply for supply in present if supply.health is Health.CRITICAL]
+    total = max(installed or 0, len(present))
+    down += [supply for supply in readings.supplies if not supply.present][: total - len(present)]
+    too_few = total - len(down) < needed
+    summary = "too few power supplies are left for full load" if too_few else "a power supply gives no power"
+    expected = f"{total} working, {needed} at least"
+    problems = {s.name: _problem(summary, s.name, s.state, expected, s.serial, serious=too_few) for s in down}
+    doubts = [(supply.name, supply.state) for supply in present if supply.health is Health.WARNING]
+    doubts += [(s.supply, f"{s.name}: {s.reading}") for s in readings.sensors if s.supply and s.health is not Health.OK]
+    for name, state in doubts:
+        problems.setdefault(name, _problem("a power supply shows a warning", name, state))
+    return list(problems.values())
+
+
+def _problem(
+    summary: str,
+    subject: str | None = None,
+    observed: object = None,
+    expected: object = None,
+    serial: str | None = None,
+    serious: bool = False,
+) -> Result:
+    return (fail if serious else warn)(
+        summary,
+        subject=subject,
+        observed=observed,
+        expected=expected,
+        part=serial,
+        action=Action.INSPECT_HARDWARE,
+        advice="Check the supply's LED, its cord, and the outlet and breaker of the PDU; the same supply down on "
+        "several nodes is a lost feed. If it has input and stays down, reseat it, then have the vendor replace it.",
+        command=on_node("sudo ipmitool sdr type 'Power Supply'"),
+        explains=("bmc.events",),
+    )
