@@ -1,0 +1,203 @@
+"""NVMe drives: which are there, from sysfs, and their health logs, from smartctl or nvme-cli."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rackvet.api import (
+    Action,
+    Blind,
+    Evidence,
+    NodeView,
+    Outcomes,
+    Probe,
+    Result,
+    ToolMissing,
+    check,
+    fail,
+    ok,
+    on_node,
+    skip,
+    unknown,
+    warn,
+)
+
+TOO_HOT = 0x2
+CRITICAL_WARNINGS = {
+    0x1: "has run out of spare blocks",
+    0x4: "reports that it is no longer reliable",
+    0x8: "has become read-only",
+    0x10: "has lost its power-loss protection",
+}
+LOG_FIELDS = ("critical_warning", "available_spare", "available_spare_threshold", "percentage_used", "media_errors")
+WANTED = "It has to be the whole output of `smartctl -a -j DEVICE`."
+
+
+@dataclass(frozen=True)
+class Drive:
+    name: str
+    state: str
+    serial: str
+
+
+@dataclass(frozen=True)
+class Health:
+    name: str
+    log: dict[str, int] | None  # the LOG_FIELDS of an NVMe drive
+    passed: bool | None = None  # the verdict of a drive that has no such log
+    serial: str | None = None
+
+
+def parse_drives(evidence: Evidence) -> list[Drive]:
+    *lines, last = evidence.stdout.splitlines() or [""]
+    if last != "end":
+        raise Blind("the NVMe drives could not be listed")
+    rows = (line.split(" ", 2) for line in lines)
+    return [Drive(name, state, serial) for name, state, serial in rows]
+
+
+def parse_health(evidence: Evidence) -> list[Health]:
+    """From a node, each drive's output after a line that names it. From a file, one smartctl document."""
+    if not evidence.stdout.startswith(("drive ", "end\n")):
+        return [_from_smartctl(evidence.stdout)]
+    if not evidence.stdout.endswith("end\n"):
+        raise Blind("the drives' health logs could not be read", "Run `sudo smartctl -a /dev/nvme0` to see why.")
+    _, *parts = re.split(r"^drive (\w+)\n", evidence.stdout.removesuffix("end\n"), flags=re.MULTILINE)
+    return [
+        _from_smartctl(text) if text.startswith("{") else _from_nvme_cli(name, text)
+        for name, text in zip(parts[::2], parts[1::2], strict=True)
+    ]
+
+
+def _from_smartctl(text: str) -> Health:
+    try:
+        document: dict[str, Any] = json.loads(text)
+        name = (document.get("device", {}).get("name") or document["smartctl"]["argv"][-1]).removeprefix("/dev/")
+        log = document.get("nvme_smart_health_information_log")
+        log = {field: int(log[field]) for field in LOG_FIELDS} if log else None
+        return Health(name, log, document.get("smart_status", {}).get("passed"), document.get("serial_number"))
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise Blind("this is not the JSON output of smartctl 7 or newer", WANTED) from error
+
+
+def _from_nvme_cli(name: str, text: str) -> Health:
+    """Its text form, which unlike its JSON has stayed the same across versions."""
+    values = dict(re.findall(r"^(\w+)\s*: (0x[0-9a-f]+|\d+)%?$", text, re.MULTILINE))
+    complete = all(field in values for field in LOG_FIELDS)
+    return Health(name, {field: int(values[field], 0) for field in LOG_FIELDS} if complete else None)
+
+
+# Controllers on other transports are remote storage.
+_EACH_DRIVE = """\
+for drive in "$SYSROOT"/sys/class/nvme/nvme*; do
+  [ -d "$drive" ] && read -r transport <"$drive/transport" && [ "$transport" = pcie ] || continue
+  name=${drive##*/} state= serial=
+  read -r state <"$drive/state"
+"""
+DRIVES = Probe(
+    "nvme-drives",
+    f"""\
+[ -d "$SYSROOT/sys/class" ] || exit
+{_EACH_DRIVE}\
+  read -r serial <"$drive/serial"
+  printf '%s\\n' "$name $state $serial"
+done
+echo end
+""",
+    parse_drives,
+)
+SMARTCTL = Probe(
+    "smartctl",
+    f"""\
+if command -v smartctl >/dev/null; then set -- smartctl -a -j; else set -- nvme smart-log; fi
+{_EACH_DRIVE}\
+  [ "$state" = live ] || continue
+  echo "drive $name"
+  as_root "$@" "/dev/$name"
+  status=$?
+  case $status in 1 | 127) exit $status ;; esac # ask a sudo that refuses only once
+done
+echo end
+""",
+    parse_health,
+    root=tuple(
+        f"{tool} /dev/nvme{n}" for tool in ("smartctl -a -j", "nvme smart-log") for n in ("[0-9]", "[0-9][0-9]")
+    ),
+)
+
+
+@check("host.nvme", probes=[SMARTCTL, DRIVES])
+def nvme(node: NodeView, *, max_wear_percent: int = 90, max_media_errors: int = 0) -> Outcomes:
+    """Every NVMe drive is there and healthy.
+
+    Fewer drives than the profile has, a controller that is not live, a critical warning, or spare blocks below the
+    drive's own threshold is a fail. Overheating, wear above `max_wear_percent` and more media errors than
+    `max_media_errors` warn. Entries in the error log mean nothing, as healthy drives collect thousands. The health
+    logs need root, and come from smartctl, or from nvme-cli where that is missing.
+    """
+    serials = {}
+    if node.has(DRIVES):
+        drives = node.read(DRIVES)
+        serials = {drive.name: drive.serial for drive in drives}
+        yield from _missing(drives, node.profile["nvme_drives"])
+        if not drives:
+            yield skip("the node has no NVMe drive")
+            return
+    try:
+        reports = node.read(SMARTCTL)
+    except ToolMissing as missing:
+        raise Blind("neither smartctl nor nvme was found", "Install smartmontools or nvme-cli.") from missing
+    for health in reports:
+        yield from _judge(health, health.serial or serials.get(health.name), max_wear_percent, max_media_errors)
+    if reports:
+        yield ok("every drive is healthy", observed=len(reports))
+
+
+def _missing(drives: list[Drive], expected: int | None) -> Iterator[Result]:
+    advice = (
+        "Look for the drive in the kernel log and with `lspci`, and power-cycle the node. If it stays away or drops "
+        "out again, have the vendor replace it; a RAID 0 cache that it was part of has to be made anew."
+    )
+    problems: list[tuple[str, str | None, object, object]] = [
+        ("an NVMe controller is not live", drive.name, drive.state, "live") for drive in drives if drive.state != "live"
+    ]
+    if expected and len(drives) < expected:
+        problems.append((f"{len(drives)} of {expected} NVMe drives", None, len(drives), expected))
+    for summary, subject, observed, wanted in problems:
+        yield fail(
+            summary,
+            action=Action.INSPECT_HARDWARE,
+            subject=subject,
+            observed=observed,
+            expected=wanted,
+            advice=advice,
+            command=on_node("sudo dmesg -T | grep -i nvme | tail -n 40"),
+            explains=("host.raid", "host.disk"),
+        )
+
+
+def _judge(health: Health, serial: str | None, max_wear: int, max_media_errors: int) -> Iterator[Result]:
+    if not health.log and health.passed is None:
+        advice = "Try `sudo smartctl -a` on it. A drive that cannot answer while the others do is usually failing."
+        yield unknown("a drive's health log could not be read", subject=health.name, advice=advice)
+        return
+    log = health.log or dict.fromkeys(LOG_FIELDS, 0)
+    flags = log["critical_warning"] | (log["available_spare"] < log["available_spare_threshold"])
+    critical = " and ".join(text for bit, text in CRITICAL_WARNINGS.items() if flags & bit)
+    failed = flags & ~TOO_HOT or (health.passed is False and not flags)
+    wear, errors = log["percentage_used"], log["media_errors"]
+    replace = f"Copy off what matters, and have the vendor replace the drive (serial {serial or 'unknown'})"
+    rules = (
+        (failed, fail, critical or "fails its own health check", None, Action.REPLACE_HARDWARE, f"{replace}."),
+        (flags, warn, "is too hot", None, Action.INSPECT_HARDWARE, "Check the fans, the inlet air and the bezel."),
+        (wear > max_wear, warn, "is nearly worn out", f"{wear}% used", Action.REPLACE_HARDWARE, f"{replace} soon."),
+        (errors > max_media_errors, warn, "has had media errors", errors, Action.WATCH, f"{replace} if they grow."),
+    )
+    for applies, verdict, problem, observed, action, advice in rules:
+        if applies:
+            yield verdict(
+                f"a drive {problem}", action=action, subject=health.name, observed=observed, advice=advice, part=serial
+            )
+            return

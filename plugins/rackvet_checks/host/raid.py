@@ -1,0 +1,80 @@
+"""Linux software RAID, from /proc/mdstat."""
+
+import re
+from dataclasses import dataclass
+
+from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, check, fail, ok, on_node, skip, warn
+
+NO_DRIVER = "no md driver"
+SURVIVES = {"raid4": 1, "raid5": 1, "raid6": 2}  # lost members; a mirror that loses too many is marked broken
+
+
+@dataclass(frozen=True)
+class Array:
+    name: str
+    stopped: bool
+    missing: int
+    faulty: tuple[str, ...]
+    rebuilding: bool
+
+
+def parse_mdstat(evidence: Evidence) -> list[Array]:
+    text = evidence.stdout.strip()
+    if text == NO_DRIVER:
+        return []
+    if not re.fullmatch(r"Personalities :.*\nunused devices:[^\n]*", text, re.DOTALL):
+        raise Blind("this is not the whole of /proc/mdstat", "It has to be the whole output of `cat /proc/mdstat`.")
+    arrays = []
+    for name, state, members, details in re.findall(r"^(md\S+) : (\w+)(.*)((?:\n[ \t]+\S.*)*)", text, re.MULTILINE):
+        if state == "inactive" and re.search(r"super external:(imsm|ddf)", details):
+            continue  # a container of metadata, which is never active
+        level = next(iter(re.findall(r" (raid\d+|linear) ", members)), "")
+        faulty = tuple(re.findall(r"(\S+)\[\d+\]\S*\(F\)", members))
+        counts = re.search(r"\[(\d+)/(\d+)\]", details)
+        if not counts and state == "active" and level not in ("raid0", "linear"):
+            raise Blind(f"the state of {name} in /proc/mdstat was not recognised")
+        wanted, working = map(int, counts.groups()) if counts else (1, int(not faulty))
+        stopped = state != "active" or wanted - working > SURVIVES.get(level, wanted - 1)
+        arrays.append(Array(name, stopped, wanted - working, faulty, "recovery" in details))
+    return arrays
+
+
+MDSTAT = Probe(
+    "mdstat",
+    f'cd "$SYSROOT/proc" && if [ -e mdstat ]; then cat mdstat; else echo {NO_DRIVER}; fi',
+    parse_mdstat,
+)
+
+
+@check("host.raid", probes=[MDSTAT])
+def raid(node: NodeView) -> Outcomes:
+    """Every software RAID array is active and has all of its members.
+
+    An array that is inactive, or has lost more members than it can bear, fails. One that is degraded, is rebuilding
+    or lists a faulty member still works, and warns. A scheduled check or a resync is no fault.
+    """
+    arrays = node.read(MDSTAT)
+    for array in arrays:
+        swap = "Have the failed drive replaced, and add the new one with `mdadm --manage --add`."
+        if array.stopped:
+            verdict, problem, action = fail, "is not running", Action.INSPECT_HARDWARE
+            advice = "Find the missing member in the kernel log. A RAID 0 array cannot be rebuilt, only made anew."
+        elif array.missing and array.rebuilding:
+            verdict, problem, action = warn, "is rebuilding", Action.WATCH
+            advice = "It is slower, and has less redundancy, until the recovery in /proc/mdstat ends."
+        elif array.missing:
+            verdict, problem, action = warn, "is degraded", Action.REPLACE_HARDWARE
+            advice = f"It works, but may not survive the loss of another drive. {swap}"
+        elif array.faulty:
+            verdict, problem, action, advice = warn, "has a faulty member", Action.REPLACE_HARDWARE, swap
+        else:
+            continue
+        yield verdict(
+            f"a RAID array {problem}",
+            action=action,
+            subject=array.name,
+            observed=f"faulty: {', '.join(array.faulty)}" if array.faulty else None,
+            advice=advice,
+            command=on_node("cat /proc/mdstat"),
+        )
+    yield ok("every RAID array is whole", observed=len(arrays)) if arrays else skip("the node has no software RAID")
