@@ -6,7 +6,6 @@ Run it with `python benchmarks/kernel_log.py`. The ratios are to splitting the s
 import os
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 from rackvet.api import Evidence, NodeView
@@ -20,8 +19,9 @@ LINES = 830_000
 
 
 def timed(work):
-    began = time.perf_counter()
-    return work(), time.perf_counter() - began
+    """With the CPU seconds that it took, child processes included."""
+    began = sum(os.times()[:4])
+    return work(), sum(os.times()[:4]) - began
 
 
 def judge(text):
@@ -39,7 +39,7 @@ def main():
     text = "".join(f"[{number / 10:13.6f}] {message}\n" for number, message in enumerate(messages))
     _, baseline = timed(lambda: sum(len(line.split()) for line in text.splitlines()))
     verdict, seconds = timed(lambda: judge(text))
-    print(f"{len(text) / 1e6:.0f} MB judged whole in {seconds:.1f} s ({seconds / baseline:.1f}x): {verdict}")
+    print(f"{len(text) / 1e6:.0f} MB judged whole in {seconds:.1f} CPU s ({seconds / baseline:.1f}x): {verdict}")
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -49,7 +49,7 @@ def main():
         (folder / "dmesg").write_text('#!/bin/sh\nexec cat "$SYSROOT/log"\n')
         (folder / "dmesg").chmod(0o755)
         digest, seconds = timed(lambda: filter_on_node(folder))
-    print(f"cut to {len(digest):,} bytes by awk in {seconds:.1f} s ({seconds / baseline:.1f}x): {judge(digest)}")
+    print(f"cut to {len(digest):,} bytes by awk in {seconds:.1f} CPU s ({seconds / baseline:.1f}x): {judge(digest)}")
 
 
 if __name__ == "__main__":
