@@ -75,6 +75,7 @@ class _Details(TypedDict, total=False):
     command: str
     part: str | None
     explains: tuple[str, ...]
+    see_also: tuple[str, ...]
     common_cause: CommonCause | None
 
 

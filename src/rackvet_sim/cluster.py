@@ -4,7 +4,7 @@ import fcntl
 import json
 import pkgutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
@@ -25,6 +25,11 @@ def _parts() -> list[ModuleType]:
 
 def known_faults() -> dict[str, Fault]:
     return {fault.name: fault for part in _parts() for fault in part.FAULTS}
+
+
+def declared() -> dict[str, Any]:
+    """The runbook variables in which the simulated site declares its mounts, interfaces and so on."""
+    return {name: value for part in _parts() for name, value in getattr(part, "DECLARED", {}).items()}
 
 
 class Cluster:
@@ -70,6 +75,22 @@ class Cluster:
                 part.install(node)
             node.write()
         return node
+
+    def when_changed(self, follow: Callable[[], None]) -> None:
+        """For a server to call often: calls `follow` if a fault was planted or mended since it last did."""
+        state = (self.folder / "cluster.json").read_bytes()
+        if state != self._followed():
+            follow()
+            (self.folder / "followed.json").write_bytes(state)
+
+    def wait_until_followed(self) -> None:
+        deadline = time.monotonic() + 10
+        while (self.folder / "cluster.json").read_bytes() != self._followed() and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+    def _followed(self) -> bytes:
+        path = self.folder / "followed.json"
+        return path.read_bytes() if path.exists() else b""
 
     def _state(self) -> Any:
         return json.loads((self.folder / "cluster.json").read_bytes())

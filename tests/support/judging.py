@@ -22,7 +22,8 @@ def view(evidence, *, name="node", profile="generic", **context):
 
 
 def step(check, **params):
-    return Step(check.name, check, validate_params(check, params))
+    params = validate_params(check, params)
+    return Step(check.name, check, params, check.probes_for(params))
 
 
 def judge(check, *views, **params):

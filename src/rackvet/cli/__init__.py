@@ -1,1 +1,66 @@
-"""The command line."""
+"""The command line. Commands import what they need when they run, which keeps `--help` quick."""
+
+import io
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from rackvet.cli import checks, demo, inspect, lint, run
+from rackvet.cli.options import config_option
+from rackvet.model.errors import ConfigError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="rackvet")
+@config_option
+def rackvet() -> None:
+    """Tells which nodes of a GPU cluster are unfit, why, and what to do.
+
+    \b
+    Exit codes: 0 nothing worse than a warning, 1 a failure, 2 bad usage or
+    configuration, 3 something is unknown, 130 interrupted.
+
+    \b
+    Examples:
+      rackvet demo
+      rackvet run audit -i hosts.ini
+      rackvet inspect kernel-log=dmesg.txt
+    """
+
+
+for _module in (run, inspect, checks, lint, demo):
+    rackvet.add_command(_module.command)
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, signal.default_int_handler)
+    sys.exit(_exit_code())
+
+
+def _exit_code() -> int:
+    try:
+        return int(rackvet.main(prog_name="rackvet", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return 2
+    except ConfigError as error:
+        from rackvet.report.document import plain_lines
+
+        click.echo(f"rackvet: {plain_lines(str(error))}", err=True)
+        return 2
+    except (click.Abort, KeyboardInterrupt):
+        return 130
+    except Exception:  # never 1, which says that a node is unfit
+        import traceback
+
+        click.echo(
+            f"{traceback.format_exc()}rackvet: this is a bug in rackvet; it says nothing about the nodes", err=True
+        )
+        return 3

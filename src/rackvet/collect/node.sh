@@ -17,11 +17,11 @@ prelude='as_root() {
   return "$status"
 }; '
 
-# Runs under timeout, with $1 the stem of the output files, $2 the cap and $3 the command. When the command ends, TERM
-# goes to the whole group, so that a leftover child cannot hold the pipes. stdbuf: KILL must not lose what was read.
+# Runs under timeout, with $1 the stem of the output files, $2 the cap and $3 the command. The readers outlast TERM
+# and buffer nothing, so a probe that hangs, or leaves a child holding its output, loses none of what it printed.
 capture='trap : TERM
 keep() { trap "" TERM; exec stdbuf -o0 head -c "$1"; }
-{ { sh -c "$3" 4>&-; echo $? >"$1.rc"; kill -s TERM 0; } 2>&1 >&4 | keep 65537 >"$1.err" 4>&-; } 4>&1 |
+{ { sh -c "$3" 4>&-; echo $? >"$1.rc"; } 2>&1 >&4 | keep 65537 >"$1.err" 4>&-; } 4>&1 |
   keep "$2" >"$1.out"'
 
 holders() { # PATTERN: the ids of the processes whose descriptor 9 matches it
@@ -111,4 +111,5 @@ main() {
   fi
   signal_ours KILL
   rm -rf "$dir"
+  printf '\n@@%s done\n' "$nonce" 2>/dev/null
 }

@@ -71,6 +71,10 @@ class Script:
             steps.append(f"{run} || {{ drop {rest}; exit; }}" if rest else run)
         return f"{{ {'; '.join(steps)}; }} &"
 
+    @property
+    def last_line(self) -> bytes:
+        return f"\n@@{self._nonce} done\n".encode()
+
     def started(self, output: bytes) -> bool:
         return f"\n@@{self._nonce} start\n".encode() in output
 

@@ -28,6 +28,7 @@ class Node:
     user: str | None = None
     key_file: str | None = None
     ssh_args: tuple[str, ...] = ()
+    local: bool = False  # the controller itself, reached without SSH
     profile: str | None = None
     sysroot: str = ""
     bmc: Bmc | None = None

@@ -67,6 +67,13 @@ class Probe(Generic[T_co]):
         return self.busy_command is not None
 
 
+@dataclass(frozen=True)
+class PlaybookProbe(Probe[T_co]):
+    """Runs an Ansible playbook against the node; its evidence is a JSON account of the tasks."""
+
+    playbook: str = ""
+
+
 class Blind(Exception):
     """The evidence does not tell. The message says why and `advice` how to fix that; the check becomes `unknown`."""
 

@@ -28,9 +28,7 @@ _RANKS = {status: rank for rank, status in enumerate(Status)}
 
 
 def worst(statuses: Iterable[Status]) -> Status:
-    """With nothing but skips there is no evidence, so that is unknown."""
-    status = max(statuses, key=_RANKS.__getitem__, default=Status.SKIP)
-    return Status.UNKNOWN if status is Status.SKIP else status
+    return max(statuses, key=_RANKS.__getitem__, default=Status.SKIP)
 
 
 class Action(str, Enum):
@@ -69,6 +67,7 @@ class Result:
     command: str = ""  # the next one to type; here and in `advice`, {node} stands for an affected node
     part: str | None = None  # a UUID or serial that follows the part when it moves
     explains: tuple[str, ...] = ()  # globs of the checks whose trouble on this node is likely a symptom of this
+    see_also: tuple[str, ...] = ()  # checks whose result for this node is shown with the finding, even if it is a pass
     common_cause: CommonCause | None = None
     node: str | None = None
     check: str = ""

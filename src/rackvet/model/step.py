@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from rackvet.model.check import Check
@@ -18,19 +16,14 @@ class Step:
     id: str
     check: Check
     params: Mapping[str, Any] = field(default_factory=dict)
+    probes: tuple[Probe[Any], ...] = ()
     needs: tuple[str, ...] = ()
     nodes: str | None = None
     severity: Status = Status.FAIL
     required: bool = False
     action: Action | None = None
     advice: str | None = None
-    timeout: float | None = None
-    playbook: Path | None = None
     source: str = ""  # file and line, for error messages
-
-    @cached_property
-    def probes(self) -> tuple[Probe[Any], ...]:
-        return self.check.probes_for(self.params)
 
 
 @dataclass(frozen=True)

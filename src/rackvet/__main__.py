@@ -1,0 +1,3 @@
+from rackvet.cli import main
+
+main()

@@ -1,0 +1,52 @@
+from pathlib import Path
+
+import click
+
+from rackvet.cli.options import choice_options, config_option, pairs, site_settings
+from rackvet.cli.output import Output, report_options
+
+
+def _files(context: click.Context, parameter: click.Parameter, written: tuple[str, ...]) -> dict[str, str]:
+    files = {name.lower(): path for name, path in pairs(context, parameter, written).items()}
+    if len(files) < len(written) or list(files.values()).count("-") > 1:
+        raise click.BadParameter("give each probe one file, and - to one probe at most")
+    return files
+
+
+@click.command("inspect")
+@click.argument("inputs", metavar="PROBE=FILE...", nargs=-1, required=True, callback=_files)
+@click.option("--runbook", default="audit", show_default=True, help="Take the checks and their parameters from here.")
+@choice_options
+@report_options
+@config_option
+def command(
+    inputs: dict[str, str],
+    runbook: str,
+    only: tuple[str, ...],
+    skip: tuple[str, ...],
+    variables: dict[str, str],
+    profile: str | None,
+    format_name: str,
+    files: tuple[Path, ...],
+    strict: bool,
+) -> int:
+    """Judge saved output, such as the files on a ticket.
+
+    Runs each check that the files are enough for. A FILE of - is stdin.
+
+    \b
+    Probes, among others:
+      nvidia-smi     nvidia-smi -q -x        kernel-log  dmesg or journalctl -k
+      nvlink-status  nvidia-smi nvlink -s    dcgm-diag   dcgmi diag -r N -j
+      nvidia-topo    nvidia-smi topo -m      smartctl    smartctl -a -j DEVICE
+
+    \b
+    Examples:
+      rackvet inspect kernel-log=dmesg.txt nvidia-smi=smi.xml --profile dgx-h100
+      sudo dmesg | rackvet inspect kernel-log=-
+    """
+    from rackvet.engine.inspection import inspect_files
+    from rackvet.engine.plan import Choices
+
+    output = Output(format_name, files, strict)
+    return output.deliver(inspect_files(inputs, runbook, Choices(only, skip, variables, profile), site_settings()))

@@ -1,0 +1,31 @@
+import click
+
+from rackvet.cli.options import config_option, site_settings, var_option
+from rackvet.cli.output import show, warn
+from rackvet.model.errors import ConfigError
+
+
+@click.command("lint")
+@click.argument("runbooks", metavar="FILE...", nargs=-1, required=True)
+@var_option
+@config_option
+def command(runbooks: tuple[str, ...], variables: dict[str, str]) -> int:
+    """Find the mistakes in runbooks, without running them.
+
+    \b
+    Example:
+      rackvet lint nightly.yml
+    """
+    from rackvet.engine.plan import open_runbook
+    from rackvet.report.document import plain
+    from rackvet.report.wording import counted
+
+    settings = site_settings()
+    exit_code = 0
+    for runbook in runbooks:
+        try:
+            show(plain(f"{runbook}: ok, {counted(len(open_runbook(runbook, settings, variables).steps), 'check')}"))
+        except ConfigError as error:
+            warn(str(error))
+            exit_code = 2
+    return exit_code

@@ -1,0 +1,97 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from rackvet.model.duration import parse_duration
+
+if TYPE_CHECKING:
+    from rackvet.config.settings import Settings
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+FILE = click.Path(path_type=Path)
+
+
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def config_option(command: Command) -> Command:
+    """Accepted before the command's name and after it."""
+
+    def keep(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+        if path:
+            context.meta["config"] = path
+
+    return click.option("--config", type=FILE, expose_value=False, callback=keep, help="Site settings.")(command)
+
+
+def site_settings(**overrides: Any) -> "Settings":
+    from rackvet.config.settings import load_settings
+
+    settings = load_settings(click.get_current_context().meta.get("config"))
+    return settings.model_copy(update={name: value for name, value in overrides.items() if value is not None})
+
+
+def pairs(_: click.Context, parameter: click.Parameter, written: tuple[str, ...]) -> dict[str, str]:
+    for pair in written:
+        if not all(pair.partition("=")[:2]):
+            raise click.BadParameter(f"write {pair!r} as {parameter.metavar}".removesuffix("..."))
+    return dict(pair.partition("=")[::2] for pair in written)
+
+
+def seconds(_: click.Context, __: click.Parameter, written: str | None) -> float | None:
+    try:
+        length = None if written is None else parse_duration(written)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    if length == 0:
+        raise click.BadParameter("it has to be longer than 0")
+    return length
+
+
+def nodes_option(command: Command) -> Command:
+    help_text = "These nodes: dgx[01-16],dgx20 or @group."
+    return click.option("-w", "--nodes", "include", metavar="NODESET", multiple=True, help=help_text)(command)
+
+
+def selection_options(command: Command) -> Command:
+    return together(
+        click.option("-i", "--inventory", type=FILE, help="An Ansible inventory: a file, a folder or a script."),
+        nodes_option,
+        click.option("-x", "--exclude", metavar="NODESET", multiple=True, help="Not these nodes."),
+        click.option("--local", is_flag=True, help="This machine, without SSH."),
+    )(command)
+
+
+def var_option(command: Command) -> Command:
+    return click.option(
+        "--var", "variables", metavar="KEY=VALUE", multiple=True, callback=pairs, help="Set a runbook variable."
+    )(command)
+
+
+def choice_options(command: Command) -> Command:
+    return together(
+        click.option("--only", metavar="GLOB", multiple=True, help="Only these checks, and those that they need."),
+        click.option("--skip", metavar="GLOB", multiple=True, help="Not these checks."),
+        var_option,
+        click.option("--profile", metavar="NAME", help="Judge every node as this model."),
+    )(command)
+
+
+def connection_options(command: Command) -> Command:
+    transports = click.Choice(["ssh", "openssh", "ansible"], case_sensitive=False)
+    return together(
+        click.option("--transport", type=transports, help="How to reach the nodes.  [default: ssh]"),
+        click.option("--ssh-config", type=FILE, help="In place of ~/.ssh/config."),
+        click.option("--fanout", type=click.IntRange(1), metavar="N", help="Nodes at a time.  [default: 64]"),
+        click.option("--deadline", metavar="TIME", callback=seconds, help="End the whole run by then, such as 10m."),
+    )(command)

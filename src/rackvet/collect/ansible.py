@@ -1,0 +1,109 @@
+"""Running a playbook through ansible-runner, with the same SSH rules as the other transports."""
+
+import json
+import os
+import shlex
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rackvet.collect.openssh import NEVER_PROMPT, verbosity
+from rackvet.collect.ssh_config import SshConfig
+from rackvet.config.programs import ansible_environment
+from rackvet.model.node import Node
+
+Event = Mapping[str, Any]
+GROUP = "rackvet_batch"
+
+
+class Ansible:
+    def __init__(self, inventory: str | None, ssh: SshConfig) -> None:
+        self.ssh = ssh
+        self._inventory = inventory
+
+    def run_playbook(
+        self,
+        playbook: str | list[dict[str, Any]],
+        nodes: Mapping[Node, Mapping[str, Any]],
+        on_event: Callable[[str, Event], None],
+        should_stop: Callable[[], bool],
+        environment: Mapping[str, str] | None = None,
+    ) -> str:
+        """Runs a file, or plays, on these nodes with these extra variables. Returns Ansible's own error, if any."""
+        import ansible_runner
+
+        watcher = _Watcher(on_event, should_stop)
+        with tempfile.TemporaryDirectory(prefix="rackvet-ansible-") as scratch:
+            hosts = {node.name: {**self._connection(node), **variables} for node, variables in nodes.items()}
+            own_inventory = Path(scratch, "hosts.json")
+            own_inventory.write_text(json.dumps({GROUP: {"hosts": hosts}}))
+            if not isinstance(playbook, str):
+                Path(scratch, "play.json").write_text(json.dumps(playbook))
+            ansible_runner.run(
+                private_data_dir=scratch,
+                playbook=playbook if isinstance(playbook, str) else str(Path(scratch, "play.json")),
+                cmdline=shlex.join(f"--inventory={path}" for path in (self._inventory, own_inventory) if path),
+                limit=GROUP,
+                forks=len(nodes),
+                envvars={
+                    **ansible_environment(),
+                    **NEVER_PROMPT,
+                    "ANSIBLE_HOST_KEY_CHECKING": "True",  # ansible-runner's default is not to
+                    "ANSIBLE_SSH_RETRIES": "0",
+                    "RACKVET_BMC_PASSWORD": "",  # ansible-runner writes the environment to a file
+                    "MAX_EVENT_RES": str(2**30),
+                    **(environment or {}),
+                },
+                settings={"pexpect_timeout": 0.2},
+                suppress_env_files=True,
+                quiet=True,
+                event_handler=watcher.handle,
+                cancel_callback=watcher.cancel,
+            )
+        return watcher.error
+
+    def _connection(self, node: Node) -> dict[str, Any]:
+        if node.local:
+            return {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}
+        options = [*self.ssh.options(node), *verbosity(self.ssh.resolve(node))]
+        variables = {
+            "ansible_ssh_args": shlex.join(options),
+            "ansible_host": node.host,
+            "ansible_port": node.port,
+            "ansible_user": node.user,
+            "ansible_ssh_private_key_file": node.key_file,
+            "ansible_ssh_common_args": shlex.join(node.ssh_args),
+        }
+        return {name: value for name, value in variables.items() if value}
+
+
+class _Watcher:
+    def __init__(self, on_event: Callable[[str, Event], None], should_stop: Callable[[], bool]) -> None:
+        self.error = ""
+        self._on_event = on_event
+        self._should_stop = should_stop
+        self._pid: int | None = None
+
+    def handle(self, event: Event) -> bool:
+        kind = event.get("event", "")
+        if kind == "playbook_on_start":
+            self._pid = event.get("pid")
+        elif kind in ("error", "verbose") and not self.error and "ERROR" in event.get("stdout", ""):
+            self.error = event["stdout"].strip().splitlines()[0][:300]
+        self._on_event(kind, event.get("event_data", {}))
+        return False  # keep the event off the disk
+
+    def cancel(self) -> bool:
+        if not self._should_stop():
+            return False
+        if self._pid:  # Ansible's workers have sessions of their own, which ansible-runner's KILL would miss
+            with suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGTERM)
+            self._pid = None
+            time.sleep(0.3)
+        return True

@@ -1,0 +1,144 @@
+"""A node from its inventory variables, which may be templates or vault values."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from rackvet.config.inventory import run_ansible
+from rackvet.model.errors import ConfigError
+from rackvet.model.node import Bmc, Node
+from rackvet.model.nodeset import valid_name
+
+_MAX_DEPTH = 10
+
+
+def make_node(name: str, variables: Mapping[str, Any]) -> Node:
+    host = _HostVars(name, variables)
+    try:
+        address = host.text("ansible_host", "ansible_ssh_host")
+        user = host.text("ansible_user", "ansible_ssh_user")
+        if user and not re.fullmatch(r"\w[\w.@\\-]*", user):
+            raise ConfigError(f"ansible_user {user!r} is not a valid user name")
+        return Node(
+            name,
+            host=valid_name(address, "ansible_host") if address not in (None, "::1") else address,
+            port=host.number("ansible_port", "ansible_ssh_port"),
+            user=user,
+            key_file=host.path("ansible_ssh_private_key_file", "ansible_private_key_file"),
+            ssh_args=(*host.words("ansible_ssh_common_args"), *host.words("ansible_ssh_extra_args")),
+            local=host.text("ansible_connection") in ("local", "ansible.builtin.local"),
+            profile=host.text("rackvet_profile"),
+            sysroot=(host.text("rackvet_sysroot") or "").rstrip("/"),
+            bmc=_bmc(host),
+        )
+    except ConfigError as error:
+        raise ConfigError(f"{name}: {error}") from None
+
+
+def _bmc(host: "_HostVars") -> Bmc | None:
+    address = host.text("bmc_host")
+    if not address:
+        return None
+    protocol = (host.text("bmc_protocol") or "redfish").lower()
+    if protocol not in ("redfish", "ipmi"):
+        raise ConfigError(f"bmc_protocol is {protocol!r}; choose redfish or ipmi")
+    verify = (host.text("bmc_verify_tls") or "true").lower()
+    if verify not in ("true", "yes", "false", "no"):
+        raise ConfigError(f"bmc_verify_tls is {verify!r}; choose true or false")
+    user = problem = None
+    password = os.environ.get("RACKVET_BMC_PASSWORD")
+    try:  # a secret that cannot be read blinds the BMC checks, and the rest of the audit goes on
+        user = host.text("bmc_user")
+        password = host.text("bmc_password") or password
+    except ConfigError as error:
+        problem = None if user and password else str(error)
+    return Bmc(
+        valid_name(address, "bmc_host") if address != "::1" else address,
+        port=host.number("bmc_port"),
+        protocol="ipmi" if protocol == "ipmi" else "redfish",
+        user=user,
+        password=password,
+        ca_file=host.path("bmc_ca_file"),
+        verify_tls=verify in ("true", "yes"),
+        ipmi_cipher=host.number("bmc_ipmi_cipher"),
+        problem=problem,
+    )
+
+
+class _HostVars:
+    """No message here shows a value, since it may be a secret."""
+
+    def __init__(self, name: str, variables: Mapping[str, Any]) -> None:
+        self._variables = {"inventory_hostname": name, "inventory_hostname_short": name.partition(".")[0], **variables}
+
+    def text(self, *names: str) -> str | None:
+        name = next((name for name in names if self._variables.get(name) is not None), None)
+        if name is None:
+            return None
+        value = self._value(name, 0)
+        if not isinstance(value, str | int):
+            raise ConfigError(f"{name} was read as a {type(value).__name__}; put it in quotes (in INI: \"'...'\")")
+        return str(value)
+
+    def number(self, *names: str) -> int | None:
+        text = self.text(*names)
+        if text is not None and not (re.fullmatch(r"\d{1,5}", text) and int(text) < 65536):
+            raise ConfigError(f"{names[0]} has to be a number up to 65535")
+        return None if text is None else int(text)
+
+    def path(self, *names: str) -> str | None:
+        text = self.text(*names)
+        return str(Path(os.path.expanduser(text)).absolute()) if text else None  # noqa: PTH111 - Path's raises
+
+    def words(self, name: str) -> list[str]:
+        try:
+            return shlex.split(self.text(name) or "")
+        except ValueError as error:
+            raise ConfigError(f"{name}: {error}") from None
+
+    def _value(self, name: str, depth: int) -> Any:
+        value = self._variables[name]
+        if isinstance(value, dict) and "__ansible_vault" in value:
+            if (secret := _decrypt(value["__ansible_vault"])) is None:
+                raise ConfigError(f"{name} is a vault value that did not decrypt; set ANSIBLE_VAULT_PASSWORD_FILE")
+            return secret
+        if not isinstance(value, str) or "{{" not in value:
+            return value
+        if depth > _MAX_DEPTH:
+            raise ConfigError(f"{name} refers to itself")
+        try:
+            template, wanted = _compile(value)
+            known = wanted & self._variables.keys()
+            return template.render({other: self._value(other, depth + 1) for other in known})
+        except ConfigError:
+            raise
+        except Exception as error:  # a template can raise anything
+            why = "it does not parse" if "password" in name and hasattr(error, "lineno") else error
+            raise ConfigError(f"{name} is a template that rackvet cannot render: {why}") from None
+
+
+@cache
+def _compile(source: str) -> tuple[Any, set[str]]:
+    from jinja2 import StrictUndefined, meta
+    from jinja2.sandbox import SandboxedEnvironment
+
+    environment = SandboxedEnvironment(undefined=StrictUndefined)
+    environment.globals["lookup"] = _look_up
+    environment.filters["regex_replace"] = lambda text, pattern, by="": re.sub(pattern, by, text)
+    return environment.from_string(source), meta.find_undeclared_variables(environment.parse(source))
+
+
+def _look_up(plugin: str, name: str) -> str:
+    if plugin not in ("env", "ansible.builtin.env"):
+        raise ValueError(f"only the env lookup works here, not {plugin}")
+    return os.environ.get(name, "")
+
+
+@cache
+def _decrypt(ciphertext: str) -> str | None:
+    done = run_ansible(["ansible-vault", "decrypt", "--output", "-"], ciphertext)
+    return None if done.returncode else done.stdout.removesuffix("\n")

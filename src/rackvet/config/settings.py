@@ -1,0 +1,63 @@
+"""Site settings. They are never picked up from the working directory."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import platformdirs
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, ValidationInfo
+
+from rackvet.config.document import Strict, explain_invalid, lowered, read_document
+from rackvet.config.profiles import find_profile, load_profiles
+from rackvet.config.runbook_schema import Timeout
+from rackvet.model.errors import ConfigError
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", "")) / path.expanduser()
+
+
+SitePath = Annotated[Path, AfterValidator(_beside_the_file)]
+
+
+class Settings(Strict):
+    inventory: SitePath | None = None
+    host_vars: dict[str, Any] = Field(default_factory=dict, repr=False)
+    transport: Annotated[Literal["ssh", "openssh", "ansible"], BeforeValidator(lowered)] = "ssh"
+    ssh_config: SitePath | None = None
+    fanout: int = Field(default=64, ge=1)
+    sudo: bool = True
+    timeouts: dict[str, Timeout] = Field(default_factory=dict)
+    profile: str | None = None
+    profiles: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    vars: dict[str, Any] = Field(default_factory=dict)
+    plugins: SitePath | None = None
+
+
+def settings_path(given: Path | None) -> Path | None:
+    if named := given or os.environ.get("RACKVET_CONFIG"):
+        return Path(named)
+    usual = (platformdirs.user_config_path("rackvet") / "config.yml", Path("/etc/rackvet/config.yml"))
+    return next((path for path in usual if os.path.exists(path)), None)  # noqa: PTH110 - Path.exists raises on EACCES
+
+
+def load_settings(given: Path | None) -> Settings:
+    path = settings_path(given)
+    if path is None:
+        return Settings()
+    document = read_document(path)
+    document.refuse_misread(("vars",))
+    document.refuse_misread(("host_vars",))
+    data = document.data or {}
+    if isinstance(data, dict):  # a key whose lines are all commented out
+        data = {key: value for key, value in data.items() if value is not None}
+    try:
+        settings = Settings.model_validate(data, context={"folder": document.folder})
+    except ValidationError as error:
+        raise explain_invalid(error, Settings, lambda location: (document, location)) from None
+    if settings.profiles or settings.profile:
+        try:
+            find_profile(load_profiles(settings.profiles), settings.profile or "generic")
+        except ConfigError as error:
+            raise document.error(("profiles",) if settings.profiles else ("profile",), str(error)) from None
+    return settings

@@ -1,0 +1,62 @@
+"""From every node's judgements to the run's results."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import cache
+
+from rackvet.engine.judge import Judgement, conclude
+from rackvet.engine.plan import Plan
+from rackvet.engine.waves import NodeOutcome
+from rackvet.model.result import Action, Result, Status
+from rackvet.model.step import Step
+
+
+def assess(plan: Plan, outcomes: Mapping[str, NodeOutcome]) -> list[Result]:
+    """By check and then by node. The globs in `explains` become the ids of this plan's checks."""
+
+    @cache
+    def explained(globs: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(step.id for step in plan.steps if _matches(step.check.name, globs))
+
+    by_node = {}
+    for node in plan.nodes:
+        judgements = outcomes[node.name].judgements
+        causes = [
+            r for judgement in judgements.values() for r in judgement.results if r.explains and r.status.is_problem
+        ]
+        by_node[node.name] = {
+            check: _excused(judgement, node.name, check, [c for c in causes if check in explained(c.explains)])
+            for check, judgement in judgements.items()
+        }
+
+    results = []
+    for step in plan.steps:
+        for result in conclude(step, {node: found[step.id] for node, found in by_node.items() if step.id in found}):
+            if result.explains:
+                result = replace(result, explains=explained(result.explains))
+            results.append(_required(plan, step, result) if step.required else result)
+    return results
+
+
+def _matches(name: str, globs: Sequence[str]) -> bool:
+    excluded = any(fnmatchcase(name, glob[1:]) for glob in globs if glob.startswith("!"))
+    return not excluded and any(fnmatchcase(name, glob) for glob in globs)
+
+
+def _excused(judgement: Judgement, node: str, check: str, causes: Sequence[Result]) -> Judgement:
+    """A check that another's finding has blinded is skipped, so that the one cause is reported once."""
+    cause = next((cause for cause in causes if cause.check != check), None)
+    if not (judgement.blind and cause):
+        return judgement
+    state = {Status.FAIL: "failed", Status.UNKNOWN: "is unknown", Status.WARN: "found a problem"}[cause.status]
+    skip = Result(Status.SKIP, f"needs {cause.check}, which {state}", node=node, check=check)
+    return Judgement([result for result in judgement.results if result.status.is_problem] or [skip])
+
+
+def _required(plan: Plan, step: Step, result: Result) -> Result:
+    in_scope = step.id not in plan.scopes or result.node in plan.scopes[step.id]
+    if result.status is not Status.SKIP or not in_scope:
+        return result
+    summary = f"required, but skipped: {result.summary}"
+    return replace(result, status=Status.UNKNOWN, summary=summary, action=Action.FIX_CONFIG)

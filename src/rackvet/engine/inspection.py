@@ -1,0 +1,88 @@
+"""Judging files that someone saved or pasted, as if one node had sent them."""
+
+import re
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from rackvet.config.inventory import Inventory
+from rackvet.config.settings import Settings
+from rackvet.engine.audit import new_run
+from rackvet.engine.judge import Judgement
+from rackvet.engine.plan import Choices, make_plan, open_runbook
+from rackvet.engine.waves import NodeOutcome, NodeRecord, audit_node
+from rackvet.model.check import NotCollected
+from rackvet.model.errors import ConfigError, suggest
+from rackvet.model.node import Node
+from rackvet.model.probe import LOGIN, Evidence
+from rackvet.model.run import Run
+
+MAX_BYTES = 512 * 2**20
+NODE = "inspected"
+
+_COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
+# `$ command`, `user@host:~$ command`, `[user@host dir]# command`, any of them after a `(venv) `.
+_PROMPT = re.compile(
+    r"(?:\([^()]+\) )?(?:\[?[\w.-]+@[\w.-]+[^$#%>]{0,200}[$#%>]|(?:\w*sh-[\d.]+)?[$%])(?: |$)|\[sudo\] "
+)
+_ROOT_PROMPT = re.compile(r"# [a-z]")  # only on the first line: some tools start their own lines with #
+
+
+def inspect_files(files: Mapping[str, str], runbook: str, choices: Choices, settings: Settings) -> Run:
+    """`files` maps a probe's name to a path, or to - for stdin."""
+    started = time.time()
+    choices = replace(choices, profile=choices.profile or "generic")
+    plan = make_plan(open_runbook(runbook, settings, choices.variables), [Node(NODE)], Inventory(), choices, settings)
+    steps = [step for step in plan.steps if step.probes and LOGIN not in step.probes]
+    probes = {probe.key: probe for step in steps for probe in step.probes}
+    names = {probe.name for probe in probes.values()}
+    for name in files.keys() - names:
+        raise ConfigError(f"no check reads a probe named {name!r}{suggest(name, names) or _listing(sorted(names))}")
+
+    texts = {name: _tidy(_read(path)) for name, path in files.items()}
+    evidence = {key: Evidence(probe.command, texts[probe.name]) for key, probe in probes.items() if probe.name in texts}
+    plan = replace(plan, steps=tuple(step for step in steps if step.probes[0].name in texts))
+    outcome = audit_node(plan, plan.nodes[0], NodeRecord(evidence=evidence))
+    fed = {check: found for check, judgement in outcome.judgements.items() if (found := _as_far_as_fed(judgement))}
+    if not fed:
+        raise ConfigError(
+            f"these files are not enough for any check{_listing(sorted({s.probes[0].name for s in steps}))}"
+        )
+    plan = replace(plan, steps=tuple(step for step in plan.steps if step.id in fed))
+    return new_run(plan, {NODE: NodeOutcome(outcome.profile, fed)}, started, kind="inspect")
+
+
+def _listing(names: Sequence[str]) -> str:
+    return f"; these can be inspected: {', '.join(names)}"
+
+
+def _as_far_as_fed(judgement: Judgement) -> Judgement | None:
+    if isinstance(judgement.blind, NotCollected):
+        return replace(judgement, blind=None) if judgement.results else None
+    return judgement
+
+
+def _read(path: str) -> str:
+    try:
+        with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
+            content = b"" if path != "-" and Path(path).stat().st_size > MAX_BYTES else file.read(MAX_BYTES + 1)
+            if file.read(1):
+                raise ConfigError(f"{path}: the file is over the limit of {MAX_BYTES // 2**20} MB")
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    if b"\0" in content[:64]:
+        raise ConfigError(f"{path}: this is not UTF-8 text; unpack it, or if it is UTF-16, save it again as UTF-8")
+    return content.decode("utf-8-sig", errors="replace")
+
+
+def _tidy(text: str) -> str:
+    """Without what a terminal adds: CRLF, colours, and the prompts above and below."""
+    text = _COLOUR.sub("", text.replace("\r\n", "\n").replace("\r\n", "\n")).lstrip("\n")
+    first_line = True
+    while text and (_PROMPT.match(line := text[:1000].partition("\n")[0]) or (first_line and _ROOT_PROMPT.match(line))):
+        text, first_line = text.partition("\n")[2].lstrip("\n"), False
+    body, _, last = text.rstrip().rpartition("\n")
+    return f"{body}\n" if _PROMPT.match(last) else text

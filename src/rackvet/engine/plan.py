@@ -1,0 +1,109 @@
+"""Everything that a run needs, validated before any node is touched."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from rackvet.config.document import Document, read_document
+from rackvet.config.inventory import Inventory
+from rackvet.config.plugins import load_checks
+from rackvet.config.profiles import find_profile, load_profiles
+from rackvet.config.runbook import find_runbook, load_runbook
+from rackvet.config.selection import Selection, select_nodes
+from rackvet.config.settings import Settings
+from rackvet.model.errors import ConfigError, suggest
+from rackvet.model.node import Node, Profile
+from rackvet.model.nodeset import expand
+from rackvet.model.probe import LOGIN, Probe
+from rackvet.model.step import Runbook, Step
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the command line says about the checks."""
+
+    only: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    profile: str | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    runbook: Runbook
+    steps: tuple[Step, ...]  # those that were chosen
+    nodes: tuple[Node, ...]
+    profiles: Mapping[str, Profile]
+    scopes: Mapping[str, frozenset[str]]  # by check id, for the checks that have `nodes`
+    inventory: Inventory = field(default_factory=Inventory)
+
+    def applies(self, step: Step, node: Node) -> bool:
+        return step.id not in self.scopes or node.name in self.scopes[step.id]
+
+
+def open_runbook(source: str | Document, settings: Settings, variables: Mapping[str, str]) -> Runbook:
+    document = read_document(find_runbook(source)) if isinstance(source, str) else source
+    return load_runbook(document, load_checks(settings.plugins), settings, variables)
+
+
+def prepare(runbook: str, selection: Selection, choices: Choices, settings: Settings) -> Plan:
+    opened = open_runbook(runbook, settings, choices.variables)
+    if settings.ssh_config and not settings.ssh_config.exists():
+        raise ConfigError(f"the SSH configuration {settings.ssh_config} does not exist")
+    inventory, nodes = select_nodes(selection, settings)
+    return make_plan(opened, nodes, inventory, choices, settings)
+
+
+def make_plan(
+    runbook: Runbook, nodes: Sequence[Node], inventory: Inventory, choices: Choices, settings: Settings
+) -> Plan:
+    steps = _choose(runbook.steps, choices)
+    profiles = load_profiles(settings.profiles)
+
+    def with_profile(node: Node) -> Node:
+        name = choices.profile or node.profile or settings.profile
+        return replace(node, profile=find_profile(profiles, name).name) if name else node
+
+    scopes = {}
+    for step in steps:
+        if step.nodes is not None:
+            try:
+                scopes[step.id] = frozenset(expand(step.nodes, inventory.groups))
+            except ConfigError as error:
+                raise ConfigError(f"{step.source}: {error}") from None
+    return Plan(runbook, _share_probes(steps), tuple(map(with_profile, nodes)), profiles, scopes, inventory)
+
+
+def _choose(steps: Sequence[Step], choices: Choices) -> list[Step]:
+    ids = [step.id for step in steps]
+
+    def matching(option: str, globs: Sequence[str]) -> set[str]:
+        matches = {glob: {id_ for id_ in ids if fnmatchcase(id_.lower(), glob.lower())} for glob in globs}
+        for glob in (glob for glob, found in matches.items() if not found):
+            raise ConfigError(f"{option} {glob!r} matches no check of the runbook{suggest(glob, ids)}")
+        return set().union(*matches.values())
+
+    skipped = matching("--skip", choices.skip)
+    chosen = (matching("--only", choices.only) if choices.only else set(ids)) - skipped
+    for step in reversed(steps):
+        if step.id in chosen:
+            chosen |= set(step.needs) - skipped
+    if not chosen:
+        raise ConfigError("--only and --skip leave no check to run")
+    if any(not probe.fetch for step in steps if step.id in chosen for probe in step.probes[:1]):
+        chosen |= {step.id for step in steps if LOGIN in step.probes} - skipped  # every check on a node needs the login
+    return [replace(s, needs=tuple(need for need in s.needs if need in chosen)) for s in steps if s.id in chosen]
+
+
+def _share_probes(steps: Sequence[Step]) -> tuple[Step, ...]:
+    """Each probe runs once a node, so the checks that name it have to agree on it. A changed timeout wins."""
+    shared: dict[str, Probe[Any]] = {}
+    for step in steps:
+        usual = {probe.key: probe.timeout for probe in step.check.probes_for(step.params)}
+        for probe in step.probes:
+            if shared.setdefault(probe.key, probe).command != probe.command:
+                raise ConfigError(f"{step.source}: another check has a different probe that is also named {probe.key}")
+            if probe.timeout != usual[probe.key]:
+                shared[probe.key] = probe
+    return tuple(replace(step, probes=tuple(shared[probe.key] for probe in step.probes)) for step in steps)

@@ -1,0 +1,120 @@
+"""One node's way through a plan: collect what is ready, judge it, and go on to what that allows."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from rackvet.config.profiles import detect_profile
+from rackvet.engine.judge import Judgement, judge_node
+from rackvet.engine.plan import Plan
+from rackvet.model.check import NodeView
+from rackvet.model.node import Node
+from rackvet.model.probe import IDENTITY, LOGIN, Blind, Evidence, Identity, PlaybookProbe, Probe
+from rackvet.model.result import Result, Status
+from rackvet.model.step import Step
+
+Collect = Callable[[Sequence[Probe[Any]]], Mapping[str, Evidence]]
+
+
+@dataclass
+class NodeRecord:
+    """All the inputs of judging one node."""
+
+    now: float | None = None
+    memories: Mapping[str, Any] = field(default_factory=dict)  # by check id, from earlier runs
+    evidence: dict[str, Evidence] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class NodeOutcome:
+    profile: str
+    judgements: Mapping[str, Judgement]  # by check id
+
+
+def waves(plan: Plan, node: Node) -> Iterator[list[Step]]:
+    """All passive checks whose needs are judged go together. Intrusive checks and playbooks follow, one at a time."""
+    pending = [step for step in plan.steps if plan.applies(step, node)]
+    while pending:
+        waiting = {step.id for step in pending}
+        ready = [step for step in pending if waiting.isdisjoint(step.needs)]
+        wave = [step for step in ready if not any(map(_runs_alone, step.probes))] or ready[:1]
+        yield wave
+        done = {step.id for step in wave}
+        pending = [step for step in pending if step.id not in done]
+
+
+def _runs_alone(probe: Probe[Any]) -> bool:
+    return probe.intrusive or isinstance(probe, PlaybookProbe)
+
+
+def probes_of(steps: Sequence[Step], node: Node) -> list[Probe[Any]]:
+    """With IDENTITY if there is a login to make, and without LOGIN, which comes of that."""
+    probes = {p.key: p for step in steps for p in step.probes if p.when is None or p.when(node)}
+    if any(not probe.fetch for probe in probes.values()):
+        probes = {IDENTITY.key: IDENTITY, **probes}
+    return [probe for key, probe in probes.items() if key != LOGIN.key]
+
+
+def audit_node(plan: Plan, node: Node, record: NodeRecord, collect: Collect | None = None) -> NodeOutcome:
+    """Adds what it collects to the record. With no `collect`, it judges the record as it is."""
+    judgements = {
+        step.id: _skipped(step, node, f"only for {step.nodes}") for step in plan.steps if not plan.applies(step, node)
+    }
+    blocked: dict[str, str] = {}  # by check id: why those that need it cannot run
+    view = _view(plan, node, record)
+    for wave in waves(plan, node):
+        runnable = []
+        for step in wave:
+            if reason := next((blocked[need] for need in step.needs if need in blocked), None):
+                blocked[step.id] = reason
+                judgements[step.id] = _skipped(step, node, reason)
+            else:
+                runnable.append(step)
+        if collect:
+            _gather(record, [p for p in probes_of(runnable, node) if p.key not in record.evidence], collect)
+            view = _view(plan, node, record, view)
+        for step in runnable:
+            judgement = judgements[step.id] = _judge(step, replace(view, remembered=record.memories.get(step.id)))
+            statuses = {result.status for result in judgement.results}
+            if Status.FAIL in statuses:
+                blocked[step.id] = f"needs {step.id}, which failed"
+            elif Status.UNKNOWN in statuses or judgement.blind:
+                blocked[step.id] = f"needs {step.id}, which is unknown"
+    return NodeOutcome(view.profile.name, judgements)
+
+
+def _gather(record: NodeRecord, probes: Sequence[Probe[Any]], collect: Collect) -> None:
+    """The identity goes first where a probe runs alone. After a failed login there is no second try."""
+    evidence = record.evidence
+    for group in ([p for p in probes if not _runs_alone(p)], [p for p in probes if _runs_alone(p)]):
+        login = evidence.get(LOGIN.key)
+        if login and login.exit_status != 0:
+            reason = login.not_run or login.stdout
+            evidence |= {p.key: Evidence(p.command, exit_status=None, not_run=reason) for p in group if not p.fetch}
+        if wanted := [probe for probe in group if probe.key not in evidence]:
+            evidence |= collect(wanted)
+
+
+def _view(plan: Plan, node: Node, record: NodeRecord, earlier: NodeView | None = None) -> NodeView:
+    view = earlier or NodeView(node.name, plan.profiles["generic"], record.evidence, record.now)
+    identity = Identity("", None, None)
+    with suppress(Blind, KeyError, ValueError):
+        identity = IDENTITY.parse(view.evidence(IDENTITY))
+    profile = plan.profiles[node.profile] if node.profile else detect_profile(plan.profiles, identity.product)
+    return replace(view, profile=profile, uptime=identity.uptime, boot_id=identity.boot_id)
+
+
+def _judge(step: Step, view: NodeView) -> Judgement:
+    """A check does not get the chance to pass on a node that was never heard from."""
+    if step.probes and LOGIN not in step.probes and not any(probe.fetch and view.has(probe) for probe in step.probes):
+        try:
+            if view.has(IDENTITY):
+                view.evidence(IDENTITY)
+        except Blind as blind:
+            return Judgement(blind=blind.with_traceback(None))
+    return judge_node(step, view)
+
+
+def _skipped(step: Step, node: Node, reason: str) -> Judgement:
+    return Judgement([Result(Status.SKIP, reason, node=node.name, check=step.id)])

@@ -1,0 +1,66 @@
+"""One cause, one finding: folding symptoms under their likely cause, and equal results across nodes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from rackvet.model.nodeset import natural_key
+from rackvet.model.result import Finding, Result, Status
+
+
+def find_causes(results: Sequence[Result]) -> dict[int, int]:
+    """For each problem, by position, the position of the result at the root of it; its own if nothing explains it."""
+    problems: dict[str | None, list[int]] = defaultdict(list)
+    for position, result in enumerate(results):
+        if result.status.is_problem:
+            problems[result.node].append(position)
+    parents: dict[int, int] = {}
+
+    def root(position: int) -> int:
+        while position in parents:
+            position = parents[position]
+        return position
+
+    for node, positions in problems.items():
+        candidates = [*problems.get(None, []), *(positions if node else [])]
+        for symptom in reversed(positions):  # where two explain each other, the earlier check leads
+            for cause in candidates:
+                if _explains(results[cause], results[symptom]) and root(cause) != symptom:
+                    parents[symptom] = cause
+                    break
+    return {position: root(position) for positions in problems.values() for position in positions}
+
+
+def _explains(cause: Result, symptom: Result) -> bool:
+    if cause.status.rank < symptom.status.rank:
+        return False
+    if cause.check == symptom.check:
+        return bool(cause.common_cause and not cause.node and cause.common_cause == symptom.common_cause)
+    if cause.status is symptom.status is Status.UNKNOWN and (cause.node, cause.summary) == (
+        symptom.node,
+        symptom.summary,
+    ):
+        return True  # blind for the same reason
+    return symptom.check in cause.explains
+
+
+def group_findings(results: Sequence[Result], causes: Mapping[int, int]) -> list[Finding]:
+    """Worst first; then the cluster's before the nodes', and the widespread before the rare."""
+    symptoms = defaultdict(list)
+    for position, cause in causes.items():
+        if cause != position:
+            symptoms[cause].append(position)
+
+    def findings(positions: Iterable[int]) -> list[Finding]:
+        equal = defaultdict(list)
+        for position in sorted(positions):
+            r = results[position]
+            equal[r.check, r.status, r.summary, r.action, r.advice, r.node is None].append(position)
+        grouped = []
+        for group in equal.values():
+            beneath = findings(symptom for position in group for symptom in symptoms.get(position, ()))
+            nodes = {results[position].node for position in group}.union(*(finding.nodes for finding in beneath))
+            names = tuple(sorted(filter(None, nodes), key=natural_key))
+            grouped.append(Finding(tuple(results[position] for position in group), names, tuple(beneath)))
+        return sorted(grouped, key=lambda found: (-found.status.rank, found.scope, -len(found.nodes)))
+
+    return findings(position for position, cause in causes.items() if cause == position)

@@ -1,0 +1,60 @@
+"""Node names as operators write them: `dgx[01-16],dgx20` or `@group`."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+from ClusterShell.NodeUtils import GroupResolver, GroupSource
+from ClusterShell.RangeSet import RangeSetException
+
+from rackvet.model.errors import ConfigError, suggest
+
+MAX_NODES = 65536
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:-]{0,252}")
+
+
+def valid_name(name: str, what: str = "node name") -> str:
+    """Names end up in argument lists and in commands that people paste."""
+    if not _NAME.fullmatch(name):
+        raise ConfigError(f"{name[:80]!r} is not a valid {what}: use letters, digits, _ . and -, with no - in front")
+    return name
+
+
+def expand(nodeset: str, groups: Mapping[str, Sequence[str]]) -> list[str]:
+    pattern = re.sub(r"\s*([,!&^])\s*|\s+", lambda gap: gap[1] or ",", nodeset.strip()).strip(",")
+    if _size(pattern) > MAX_NODES:
+        raise ConfigError(f"the node set {nodeset[:80]!r} is over the limit of {MAX_NODES:,} nodes")
+    named = re.findall(r"@([^,!&^]*)", pattern)
+    for group in named:
+        if group not in groups:
+            hint = suggest(group, groups) if groups else "; groups come from an inventory (-i)"
+            raise ConfigError(f"there is no group {group!r}{hint}")
+    resolver = RESOLVER_NOGROUP
+    if groups and (named or "*" in pattern or "?" in pattern):
+        members = {group: ",".join(groups[group]) for group in (*named, "all") if group in groups}
+        resolver = GroupResolver(GroupSource("rackvet", members, members.get("all")))
+    try:
+        return [valid_name(name) for name in NodeSet(pattern, resolver=resolver)] if pattern else []
+    except (NodeSetException, RangeSetException) as error:
+        raise ConfigError(f"{nodeset[:80]!r} is not a node set ({error}); write it like dgx[01-16],dgx20") from None
+
+
+def _size(pattern: str) -> int:
+    """An upper bound, found without expanding anything."""
+
+    def range_size(ranges: str) -> int:
+        bounds = (re.findall(r"\d{1,30}", part) or ["0"] for part in ranges.split(","))
+        return sum(abs(int(numbers[:2][-1]) - int(numbers[0])) + 1 for numbers in bounds)
+
+    terms = re.findall(r"(?:\[[^\[\]]*\]|[^,!&^])+", pattern)
+    return sum(math.prod(map(range_size, re.findall(r"\[([^\[\]]*)\]", term))) for term in terms)
+
+
+def fold(names: Iterable[str]) -> str:
+    return str(NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP))
+
+
+def natural_key(name: str) -> list[str | int]:
+    """Sorts dgx2 before dgx10."""
+    return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"(\d{1,30})", name))]

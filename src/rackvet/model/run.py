@@ -1,0 +1,47 @@
+"""One run of a runbook, judged."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from rackvet.model.findings import find_causes, group_findings
+from rackvet.model.result import Finding, Result, Status, worst
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    runbook: str
+    started: datetime
+    duration: float
+    profiles: Mapping[str, str]  # by node, in display order
+    checks: tuple[str, ...]
+    results: tuple[Result, ...]
+    kind: str = "run"  # or inspect or replay, which did not look at a node
+    interrupted: bool = False
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return group_findings(self.results, find_causes(self.results))
+
+    @cached_property
+    def statuses(self) -> dict[str, Status]:
+        """A node on which every check was skipped has the status skip."""
+        by_node = defaultdict(set)
+        for result in self.results:
+            by_node[result.node].add(result.status)
+        return {node: worst(by_node[node]) for node in self.profiles}
+
+    @cached_property
+    def verdict(self) -> Status:
+        status = worst({result.status for result in self.results})
+        return Status.UNKNOWN if status is Status.SKIP else status
+
+    def exit_code(self, *, strict: bool = False) -> int:
+        if self.interrupted:
+            return 130
+        if self.verdict is Status.FAIL or (strict and any(result.status is Status.WARN for result in self.results)):
+            return 1
+        return 3 if self.verdict is Status.UNKNOWN else 0

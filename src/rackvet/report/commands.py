@@ -1,0 +1,47 @@
+"""What would run: the output of --dry-run."""
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from rackvet.engine.plan import Plan
+from rackvet.engine.waves import probes_of, waves
+from rackvet.model.duration import format_duration
+from rackvet.model.nodeset import fold
+from rackvet.model.probe import PlaybookProbe, Probe
+from rackvet.report.document import plain_lines
+
+
+def describe_plan(plan: Plan) -> str:
+    alike = defaultdict(list)
+    for node in plan.nodes:
+        seen: set[str] = set()
+        keys = []
+        for wave in waves(plan, node):
+            keys.append(tuple(probe.key for probe in probes_of(wave, node) if probe.key not in seen))
+            seen.update(keys[-1])
+        alike[tuple(filter(None, keys))].append(node)
+
+    lines = [f"Dry run of {plan.runbook.name}: nothing was contacted."]
+    for groups, nodes in alike.items():
+        probes = {probe.key: probe for probe in probes_of(plan.steps, nodes[0])}
+        for number, group in enumerate(groups, 1):
+            lines += ["", f"== {fold(node.name for node in nodes)}, wave {number}"]
+            for key in group:
+                readers = [step.id for step in plan.steps if any(probe.key == key for probe in step.probes)]
+                lines += ["", f"# {key}, for {', '.join(readers) or 'the profile'}", *describe_probe(probes[key])]
+    return plain_lines("\n".join(lines))
+
+
+def describe_probe(probe: Probe[Any]) -> Iterator[str]:
+    place = "from the controller" if probe.fetch or isinstance(probe, PlaybookProbe) else "on the node"
+    kind = "intrusive" if probe.intrusive else "passive"
+    yield f"# {place}, {kind}, at most {format_duration(probe.timeout)}, {needs_root(probe)}"
+    if probe.busy_command:
+        yield f"# only if this prints nothing: {' '.join(probe.busy_command.split())}"
+    yield textwrap.dedent(probe.command).strip()
+
+
+def needs_root(probe: Probe[Any]) -> str:
+    return f"root for: {'; '.join(probe.root)}" if probe.root else "no root"

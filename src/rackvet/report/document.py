@@ -1,0 +1,111 @@
+"""A run as the JSON report, from which every other format is drawn."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from rackvet.model.nodeset import fold
+from rackvet.model.result import Finding, Result, Status
+from rackvet.model.run import Run
+
+Report = dict[str, Any]
+
+# Controls, the overrides of writing direction, and what is not a character at all.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def report_of(run: Run) -> Report:
+    wanted = {check for result in run.results for check in result.see_also}
+    beside = {(result.node, result.check): result for result in run.results if result.check in wanted}
+    counts = Counter(result.status for result in run.results)
+    return {
+        "schema": 1,
+        "run_id": run.id,
+        "kind": run.kind,
+        "runbook": run.runbook,
+        "started": timestamp(run.started),
+        "duration": run.duration,
+        "verdict": run.verdict.value,
+        "interrupted": run.interrupted,
+        "checks": list(run.checks),
+        "counts": {status.value: counts[status] for status in Status},
+        "nodes": {node: {"status": run.statuses[node].value, "profile": name} for node, name in run.profiles.items()},
+        "findings": [_finding(finding, beside) for finding in run.findings],
+        "results": [_result(result) for result in run.results],
+    }
+
+
+def timestamp(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
+
+
+def _result(result: Result) -> Report:
+    return {
+        "node": result.node,
+        "check": result.check,
+        "status": result.status.value,
+        "subject": result.subject,
+        "summary": result.summary,
+        "observed": result.observed,
+        "expected": result.expected,
+        "action": result.action.value if result.action else None,
+    }
+
+
+def _finding(finding: Finding, beside: Mapping[tuple[str | None, str], Result]) -> Report:
+    lead = finding.lead
+    example = lead.node or next(iter(finding.nodes), "NODE")
+    related = [beside[r.node, check] for r in finding.results for check in r.see_also if (r.node, check) in beside]
+    notes = defaultdict(list)
+    for result in related:
+        if result.status is not Status.SKIP:
+            notes[result.check, result.summary].append(str(result.node))
+    return {
+        "check": lead.check,
+        "status": lead.status.value,
+        "scope": finding.scope,
+        "nodes": fold(finding.nodes),
+        "summary": lead.summary,
+        "action": lead.action.value if lead.action else None,
+        "advice": lead.advice.replace("{node}", example),
+        "command": lead.command.replace("{node}", example),
+        "details": _details(finding.results),
+        "notes": [{"check": check, "summary": text, "nodes": fold(nodes)} for (check, text), nodes in notes.items()],
+        "symptoms": [_finding(symptom, beside) for symptom in finding.symptoms],
+    }
+
+
+def _details(results: Sequence[Result]) -> list[Report]:
+    """One for each different pair of observed and expected, with the nodes and subjects that have it."""
+    by_node: dict[tuple[str | None, str], list[Result]] = defaultdict(list)
+    for result in results:
+        by_node[result.node, repr((result.observed, result.expected))].append(result)
+    alike = defaultdict(list)
+    for (_, values), found in by_node.items():
+        alike[values, tuple(dict.fromkeys(result.subject for result in found if result.subject))].append(found[0])
+    return [
+        {
+            "nodes": fold(result.node for result in found if result.node),
+            "subjects": list(subjects),
+            "observed": found[0].observed,
+            "expected": found[0].expected,
+        }
+        for (_, subjects), found in alike.items()
+    ]
+
+
+def plain(value: object) -> str:
+    """One line that no terminal or file format takes for anything but text."""
+    if isinstance(value, list | tuple):
+        return ", ".join(map(plain, value))
+    if isinstance(value, dict):
+        return "; ".join(f"{plain(key)}: {plain(item)}" for key, item in value.items())
+    text = "" if value is None else str(value)
+    return _UNPRINTABLE.sub(lambda found: " " if found[0] in "\n\t" else json.dumps(found[0])[1:-1], text)
+
+
+def plain_lines(text: str) -> str:
+    return "\n".join(plain(line.expandtabs()) for line in text.replace("\r\n", "\n").rstrip("\n").split("\n"))

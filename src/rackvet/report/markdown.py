@@ -1,0 +1,67 @@
+"""The report for a ticket or a wiki."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from rackvet.model.nodeset import fold
+from rackvet.report import wording
+from rackvet.report.document import Report, plain
+
+
+def render(report: Report) -> str:
+    by_status = defaultdict(list)
+    for name, node in report["nodes"].items():
+        by_status[node["status"]].append(name)
+    lines = [
+        f"# {report['verdict'].upper()}: {_escaped(wording.headline(report))}",
+        "",
+        f"{_escaped(wording.coverage(report))}; {_escaped(wording.provenance(report))}.",
+        "",
+        "| Status | Nodes |",
+        "| --- | --- |",
+        *(f"| {status} | {_code(fold(by_status[status]))} |" for status in wording.WORST_FIRST if status in by_status),
+    ]
+    for finding in report["findings"]:
+        lines += _finding(finding)
+    if not report["findings"]:
+        lines += ["", "No findings."]
+    if skipped := wording.skipped_everywhere(report):
+        lines += ["", _escaped(skipped)]
+    return "\n".join(lines) + "\n"
+
+
+def _finding(finding: Report) -> Iterator[str]:
+    yield ""
+    yield f"## {finding['status'].upper()} {_code(wording.where(finding))}: {_escaped(finding['summary'])}"
+    yield ""
+    yield f"- Check: {_code(finding['check'])}"
+    yield from (f"- {_code(line)}" for line in wording.details(finding))
+    if finding["symptoms"]:
+        yield "- Likely cause of:"
+    for symptom in finding["symptoms"]:
+        yield f"  - {_code(symptom['check'])} on {_code(wording.where(symptom))}: {_escaped(symptom['summary'])}"
+    if finding["action"]:
+        yield f"- **{finding['action']}** {_with_code_spans(finding['advice'])}".rstrip()
+    if finding["command"]:
+        yield f"- Next: {_code(finding['command'])}"
+
+
+def _escaped(text: str) -> str:
+    """No markup, HTML, link or mention. A word joiner keeps @name and :// from being recognised."""
+    escaped = re.sub(r"[\\`*_\[\]|~#]", r"\\\g<0>", plain(text))
+    escaped = escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return escaped.replace("@", "@\u2060").replace("://", ":\u2060//")
+
+
+def _code(text: str) -> str:
+    text = plain(text)
+    if re.search("[<@]", text):  # some readers look for tags and mentions inside code too
+        return _escaped(text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _with_code_spans(advice: str) -> str:
+    parts = re.split(r"`([^`]+)`", advice)
+    return "".join(_code(part) if position % 2 else _escaped(part) for position, part in enumerate(parts))

@@ -1,0 +1,75 @@
+"""The report for a terminal, a pipe or cron's mail."""
+
+import textwrap
+from collections.abc import Iterator
+
+import click
+
+from rackvet.report import wording
+from rackvet.report.document import Report, plain
+
+_COLOURS = {"fail": "red", "unknown": "magenta", "warn": "yellow", "pass": "green", "skip": "bright_black"}
+_MARKS = {"fail": "F", "unknown": "?", "warn": "w", "pass": ".", "skip": "-"}
+_INDENT = " " * 8
+_ROW = 64
+
+
+def render(report: Report, width: int | None = None) -> str:
+    """With a terminal's `width`, in colour and wrapped. Without, each statement is one plain line, for grep."""
+    lines = [
+        badge(report["verdict"]) + click.style(wording.headline(report), bold=True),
+        _INDENT + wording.coverage(report),
+        _INDENT + click.style(wording.provenance(report), dim=True),
+    ]
+    if len(report["nodes"]) > 1:
+        lines += ["", *_node_map(report)]
+    for finding in report["findings"]:
+        lines += ["", *_finding(finding, width)]
+    if not report["findings"]:
+        lines += ["", "No findings."]
+    if skipped := wording.skipped_everywhere(report):
+        lines += ["", click.style(skipped, dim=True)]
+    text = "\n".join(lines) + "\n"
+    return text if width else click.unstyle(text)
+
+
+def badge(status: str) -> str:
+    return click.style(status.upper().ljust(len(_INDENT)), fg=_COLOURS[status], bold=True)
+
+
+def _mark(status: str) -> str:
+    return click.style(_MARKS[status], fg=_COLOURS[status], bold=status != "pass")
+
+
+def _node_map(report: Report) -> Iterator[str]:
+    names = list(report["nodes"])
+    marks = [_mark(node["status"]) for node in report["nodes"].values()]
+    label = max(len(_INDENT) - 1, *map(len, names[::_ROW]))
+    for start in range(0, len(names), _ROW):
+        end = min(start + _ROW, len(names))
+        eights = ("".join(marks[first : min(first + 8, end)]) for first in range(start, end, 8))
+        yield f"{plain(names[start]):<{label}} {' '.join(eights)} {plain(names[end - 1])}"
+    present = {node["status"] for node in report["nodes"].values()}
+    yield " " * (label + 1) + "  ".join(f"{_mark(s)} {s}" for s in wording.WORST_FIRST if s in present)
+
+
+def _finding(finding: Report, width: int | None) -> Iterator[str]:
+    def wrapped(text: str, indent: str = _INDENT, hanging: str = "") -> list[str]:
+        options = {"break_long_words": False, "break_on_hyphens": False}
+        return textwrap.wrap(text, width or 10**6, initial_indent=indent, subsequent_indent=indent + hanging, **options)  # type: ignore[arg-type]
+
+    title = f"{click.style(wording.where(finding), bold=True)}  {plain(finding['check'])}: {plain(finding['summary'])}"
+    yield badge(finding["status"]) + title
+    for line in wording.details(finding):
+        yield from wrapped(line, hanging="  ")
+    if finding["symptoms"]:
+        yield f"{_INDENT}likely cause of:"
+    for symptom in finding["symptoms"]:
+        nodes = f" on {wording.where(symptom)}" if symptom["nodes"] != finding["nodes"] else ""
+        line = plain(f"- {symptom['check']} ({symptom['status']}){nodes}: {symptom['summary']}")
+        yield from wrapped(line, f"{_INDENT}  ", "  ")
+    if action := finding["action"]:
+        first, *rest = wrapped(plain(f"{action}: {finding['advice']}".removesuffix(": ")))
+        yield from (first.replace(action, click.style(action, fg="cyan", bold=True), 1), *rest)
+    if finding["command"]:
+        yield _INDENT + click.style(f"$ {plain(finding['command'])}", fg="cyan")

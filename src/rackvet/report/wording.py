@@ -1,0 +1,75 @@
+"""The sentences that the formats for people share. Each takes a part of the JSON report, and returns plain text."""
+
+from collections import Counter, defaultdict
+
+from rackvet.model.duration import format_duration
+from rackvet.report.document import Report, plain
+
+WORST_FIRST = ("fail", "unknown", "warn", "pass", "skip")
+_MOST_DETAILS = 5
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def headline(report: Report) -> str:
+    counts = Counter(node["status"] for node in report["nodes"].values())
+    tally = ", ".join(f"{counts[status]:,} {status}" for status in WORST_FIRST if counts[status])
+    if wide := sum(finding["scope"] == "cluster" for finding in report["findings"]):
+        tally += f"; {counted(wide, 'cluster finding')}"
+    where = "the given files" if report["kind"] == "inspect" else counted(len(report["nodes"]), "node")
+    return plain(f"{report['runbook']} on {where}: {tally}")
+
+
+def coverage(report: Report) -> str:
+    counts = report["counts"]
+    answered = counts["pass"] + counts["warn"] + counts["fail"]
+    text = (
+        f"{counted(len(report['checks']), 'check')}: {answered:,} of {sum(counts.values()):,} results from evidence, "
+    )
+    text += f"{counts['unknown']:,} unknown, {counts['skip']:,} skipped"
+    text += "; nothing was checked" if counts["skip"] == sum(counts.values()) else ""
+    return text + ("; INTERRUPTED" if report["interrupted"] else "")
+
+
+def provenance(report: Report) -> str:
+    label = "replay of run" if report["kind"] == "replay" else "run"
+    return plain(f"{label} {report['run_id']}, started {report['started']}, took {format_duration(report['duration'])}")
+
+
+def where(finding: Report) -> str:
+    if finding["scope"] == "node":
+        return plain(finding["nodes"])
+    return plain(f"cluster ({finding['nodes']})" if finding["nodes"] else "cluster")
+
+
+def details(finding: Report) -> list[str]:
+    """Subjects, observed and expected values; with the nodes where they differ."""
+    lines = []
+    for detail in finding["details"][:_MOST_DETAILS]:
+        figures = [f"{name} {plain(detail[name])}" for name in ("observed", "expected") if plain(detail[name])]
+        subjects = [subject for subject in detail["subjects"] if subject not in finding["summary"]]
+        about = " ".join(
+            filter(None, (detail["nodes"] if detail["nodes"] != finding["nodes"] else "", plain(subjects)))
+        )
+        if line := ": ".join(filter(None, (plain(about), ", ".join(figures)))):
+            lines.append(line)
+    if (more := len(finding["details"]) - _MOST_DETAILS) > 0:
+        lines.append(f"and {more:,} more")
+    for note in finding["notes"]:
+        nodes = f" on {note['nodes']}" if note["nodes"] != finding["nodes"] else ""
+        lines.append(plain(f"{note['check']}{nodes}: {note['summary']}"))
+    return lines
+
+
+def skipped_everywhere(report: Report) -> str:
+    """The one line for all that is not declared or does not apply."""
+    statuses = defaultdict(set)
+    for result in report["results"]:
+        statuses[result["check"]].add(result["status"])
+    skipped = [check for check, found in statuses.items() if found == {"skip"}]
+    if not skipped:
+        return ""
+    names = ", ".join(skipped[:12]) + (f" and {len(skipped) - 12} more" if len(skipped) > 12 else "")
+    return plain(f"Skipped on every node: {names} (--format json gives the reasons)")

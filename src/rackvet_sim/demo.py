@@ -1,0 +1,132 @@
+"""A running simulated cluster, with the settings and inventory that point rackvet at it."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+import yaml
+
+from rackvet_sim.cluster import Cluster, declared, known_faults
+from rackvet_sim.hardware import MODELS
+from rackvet_sim.redfish import RedfishServer
+from rackvet_sim.ssh_server import SshServer
+
+_SHOWCASE = {3: "xid-79", 6: "ib-down", 9: "fabric-manager-down", 12: "driver-drift", 14: "node-down"}
+_FOLDER_VARIABLE = "RACKVET_DEMO"
+
+
+class DemoError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Demo:
+    cluster: Cluster
+    environment: dict[str, str]
+    introduction: str
+
+    def run(self, command: Sequence[str]) -> int:
+        """Ctrl-C reaches the command by itself, and the cluster stays up until the command has ended."""
+        try:
+            child = subprocess.Popen(command, env=self.environment)
+        except OSError as error:
+            raise DemoError(f"{command[0]}: {error.strerror}") from None
+        signal.signal(signal.SIGINT, lambda *_: None)
+        for ending in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(ending, lambda number, _: child.send_signal(number))
+        status = child.wait()
+        return status if status >= 0 else 128 - status
+
+
+def list_faults() -> str:
+    faults = sorted(known_faults().values(), key=lambda fault: (fault.check, fault.name))
+    rows = [(f"all:{f.name}" if f.cluster_wide else f.name, f.check, f.status, f.description) for f in faults]
+    return "\n".join(f"{name:<26}{check:<23}{status:<8}{about}" for name, check, status, about in rows)
+
+
+@contextmanager
+def running(nodes: int, profile: str, faults: Sequence[str] | None) -> Iterator[Demo]:
+    """With None for `faults`, a few telling ones are planted."""
+    if profile not in MODELS:
+        raise DemoError(f"the demo has no profile {profile!r}; choose from {', '.join(MODELS)}")
+    with tempfile.TemporaryDirectory(prefix="rackvet-demo-", ignore_cleanup_errors=True) as scratch:
+        cluster = Cluster.create(Path(scratch).resolve(), nodes, profile)
+        if faults is None:
+            faults = [f"{cluster.names[(number - 1) % nodes]}:{fault}" for number, fault in _SHOWCASE.items()][:nodes]
+        for name, fault in _placed(cluster, faults):
+            cluster.plant(name, fault)
+        with SshServer(cluster) as ssh, RedfishServer(cluster) as redfish:
+            _write_site(cluster, ssh.write_client_config(), redfish)
+            planted = f"planted: {', '.join(faults)}" if faults else "no fault is planted"
+            introduction = f"this cluster of {nodes} {profile} nodes is simulated, on this machine; {planted}"
+            yield Demo(cluster, _environment(cluster.folder), introduction)
+
+
+def change_running_demo(plant: Sequence[str], mend: Sequence[str]) -> None:
+    folder = Path(os.environ.get(_FOLDER_VARIABLE, os.devnull))
+    if not folder.is_dir():
+        raise DemoError("--plant and --mend work inside a running demo: start one with `rackvet demo -- bash`")
+    cluster = Cluster(folder)
+    for change, faults in ((cluster.mend, _placed(cluster, mend)), (cluster.plant, _placed(cluster, plant))):
+        for name, fault in faults:
+            change(name, fault)
+    cluster.wait_until_followed()
+
+
+def _placed(cluster: Cluster, written: Sequence[str]) -> list[tuple[str, str]]:
+    placed = []
+    for node, _, name in (fault.lower().rpartition(":") for fault in written):
+        if name not in known_faults():
+            close = "".join(f"; did you mean {match!r}?" for match in get_close_matches(name, known_faults(), n=1))
+            raise DemoError(f"unknown fault {name!r}{close or '; --list-faults lists them'}")
+        if node != "all" and known_faults()[name].cluster_wide:
+            raise DemoError(f"{name} strikes the whole cluster; write all:{name}")
+        if node != "all" and node not in cluster.names:
+            raise DemoError(
+                f"write a fault as NODE:{name}, where NODE is {cluster.names[0]} to {cluster.names[-1]} or all"
+            )
+        placed += [(each, name) for each in (cluster.names if node == "all" else [node])]
+    return placed
+
+
+def _write_site(cluster: Cluster, ssh_config: Path, redfish: RedfishServer) -> None:
+    hosts = {
+        name: {"rackvet_sysroot": str(cluster.node(name).sysroot), **redfish.host_vars(name)} for name in cluster.names
+    }
+    ansible = {"ansible_python_interpreter": sys.executable, "ansible_pipelining": True}
+    (cluster.folder / "hosts.yml").write_text(yaml.safe_dump({"dgx": {"hosts": hosts, "vars": ansible}}))
+    settings = {"inventory": "hosts.yml", "ssh_config": str(ssh_config), "vars": declared()}
+    if any(cluster.node(name).has("smi-hang") for name in cluster.names):
+        settings["timeouts"] = {"nvidia-smi": "8s"}  # a stand-in that has not answered by then never will
+    (cluster.folder / "config.yml").write_text(yaml.safe_dump(settings))
+
+    # So that the `ssh dgx03 ...` of a finding goes to the simulated node, and never to a real one of that name.
+    if ssh := shutil.which("ssh", path=f"{os.environ.get('PATH', '')}:{os.defpath}"):
+        wrapper = cluster.folder / "bin" / "ssh"
+        wrapper.parent.mkdir()
+        wrapper.write_text(f'#!/bin/sh\nexec {shlex.join([ssh, "-F", str(ssh_config)])} "$@"\n')
+        wrapper.chmod(0o755)
+
+
+def _environment(folder: Path) -> dict[str, str]:
+    return {
+        **os.environ,
+        "PATH": os.pathsep.join(
+            (str(folder / "bin"), sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath))
+        ),
+        "RACKVET_CONFIG": str(folder / "config.yml"),
+        "RACKVET_STATE_DIR": str(folder / "state"),
+        "ANSIBLE_HOME": str(folder / "ansible"),
+        "ANSIBLE_REMOTE_TMP": str(folder / "ansible" / "remote"),
+        _FOLDER_VARIABLE: str(folder),
+    }
