@@ -12,6 +12,7 @@ LOST = "GPU is lost"
 NEEDS_RESET = "GPU requires reset"
 _NO_VALUE = re.compile(rf"\[?(N/A|Not Found|Not Supported|Unknown Error|ERR!|{LOST}|{NEEDS_RESET}|Requested func|$)")
 _NUMBER = re.compile(r"(-?[0-9]{1,20}(?:\.[0-9]+)?)(?:x| [A-Za-z%]+)?")
+_BUS_ID = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
 _PROCESS_NAME = re.compile(r"<process_name>(.{0,4096}?)</process_name>(?=\s*<used_memory>)", re.DOTALL)
 _SWITCH = {"Yes": True, "Enabled": True, "No": False, "Disabled": False}
 
@@ -141,8 +142,10 @@ class Smi:
 
 def sysfs_address(bus_id: str) -> str:
     """00000000:9B:00.0 becomes 0000:9b:00.0."""
-    domain, rest = bus_id.lower().split(":", 1)
-    return f"{int(domain, 16):04x}:{rest}"
+    found = _BUS_ID.fullmatch(bus_id.lower())
+    if not found:
+        raise Blind("nvidia-smi gives a bus id that is not a PCI address")
+    return f"{int(found[1], 16):04x}:{found[2]}"
 
 
 class _Section:
@@ -326,6 +329,11 @@ def _harmless_name(found: re.Match[str]) -> str:
     """A user names a process, and that must not be able to break the document."""
     name = "".join(letter if letter.isprintable() else "?" for letter in html.unescape(found[1]))
     return f"<process_name>{html.escape(name)}</process_name>"
+
+
+def smi_messages(evidence: Evidence) -> str:
+    """All that nvidia-smi printed in its own words, on either stream, for finding its error messages."""
+    return f"{_PROCESS_NAME.sub('', evidence.stdout)}\n{evidence.stderr}"
 
 
 def parse_smi(evidence: Evidence) -> Smi:

@@ -22,7 +22,7 @@ FAULTS = [
     Fault("power-brake", "the chassis holds a GPU's power brake on", "gpu.throttle"),
     Fault("pcie-narrow", "a GPU's PCIe link trained at x8 (not on gb200)", "gpu.pcie", "warn"),
     Fault("ecc-off", "ECC is switched off on a GPU", "gpu.settings", "warn"),
-    Fault("mig-left-on", "a GPU is in MIG mode with no instance", "gpu.mig"),
+    Fault("mig-left-on", "a GPU is in MIG mode with no instance", "gpu.mig", "warn"),
     Fault("gpu-leftover", "a process from an ended job still holds a GPU", "gpu.idle"),
     Fault("pcie-replays", "a GPU's PCIe link keeps resending packets", "gpu.pcie_replays", "warn", runs_to_show=2),
     Fault("ecc-storm", "a GPU's memory corrects errors all the time", "gpu.ecc_rate", "warn", runs_to_show=2),
@@ -34,8 +34,9 @@ def _same(value: str, tags: str, prefix: str = "") -> Tree:
     return {prefix + tag: value for tag in tags.split()}
 
 
-def _growing(node: SimNode, fault: str, a_second: int) -> int:
-    return int((node.now - node.faults[fault]) * a_second) + 10 * a_second
+def _growing(node: SimNode, fault: str) -> int:
+    """A counter that climbs fast enough to show between two runs that follow at once."""
+    return int((1 + node.now - node.faults[fault]) * 50_000)
 
 
 def _changes(node: SimNode, fault: str) -> Tree:
@@ -68,9 +69,9 @@ def _changes(node: SimNode, fault: str) -> Tree:
             process = {"pid": 48213, "type": "C", "process_name": "python3", "used_memory": "30712 MiB"}
             return {"processes": {"process_info": process}, "fb_memory_usage/used": "30720 MiB"}
         case "pcie-replays":
-            return {"pci/replay_counter": _growing(node, fault, 2_000)}
+            return {"pci/replay_counter": _growing(node, fault)}
         case "ecc-storm":
-            return {"ecc_errors/volatile/dram_correctable": _growing(node, fault, 15_000)}
+            return {"ecc_errors/volatile/dram_correctable": _growing(node, fault)}
         case "gpu-swapped":
             return {"serial": f"16599{node.number:08d}", "uuid": node.gpus[FAULTY_GPU].uuid[:-4] + "0000"}
     return {}
@@ -241,7 +242,7 @@ def visible_gpus(node: SimNode) -> list[Gpu]:
     return [gpu for gpu in node.gpus if not (node.has("gpu-missing") and gpu.index == FAULTY_GPU)]
 
 
-def _xml(node: SimNode) -> str:
+def smi_xml(node: SimNode) -> str:
     gpus = visible_gpus(node)
     header = {"timestamp": time.ctime(node.now), "driver_version": node.driver, "cuda_version": "12.8"}
     parts = ['<?xml version="1.0" ?>\n<!DOCTYPE nvidia_smi_log SYSTEM "nvsmi_device_v12.dtd">\n<nvidia_smi_log>\n']
@@ -270,4 +271,6 @@ def install(node: SimNode) -> None:
     elif node.has("driver-mismatch"):
         node.answer("nvidia-smi", "*", "Failed to initialize NVML: Driver/library version mismatch\n", status=18)
     else:
-        node.answer("nvidia-smi", "-q -x", _xml(node))
+        node.answer("nvidia-smi", "-q -x", smi_xml(node))
+        listing = (f"GPU {n}: {node.model.gpu_name} (UUID: {gpu.uuid})\n" for n, gpu in enumerate(visible_gpus(node)))
+        node.answer("nvidia-smi", "-L", "".join(listing))

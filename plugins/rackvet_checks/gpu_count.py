@@ -1,0 +1,96 @@
+"""Whether every GPU is there."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from rackvet.api import (
+    Action,
+    Blind,
+    Fact,
+    NodeView,
+    Outcomes,
+    Peer,
+    PeerValue,
+    Result,
+    Status,
+    compare_with_peers,
+    fail,
+    ok,
+    on_node,
+    warn,
+)
+from rackvet_checks.gpus import gpu_check, gpus_on_bus
+from rackvet_checks.nvidia_smi import NVIDIA_SMI, Smi, smi_messages, sysfs_address
+
+NO_HANDLE = re.compile(r"Unable to determine the device handle for [^\n]{0,20}?([0-9A-Fa-f]{4,8}:\w\w:\w\w\.\d)")
+FALLOUT = ("gpu.*", "!gpu.xid", "nvlink.*", "dcgm.*", "gpudirect.*")
+NEED_THE_REPORT = ("cuda.*", "container.*", "hardware.*", "fleet.versions")
+ADVICE = (
+    "Look for Xid 79 in the kernel log, then drain the node and reboot it; power-cycle it if the GPU stays away. If it "
+    "still does, or drops out again, send the vendor the output of nvidia-bug-report.sh."
+)
+COMMAND = on_node("nvidia-smi -L; lspci -d 10de:")
+
+
+def _missing(smi: Smi | None, found: int | None, expected: int | None, addresses: Sequence[str] = ()) -> Result:
+    lost = {gpu.address: gpu for gpu in (smi.gpus if smi else ()) if gpu.lost}
+    names = [lost[address].identity if address in lost else f"bus id {address}" for address in addresses]
+    return fail(
+        "a GPU is lost" if found is None or expected is None else f"{found} of {expected} GPUs",
+        action=Action.REBOOT,
+        observed=found,
+        expected=expected,
+        advice=f"Not answering: {'; '.join(names)}. {ADVICE}" if names else ADVICE,
+        command=COMMAND,
+        part=next((gpu.uuid for gpu in lost.values()), None),
+        # Bad memory in a GPU that still answers is a fault of its own, which no reboot mends.
+        explains=(*FALLOUT, "!gpu.memory") if smi else (*FALLOUT, *NEED_THE_REPORT),
+    )
+
+
+def fewer_than_peers(peers: Sequence[Peer[PeerValue]]) -> Iterator[Result]:
+    for result in compare_with_peers(peers):
+        if result.node is None:
+            yield result
+        elif result.observed < result.expected:
+            yield replace(result, subject=None, explains=FALLOUT)
+
+
+@gpu_check("gpu.count", fleet=fewer_than_peers)
+def gpu_count(node: NodeView) -> Outcomes:
+    """Every GPU is on the bus and answers.
+
+    Fails if nvidia-smi reaches fewer GPUs than the profile has; one that is listed but lost is missing. If the profile
+    gives no number, the PCI bus does, and so do most nodes with the same kind of GPU. Fewer than those is only a
+    warning for 1, 2, 4 or 8 GPUs, which may be a smaller model.
+    """
+    on_bus, smi = gpus_on_bus(node), node.get(NVIDIA_SMI)
+    expected = node.profile["gpus"] or len(on_bus or ()) or None
+    if smi is None and on_bus is not None and len(on_bus) < (expected or 0):
+        yield _missing(None, len(on_bus), expected)
+        return
+    said = smi_messages(node.evidence(NVIDIA_SMI))
+    lost = {sysfs_address(bus_id) for bus_id in NO_HANDLE.findall(said)}
+    if smi is None and (lost or said.startswith("No devices were found")):
+        yield _missing(None, None if lost else 0, expected, sorted(lost))
+        return
+
+    smi = node.read(NVIDIA_SMI)
+    answering = {gpu.address for gpu in smi.present} - lost
+    lost |= {gpu.address for gpu in smi.gpus if gpu.lost}
+    found, expected = len(answering), max(expected or 0, len(answering) + len(lost) if lost else 0)
+    if found < expected:
+        yield _missing(smi, found, expected, sorted(lost.union(on_bus or ()) - answering))
+    elif smi.attached != len(smi.gpus):
+        raise Blind(f"nvidia-smi counts {smi.attached} GPUs but describes {len(smi.gpus)}", "Run nvidia-smi -L.")
+    elif node.profile["gpus"] is None:
+        status = Status.WARN if found in (1, 2, 4, 8) else Status.FAIL
+        advice = f"If this is a smaller model, give it a profile of its own. {ADVICE}"
+        action = Action.REBOOT if status is Status.FAIL else Action.FIX_CONFIG
+        yield Fact(PeerValue(f"the number of {smi.gpus[0].name} GPUs", found, advice, status, action, COMMAND))
+    elif found > expected:
+        summary = f"{found} GPUs, but the {node.profile.name} profile has {expected}"
+        advice = "Set rackvet_profile for this node, or correct `gpus` in the profile."
+        yield warn(summary, action=Action.FIX_CONFIG, observed=found, expected=expected, advice=advice)
+    yield ok("1 GPU" if found == 1 else f"{found} GPUs", observed=found, expected=expected or None)
