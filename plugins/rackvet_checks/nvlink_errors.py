@@ -21,7 +21,7 @@ from rackvet.api import (
     warn,
 )
 from rackvet_checks.nvidia_smi import NVIDIA_SMI
-from rackvet_checks.nvlink_status import NO_LINKS, lacks_nvlink, require_all_gpus, split_by_gpu
+from rackvet_checks.nvlink_status import NO_LINKS, Listing, lacks_nvlink, require_all_gpus, split_by_gpu
 from rackvet_checks.pci import PCI_DEVICES
 
 # The first line of names is Hopper's and earlier, the rest Blackwell's. Its FEC and raw counts grow on healthy links.
@@ -43,17 +43,21 @@ class GpuErrors:
 
 
 def parse_errors(evidence: Evidence) -> list[GpuErrors]:
-    gpus, most = [], 0
-    for gpu in split_by_gpu(evidence):
-        found = _COUNT.findall(gpu.text)
-        if not (found or NO_LINKS.search(gpu.text)):
-            raise Blind(f"the NVLink error counters of {gpu.label} are in a layout that is not recognised")
-        counts = {f"link {link} {name}": int(count) for link, name, count in found if count != "0"}
-        gpus.append(GpuErrors(gpu.label, gpu.uuid, counts if found else None))
-        most = max(most, len(found))
-    if 0 < len(found) < most:
+    listed = list(split_by_gpu(evidence))
+    lines = [gpu.text.count("\n") for gpu in listed]
+    if lines[-1] < max(lines) and not NO_LINKS.search(listed[-1].text):
         raise Blind("the NVLink error counters are cut off")
-    return gpus
+    return [GpuErrors(gpu.label, gpu.uuid, _counts(gpu)) for gpu in listed]
+
+
+def _counts(gpu: Listing) -> dict[str, int] | None:
+    if _COUNT.search(gpu.text):
+        # Nearly all of a node's thousands of counts are zero, and this leaves them out faster than the pattern could.
+        rest = "\n".join(line for line in gpu.text.splitlines() if not line.endswith(": 0"))
+        return {f"link {link} {name}": int(count) for link, name, count in _COUNT.findall(rest)}
+    if NO_LINKS.search(gpu.text):
+        return None
+    raise Blind(f"the NVLink error counters of {gpu.label} are in a layout that is not recognised")
 
 
 NVLINK_ERRORS = Probe("nvlink-errors", "nvidia-smi nvlink -e", parse_errors, timeout=30, lane="gpu-driver")

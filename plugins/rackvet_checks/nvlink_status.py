@@ -10,7 +10,7 @@ from rackvet_checks.nvidia_smi import NVIDIA_SMI
 
 BOOT_GRACE = 600.0
 NO_LINKS = re.compile(r"all links are inactive|not supported for Devices in MIG mode", re.IGNORECASE)
-_HEADER = re.compile(r"^GPU (\d+): (.+) \(UUID: ([\w-]+)\)[ \t]*$", re.MULTILINE)
+_HEADER = re.compile(r"GPU (\d+): (.{1,100}) \(UUID: ([\w-]+)\)")
 _LINK = re.compile(r"Link (\d+): (?:(\d+(?:\.\d+)?) GB/s|<inactive>)")
 
 

@@ -51,7 +51,7 @@ def parse_topology(evidence: Evidence) -> Topology:
     paths = {}
     for name, label, row in zip(names, labels, rows, strict=False):
         first, *cells = row.split()[: len(names) + 1]
-        if first == name and len(cells) == len(names) and all(map(_PATH.fullmatch, cells)):
+        if first == name and len(cells) == len(names) and all(map(_PATH.fullmatch, set(cells))):
             paths[label] = dict(zip(labels, cells, strict=True))
     gpus = tuple(label for label in labels if label.startswith("GPU "))
     if not gpus or len(paths) < len(labels):

@@ -121,7 +121,7 @@ def test_a_failing_nvidia_smi_is_quoted():
 def judge_fabric(*gpus, **context):
     usual = {"state": "Completed", "status": "Success", "cliqueId": "1", "health": ""}
     fabrics = ("".join(f"<{tag}>{text}</{tag}>" for tag, text in (usual | gpu).items()) for gpu in gpus)
-    body = "".join(f'<gpu id="0:0{n}:00.0"><fabric>{text}</fabric></gpu>' for n, text in enumerate(fabrics))
+    body = "".join(f'<gpu id="0000:0{n}:00.0"><fabric>{text}</fabric></gpu>' for n, text in enumerate(fabrics))
     return only(judge(fabric, view({"nvidia-smi": f"<nvidia_smi_log>{body}</nvidia_smi_log>"}, **context)))
 
 
