@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 from typing_extensions import TypedDict, Unpack
 
-from rackvet.model.check import Check, Fact, NodeView, Outcome, Peer, Remember
+from rackvet.model.check import Check, Exhibit, Fact, NodeView, Outcome, Peer, Remember
 from rackvet.model.duration import format_duration, parse_duration
 from rackvet.model.node import Bmc, Node
 from rackvet.model.peers import PeerValue, compare_with_peers
@@ -22,6 +22,7 @@ __all__ = [
     "CommonCause",
     "Duration",
     "Evidence",
+    "Exhibit",
     "Fact",
     "Node",
     "NodeView",
@@ -54,7 +55,7 @@ def check(
     name: str,
     *,
     probes: Sequence[Probe[Any] | Callable[..., Probe[Any] | None]],
-    fleet: Callable[..., Iterable[Result]] | None = None,
+    fleet: Callable[..., Iterable[Result | Exhibit]] | None = None,
 ) -> Callable[[Callable[..., Iterable[Outcome]]], Check]:
     """Declare a check: a pure generator over a NodeView, whose keyword-only arguments are its runbook parameters.
 

@@ -1,15 +1,16 @@
-"""The command line. Commands import what they need when they run, which keeps `--help` quick."""
+"""The command line, one module a command. Commands import what they need when they run, which keeps `--help` quick."""
 
 import io
+import pkgutil
 import signal
 import sys
+from importlib import import_module
 from typing import NoReturn
 
 import click
 
-from rackvet.cli import checks, demo, inspect, lint, run
 from rackvet.cli.options import config_option
-from rackvet.model.errors import ConfigError
+from rackvet.model.errors import ConfigError, NothingChecked
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -30,8 +31,9 @@ def rackvet() -> None:
     """
 
 
-for _module in (run, inspect, checks, lint, demo):
-    rackvet.add_command(_module.command)
+for _found in pkgutil.iter_modules(__path__):
+    if _command := getattr(import_module(f"{__name__}.{_found.name}"), "command", None):
+        rackvet.add_command(_command)
 
 
 def main() -> NoReturn:
@@ -50,11 +52,11 @@ def _exit_code() -> int:
     except click.ClickException as error:
         error.show()
         return 2
-    except ConfigError as error:
+    except (ConfigError, NothingChecked) as error:
         from rackvet.report.document import plain_lines
 
         click.echo(f"rackvet: {plain_lines(str(error))}", err=True)
-        return 2
+        return 2 if isinstance(error, ConfigError) else 3
     except (click.Abort, KeyboardInterrupt):
         return 130
     except Exception:  # never 1, which says that a node is unfit

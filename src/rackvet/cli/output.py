@@ -1,19 +1,20 @@
 """Where a command's output goes: the report to stdout and files, all else to stderr."""
 
+import json
 import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from rackvet.cli.options import FILE, Command, together
 
 if TYPE_CHECKING:
-    from rackvet.model.run import Run
+    from rackvet.model.recording import Recording
 
 FORMATS = ("text", "json", "markdown")
 
@@ -29,6 +30,16 @@ def report_options(command: Command) -> Command:
     )(command)
 
 
+def answer_option(command: Command) -> Command:
+    formats = click.Choice(("text", "json"), case_sensitive=False)
+    return click.option("--format", "format_name", type=formats, default="text", help="What goes to stdout.")(command)
+
+
+def show_answer(answer: tuple[dict[str, Any], str], format_name: str) -> None:
+    data, text = answer
+    show(json.dumps({"schema": 1, **data}, indent=1) if format_name == "json" else text)
+
+
 class Output:
     """Make it before the run, so that a bad -o is refused while nothing has been done."""
 
@@ -39,24 +50,27 @@ class Output:
         self._files = {path: format_of(path) for path in files}
         self._strict = strict
 
-    def deliver(self, run: "Run") -> int:
+    def deliver(self, recording: "Recording", *, quiet: bool = False) -> int:
         """Returns the exit code. A report that could not be delivered turns 0 into 3."""
         from rackvet.report import text
         from rackvet.report.document import report_of
         from rackvet.report.formats import render, write_atomically
 
+        run = recording.run
         report = report_of(run)
         delivered = True
         for path, format_name in self._files.items():
             try:
-                write_atomically(path, render(report, format_name).encode())
+                write_atomically(path, render(report, format_name, recording).encode(errors="replace"))
             except OSError as error:
                 warn(f"{path} was not written: {error.strerror}")
                 delivered = False
-        if self._format == "text" and _is_colour_terminal(sys.stdout):
-            delivered &= show(text.render(report, max(60, min(120, shutil.get_terminal_size().columns))))
-        else:
-            delivered &= show(render(report, self._format))
+        if not quiet or run.has_news or run.interrupted:
+            width = max(60, min(120, shutil.get_terminal_size().columns)) if _is_colour_terminal(sys.stdout) else None
+            is_text = self._format == "text"
+            delivered &= show(
+                text.render(report, width, only_news=quiet) if is_text else render(report, self._format, recording)
+            )
         return run.exit_code(strict=self._strict) or (0 if delivered else 3)
 
 
@@ -80,9 +94,9 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def progress(total: int) -> Iterator[Callable[[], None]]:
+def progress(total: int, *, quiet: bool = False) -> Iterator[Callable[[], None]]:
     """Yields what to call as each node finishes."""
-    if not _is_colour_terminal(sys.stderr):
+    if quiet or not _is_colour_terminal(sys.stderr):
         yield lambda: None
         return
     from rich.console import Console

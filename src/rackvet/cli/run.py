@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from rackvet.cli.options import choice_options, config_option, connection_options, selection_options, site_settings
-from rackvet.cli.output import Output, progress, report_options, show
+from rackvet.cli.output import Output, progress, report_options, show, warn
 
 
 @click.command("run")
@@ -12,6 +12,7 @@ from rackvet.cli.output import Output, progress, report_options, show
 @choice_options
 @connection_options
 @report_options
+@click.option("-q", "--quiet", is_flag=True, help="Print only what has changed, so that cron mails only news.")
 @click.option("--dry-run", is_flag=True, help="Print every command, and connect to nothing.")
 @config_option
 def command(
@@ -31,6 +32,7 @@ def command(
     format_name: str,
     files: tuple[Path, ...],
     strict: bool,
+    quiet: bool,
     dry_run: bool,
 ) -> int:
     """Run a runbook's checks on the nodes.
@@ -55,6 +57,6 @@ def command(
     if dry_run:
         show(describe_plan(plan))
         return 0
-    with progress(len(plan.nodes)) as advance:
-        run = run_plan(plan, settings, deadline, advance)
-    return output.deliver(run)
+    with progress(len(plan.nodes), quiet=quiet) as advance:
+        recording = run_plan(plan, settings, seconds=deadline, on_node_done=advance, warn=warn)
+    return output.deliver(recording, quiet=quiet)

@@ -1,6 +1,7 @@
 """Which nodes a command is about."""
 
 import socket
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -50,3 +51,13 @@ def select_nodes(selection: Selection, settings: Settings) -> tuple[Inventory, l
             f"the inventory {path} has no node" if empty else "the selection has no node; check -w and -x"
         )
     return inventory, [node(name) for name in sorted(names, key=natural_key)]
+
+
+def named_nodes(nodesets: Sequence[str], settings: Settings) -> set[str]:
+    """For commands that reach no node: the site's inventory is read only to look up a group."""
+    needs_groups = settings.inventory and any(mark in nodeset for nodeset in nodesets for mark in "@*?")
+    groups = read_inventory(settings.inventory).groups if settings.inventory and needs_groups else {}
+    names = {name for nodeset in nodesets for name in expand(nodeset, groups)}
+    if not names:
+        raise ConfigError("the node set has no node")
+    return names

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import platformdirs
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, ValidationInfo
 
+from rackvet.api import Duration
 from rackvet.config.document import Strict, explain_invalid, lowered, read_document
 from rackvet.config.profiles import find_profile, load_profiles
 from rackvet.config.runbook_schema import Timeout
@@ -31,6 +32,7 @@ class Settings(Strict):
     profile: str | None = None
     profiles: dict[str, dict[str, Any]] = Field(default_factory=dict)
     vars: dict[str, Any] = Field(default_factory=dict)
+    retention: Annotated[Duration, Field(gt=0)] = 90 * 86400
     plugins: SitePath | None = None
 
 

@@ -5,15 +5,15 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache
 
-from rackvet.engine.judge import Judgement, conclude
+from rackvet.engine.judge import Exhibits, Judgement, conclude
 from rackvet.engine.plan import Plan
 from rackvet.engine.waves import NodeOutcome
 from rackvet.model.result import Action, Result, Status
 from rackvet.model.step import Step
 
 
-def assess(plan: Plan, outcomes: Mapping[str, NodeOutcome]) -> list[Result]:
-    """By check and then by node. The globs in `explains` become the ids of this plan's checks."""
+def assess(plan: Plan, outcomes: Mapping[str, NodeOutcome]) -> tuple[list[Result], Exhibits]:
+    """Results come by check and then by node. The globs in `explains` become the ids of this plan's checks."""
 
     @cache
     def explained(globs: tuple[str, ...]) -> tuple[str, ...]:
@@ -31,12 +31,14 @@ def assess(plan: Plan, outcomes: Mapping[str, NodeOutcome]) -> list[Result]:
         }
 
     results = []
+    exhibits: Exhibits = {}
     for step in plan.steps:
-        for result in conclude(step, {node: found[step.id] for node, found in by_node.items() if step.id in found}):
+        judgements = {node: found[step.id] for node, found in by_node.items() if step.id in found}
+        for result in conclude(step, judgements, exhibits):
             if result.explains:
                 result = replace(result, explains=explained(result.explains))
             results.append(_required(plan, step, result) if step.required else result)
-    return results
+    return results, exhibits
 
 
 def _matches(name: str, globs: Sequence[str]) -> bool:

@@ -1,36 +1,64 @@
-"""Running a plan against the nodes."""
+"""Running a plan against the nodes, and keeping the run."""
 
-import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime, timezone
 
 from rackvet.config.settings import Settings
-from rackvet.engine.assess import assess
 from rackvet.engine.fanout import audit_nodes
 from rackvet.engine.plan import Plan
-from rackvet.engine.waves import NodeOutcome
-from rackvet.model.run import Run
+from rackvet.engine.recording import new_run, record_plan
+from rackvet.model.changes import apply_silences
+from rackvet.model.node import Node
+from rackvet.model.nodeset import fold
+from rackvet.model.recording import NodeRecord, Recording
+from rackvet.store.codec import pack_record, unpack_record
+from rackvet.store.database import Database, StoreError
+from rackvet.store.locks import exclusively
+from rackvet.store.runs import Memories, load_memories, save_run, trend_up_to
+from rackvet.store.silences import active_silences
 
 
-def run_plan(plan: Plan, settings: Settings, seconds: float | None, on_node_done: Callable[[], None]) -> Run:
-    started = time.time()
-    outcomes, interrupted = audit_nodes(plan, settings, seconds, {}, lambda node, record: on_node_done())
-    return new_run(plan, outcomes, started, interrupted=interrupted)
+def run_plan(
+    plan: Plan,
+    settings: Settings,
+    *,
+    seconds: float | None = None,
+    on_node_done: Callable[[], None] = lambda: None,
+    warn: Callable[[str], None],
+) -> Recording:
+    """Trouble with the history is only a warning: the report matters more."""
+    database = Database()
+    nodes = fold(node.name for node in plan.nodes)
+    refusal = f"another run of {plan.runbook.name} on {nodes} is still going, so this one was not started"
+    with exclusively(database, f"{plan.runbook.name} {nodes}", refusal):
+        started = time.time()
+        recorded = record_plan(plan)
+        memories: Memories = {}
+        try:
+            memories = load_memories(database, plan.runbook.name)
+            silences = active_silences(database, datetime.fromtimestamp(started, timezone.utc))
+            recorded = replace(recorded, silences=tuple(silences.values()))
+            trouble = None
+        except StoreError as error:
+            trouble = error
 
+        packed: dict[str, bytes] = {}
 
-def new_run(
-    plan: Plan, outcomes: Mapping[str, NodeOutcome], started: float, *, kind: str = "run", interrupted: bool = False
-) -> Run:
-    moment = datetime.fromtimestamp(started, timezone.utc)
-    return Run(
-        f"{moment:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}",
-        plan.runbook.name,
-        moment,
-        round(time.time() - started, 2),
-        {node.name: outcomes[node.name].profile for node in plan.nodes},
-        tuple(step.id for step in plan.steps),
-        tuple(assess(plan, outcomes)),
-        kind,
-        interrupted,
-    )
+        def keep(node: Node, record: NodeRecord) -> None:
+            packed[node.name] = pack_record(record, recorded.commands)
+            on_node_done()
+
+        outcomes, interrupted = audit_nodes(plan, settings, seconds, memories, keep)
+        run = apply_silences(new_run(plan, outcomes, started, interrupted=interrupted), recorded.silences)
+        recording = Recording(run, recorded, lambda node: unpack_record(packed[node], recorded.commands))
+        try:
+            if trouble:
+                raise trouble
+            remembered = {node: {**memories.get(node, {}), **outcome.memories} for node, outcome in outcomes.items()}
+            run = save_run(database, run, recorded, packed, remembered, settings.retention)
+            return replace(recording, run=run, trend=trend_up_to(database, run))
+        except StoreError as error:
+            warn(f"this run was not stored, and cannot tell what is new: {error}")
+            return recording

@@ -15,9 +15,10 @@ from rackvet.collect.routes import Routes
 from rackvet.collect.workers import in_background
 from rackvet.config.settings import Settings
 from rackvet.engine.plan import Plan
-from rackvet.engine.waves import Collect, NodeOutcome, NodeRecord, audit_node
+from rackvet.engine.waves import Collect, NodeOutcome, audit_node
 from rackvet.model.node import Node
 from rackvet.model.probe import LOGIN, Evidence, Probe
+from rackvet.model.recording import NodeRecord
 
 _FILES_A_NODE = 8  # pipes to ssh, and a BMC's socket
 _WIND_DOWN_SECONDS = 4

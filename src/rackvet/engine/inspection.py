@@ -10,15 +10,15 @@ from pathlib import Path
 
 from rackvet.config.inventory import Inventory
 from rackvet.config.settings import Settings
-from rackvet.engine.audit import new_run
 from rackvet.engine.judge import Judgement
 from rackvet.engine.plan import Choices, make_plan, open_runbook
-from rackvet.engine.waves import NodeOutcome, NodeRecord, audit_node
+from rackvet.engine.recording import new_run, record_plan
+from rackvet.engine.waves import NodeOutcome, audit_node
 from rackvet.model.check import NotCollected
 from rackvet.model.errors import ConfigError, suggest
 from rackvet.model.node import Node
 from rackvet.model.probe import LOGIN, Evidence
-from rackvet.model.run import Run
+from rackvet.model.recording import NodeRecord, Recording
 
 MAX_BYTES = 512 * 2**20
 NODE = "inspected"
@@ -31,7 +31,7 @@ _PROMPT = re.compile(
 _ROOT_PROMPT = re.compile(r"# [a-z]")  # only on the first line: some tools start their own lines with #
 
 
-def inspect_files(files: Mapping[str, str], runbook: str, choices: Choices, settings: Settings) -> Run:
+def inspect_files(files: Mapping[str, str], runbook: str, choices: Choices, settings: Settings) -> Recording:
     """`files` maps a probe's name to a path, or to - for stdin."""
     started = time.time()
     choices = replace(choices, profile=choices.profile or "generic")
@@ -45,14 +45,16 @@ def inspect_files(files: Mapping[str, str], runbook: str, choices: Choices, sett
     texts = {name: _tidy(_read(path)) for name, path in files.items()}
     evidence = {key: Evidence(probe.command, texts[probe.name]) for key, probe in probes.items() if probe.name in texts}
     plan = replace(plan, steps=tuple(step for step in steps if step.probes[0].name in texts))
-    outcome = audit_node(plan, plan.nodes[0], NodeRecord(evidence=evidence))
+    record = NodeRecord(evidence=evidence)
+    outcome = audit_node(plan, plan.nodes[0], record)
     fed = {check: found for check, judgement in outcome.judgements.items() if (found := _as_far_as_fed(judgement))}
     if not fed:
         raise ConfigError(
             f"these files are not enough for any check{_listing(sorted({s.probes[0].name for s in steps}))}"
         )
     plan = replace(plan, steps=tuple(step for step in plan.steps if step.id in fed))
-    return new_run(plan, {NODE: NodeOutcome(outcome.profile, fed)}, started, kind="inspect")
+    run = new_run(plan, {NODE: NodeOutcome(outcome.profile, fed)}, started, kind="inspect")
+    return Recording(run, record_plan(plan), lambda _: record)
 
 
 def _listing(names: Sequence[str]) -> str:

@@ -6,10 +6,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rackvet.model.check import Fact, NodeView, Peer, Remember, wanted_by
+from pydantic_core import to_jsonable_python
+
+from rackvet.model.check import Exhibit, Fact, NodeView, Peer, Remember, wanted_by
 from rackvet.model.probe import Blind
 from rackvet.model.result import Action, Result, Status
 from rackvet.model.step import Step
+
+Exhibits = dict[str, list[Any]]
+_SCALAR = (str, int, type(None))
 
 
 @dataclass
@@ -41,12 +46,18 @@ def judge_node(step: Step, view: NodeView) -> Judgement:
     return judgement
 
 
-def judge_fleet(step: Step, peers: Sequence[Peer[Any]]) -> list[Result]:
+def judge_fleet(step: Step, peers: Sequence[Peer[Any]], exhibits: Exhibits) -> list[Result]:
     fleet = step.check.fleet
     if not (fleet and peers):
         return []
     try:
-        return [_sign(result, step, result.node) for result in fleet(peers, **wanted_by(fleet, step.params))]
+        results = []
+        for outcome in fleet(peers, **wanted_by(fleet, step.params)):
+            if isinstance(outcome, Exhibit):
+                exhibits.setdefault(outcome.name, []).extend(_as_json(outcome.rows))
+            else:
+                results.append(_sign(replace(outcome, by_peers=True), step, outcome.node))
+        return results
     except Blind as blind:
         return [unknown_result(blind, step, None)]
     except (Exception, SystemExit) as error:
@@ -57,14 +68,15 @@ def unknown_result(blind: Blind, step: Step, node: str | None) -> Result:
     return Result(Status.UNKNOWN, str(blind), action=Action.FIX_CONFIG, advice=blind.advice, node=node, check=step.id)
 
 
-def conclude(step: Step, judgements: Mapping[str, Judgement]) -> list[Result]:
-    """All results of one check: each node's own, then what only the fleet shows."""
+def conclude(step: Step, judgements: Mapping[str, Judgement], exhibits: Exhibits | None = None) -> list[Result]:
+    """All results of one check: each node's own, then what only the fleet shows. Adds to `exhibits`."""
     by_node: dict[str | None, list[Result]] = defaultdict(list)
     for node, judgement in judgements.items():
         by_node[node] += judgement.results
         if judgement.blind:
             by_node[node].append(unknown_result(judgement.blind, step, node))
-    for result in judge_fleet(step, [peer for judgement in judgements.values() for peer in judgement.facts]):
+    peers = [peer for judgement in judgements.values() for peer in judgement.facts]
+    for result in judge_fleet(step, peers, {} if exhibits is None else exhibits):
         by_node[result.node].append(result)
 
     results: list[Result] = []
@@ -105,6 +117,9 @@ def _most_serious(results: Iterable[Result]) -> Result:
 
 def _sign(result: Result, step: Step, node: str | None) -> Result:
     """Stamps a result with its origin, and applies the runbook's severity and remedy."""
+    if not (isinstance(result.observed, _SCALAR) and isinstance(result.expected, _SCALAR)):
+        observed, expected = _as_json([result.observed, result.expected])
+        result = replace(result, observed=observed, expected=expected)
     if result.status not in (Status.WARN, Status.FAIL):
         return replace(result, node=node, check=step.id)
     return replace(
@@ -115,6 +130,11 @@ def _sign(result: Result, step: Step, node: str | None) -> Result:
         action=Action(step.action or result.action),
         advice=step.advice or result.advice,
     )
+
+
+def _as_json(value: object) -> Any:
+    """As it will be when it is read from the store."""
+    return to_jsonable_python(value, inf_nan_mode="null", fallback=str)
 
 
 def _broken(error: BaseException) -> Blind:

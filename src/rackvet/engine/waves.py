@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rackvet.config.profiles import detect_profile
@@ -11,25 +11,21 @@ from rackvet.engine.plan import Plan
 from rackvet.model.check import NodeView
 from rackvet.model.node import Node
 from rackvet.model.probe import IDENTITY, LOGIN, Blind, Evidence, Identity, PlaybookProbe, Probe
+from rackvet.model.recording import NodeRecord
 from rackvet.model.result import Result, Status
 from rackvet.model.step import Step
 
 Collect = Callable[[Sequence[Probe[Any]]], Mapping[str, Evidence]]
 
 
-@dataclass
-class NodeRecord:
-    """All the inputs of judging one node."""
-
-    now: float | None = None
-    memories: Mapping[str, Any] = field(default_factory=dict)  # by check id, from earlier runs
-    evidence: dict[str, Evidence] = field(default_factory=dict)
-
-
 @dataclass(frozen=True)
 class NodeOutcome:
     profile: str
     judgements: Mapping[str, Judgement]  # by check id
+
+    @property
+    def memories(self) -> dict[str, Any]:
+        return {check: found.memory for check, found in self.judgements.items() if found.memory is not None}
 
 
 def waves(plan: Plan, node: Node) -> Iterator[list[Step]]:

@@ -1,7 +1,7 @@
 """A check, and the view of a node that it judges."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -27,6 +27,14 @@ class Remember:
     """Yielded by a check: a small JSON value that it gets back as `node.remembered` in the next run."""
 
     value: Any
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """Yielded by a fleet function: JSON rows for the report's list of this name, such as a timeline."""
+
+    name: str
+    rows: Sequence[Any]
 
 
 @dataclass(frozen=True)
@@ -125,7 +133,7 @@ class Check:
     name: str
     judge: Callable[..., Iterable[Outcome]]
     probes: tuple[Probe[Any] | Callable[..., Probe[Any] | None], ...]
-    fleet: Callable[..., Iterable[Result]] | None = None
+    fleet: Callable[..., Iterable[Result | Exhibit]] | None = None
 
     @property
     def doc(self) -> str:

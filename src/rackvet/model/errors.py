@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class ConfigError(Exception):
     """Bad usage or configuration: nothing was run, and the exit code is 2."""
+
+
+class NothingChecked(Exception):
+    """The command was in order, but could not start: the exit code is 3."""
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

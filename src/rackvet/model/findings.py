@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from rackvet.model.nodeset import natural_key
-from rackvet.model.result import Finding, Result, Status
+from rackvet.model.result import Action, Finding, Result, Status
 
 
 def find_causes(results: Sequence[Result]) -> dict[int, int]:
@@ -40,11 +40,12 @@ def _explains(cause: Result, symptom: Result) -> bool:
         symptom.summary,
     ):
         return True  # blind for the same reason
-    return symptom.check in cause.explains
+    hides_a_replacement = symptom.action is Action.REPLACE_HARDWARE and cause.action is not Action.REPLACE_HARDWARE
+    return symptom.check in cause.explains and not hides_a_replacement
 
 
 def group_findings(results: Sequence[Result], causes: Mapping[int, int]) -> list[Finding]:
-    """Worst first; then the cluster's before the nodes', and the widespread before the rare."""
+    """Worst first and silenced last; then the cluster's before the nodes', and the widespread before the rare."""
     symptoms = defaultdict(list)
     for position, cause in causes.items():
         if cause != position:
@@ -54,13 +55,17 @@ def group_findings(results: Sequence[Result], causes: Mapping[int, int]) -> list
         equal = defaultdict(list)
         for position in sorted(positions):
             r = results[position]
-            equal[r.check, r.status, r.summary, r.action, r.advice, r.node is None].append(position)
+            equal[r.check, r.status, r.summary, r.action, r.advice, r.node is None, r.change, r.silence].append(
+                position
+            )
         grouped = []
         for group in equal.values():
             beneath = findings(symptom for position in group for symptom in symptoms.get(position, ()))
             nodes = {results[position].node for position in group}.union(*(finding.nodes for finding in beneath))
             names = tuple(sorted(filter(None, nodes), key=natural_key))
             grouped.append(Finding(tuple(results[position] for position in group), names, tuple(beneath)))
-        return sorted(grouped, key=lambda found: (-found.status.rank, found.scope, -len(found.nodes)))
+        return sorted(
+            grouped, key=lambda found: (bool(found.lead.silence), -found.status.rank, found.scope, -len(found.nodes))
+        )
 
     return findings(position for position, cause in causes.items() if cause == position)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from datetime import datetime
 from enum import Enum
 from typing import Any
 
@@ -55,6 +56,22 @@ class CommonCause:
     node_status: Status | None = None  # replaces the nodes' own status, where the cause clears them of blame
 
 
+class Change(str, Enum):
+    NEW = "new"
+    WORSE = "worse"
+    ONGOING = "ongoing"
+    CLEARED = "cleared"
+
+
+@dataclass(frozen=True)
+class Silence:
+    nodes: str
+    check: str  # a glob
+    until: datetime
+    reason: str
+    author: str
+
+
 @dataclass(frozen=True)
 class Result:
     status: Status
@@ -69,8 +86,17 @@ class Result:
     explains: tuple[str, ...] = ()  # globs of the checks whose trouble on this node is likely a symptom of this
     see_also: tuple[str, ...] = ()  # checks whose result for this node is shown with the finding, even if it is a pass
     common_cause: CommonCause | None = None
+    # The engine fills in the rest.
     node: str | None = None
     check: str = ""
+    by_peers: bool = False  # only the comparison with other nodes shows it
+    change: Change | None = None  # None where there was no history to compare with
+    first_seen: datetime | None = None
+    silence: Silence | None = None
+
+    @property
+    def is_news(self) -> bool:
+        return self.status.is_problem and self.change is not Change.ONGOING and not self.silence
 
     def on(self, node: str) -> "Result":
         """Pin a fleet check's result on one node; otherwise it is about the whole cluster."""

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from typing import Any
 
 from rackvet.model.findings import find_causes, group_findings
 from rackvet.model.result import Finding, Result, Status, worst
@@ -19,8 +20,10 @@ class Run:
     profiles: Mapping[str, str]  # by node, in display order
     checks: tuple[str, ...]
     results: tuple[Result, ...]
-    kind: str = "run"  # or inspect or replay, which did not look at a node
+    kind: str = "run"  # or inspect, replay or bundle, which did not look at a node from here
     interrupted: bool = False
+    cleared: tuple[Result, ...] = ()  # as they were last seen
+    exhibits: Mapping[str, list[Any]] = field(default_factory=dict)
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -36,12 +39,18 @@ class Run:
 
     @cached_property
     def verdict(self) -> Status:
-        status = worst({result.status for result in self.results})
+        """A silenced problem counts as a warning here, and not at all for the exit code."""
+        status = worst({Status.WARN if result.silence else result.status for result in self.results})
         return Status.UNKNOWN if status is Status.SKIP else status
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self.cleared) or any(finding.lead.is_news for finding in self.findings)
 
     def exit_code(self, *, strict: bool = False) -> int:
         if self.interrupted:
             return 130
-        if self.verdict is Status.FAIL or (strict and any(result.status is Status.WARN for result in self.results)):
+        warns = any(result.status is Status.WARN and not result.silence for result in self.results)
+        if self.verdict is Status.FAIL or (strict and warns):
             return 1
         return 3 if self.verdict is Status.UNKNOWN else 0

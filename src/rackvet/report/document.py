@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from rackvet.model.findings import group_findings
 from rackvet.model.nodeset import fold
-from rackvet.model.result import Finding, Result, Status
+from rackvet.model.result import Finding, Result, Silence, Status
 from rackvet.model.run import Run
 
 Report = dict[str, Any]
@@ -18,10 +19,8 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u
 
 
 def report_of(run: Run) -> Report:
-    wanted = {check for result in run.results for check in result.see_also}
-    beside = {(result.node, result.check): result for result in run.results if result.check in wanted}
     counts = Counter(result.status for result in run.results)
-    return {
+    report = {
         "schema": 1,
         "run_id": run.id,
         "kind": run.kind,
@@ -33,16 +32,32 @@ def report_of(run: Run) -> Report:
         "checks": list(run.checks),
         "counts": {status.value: counts[status] for status in Status},
         "nodes": {node: {"status": run.statuses[node].value, "profile": name} for node, name in run.profiles.items()},
-        "findings": [_finding(finding, beside) for finding in run.findings],
-        "results": [_result(result) for result in run.results],
+        "findings": findings_of(run),
+        "cleared": cleared_of(run.cleared),
+        "results": [result_of(result) for result in run.results],
     }
+    return report | {name: rows for name, rows in run.exhibits.items() if name not in report}
+
+
+def findings_of(run: Run) -> list[Report]:
+    wanted = {check for result in run.results for check in result.see_also}
+    beside = {(result.node, result.check): result for result in run.results if result.check in wanted}
+    return [_finding(finding, beside, is_named=run.kind != "inspect") for finding in run.findings]
+
+
+def cleared_of(results: Sequence[Result]) -> list[Report]:
+    return [_finding(finding, {}) for finding in group_findings(results, {n: n for n in range(len(results))})]
+
+
+def silence_of(silence: Silence) -> Report:
+    return {**vars(silence), "until": timestamp(silence.until)}
 
 
 def timestamp(moment: datetime) -> str:
     return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
 
 
-def _result(result: Result) -> Report:
+def result_of(result: Result) -> Report:
     return {
         "node": result.node,
         "check": result.check,
@@ -52,12 +67,13 @@ def _result(result: Result) -> Report:
         "observed": result.observed,
         "expected": result.expected,
         "action": result.action.value if result.action else None,
+        "silenced": bool(result.silence),
     }
 
 
-def _finding(finding: Finding, beside: Mapping[tuple[str | None, str], Result]) -> Report:
+def _finding(finding: Finding, beside: Mapping[tuple[str | None, str], Result], *, is_named: bool = True) -> Report:
     lead = finding.lead
-    example = lead.node or next(iter(finding.nodes), "NODE")
+    example = finding.nodes[0] if finding.nodes and is_named else "NODE"
     related = [beside[r.node, check] for r in finding.results for check in r.see_also if (r.node, check) in beside]
     notes = defaultdict(list)
     for result in related:
@@ -72,9 +88,12 @@ def _finding(finding: Finding, beside: Mapping[tuple[str | None, str], Result]) 
         "action": lead.action.value if lead.action else None,
         "advice": lead.advice.replace("{node}", example),
         "command": lead.command.replace("{node}", example),
+        "change": lead.change.value if lead.change else None,
+        "first_seen": min((timestamp(r.first_seen) for r in finding.results if r.first_seen), default=None),
+        "silenced": silence_of(lead.silence) if lead.silence else None,
         "details": _details(finding.results),
         "notes": [{"check": check, "summary": text, "nodes": fold(nodes)} for (check, text), nodes in notes.items()],
-        "symptoms": [_finding(symptom, beside) for symptom in finding.symptoms],
+        "symptoms": [_finding(symptom, beside, is_named=is_named) for symptom in finding.symptoms],
     }
 
 

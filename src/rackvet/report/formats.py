@@ -7,12 +7,13 @@ from importlib import import_module
 from pathlib import Path
 
 from rackvet.model.errors import ConfigError
+from rackvet.model.recording import Recording
 from rackvet.report.document import Report
 
 EXTENSIONS = {".txt": "text", ".json": "json", ".md": "markdown"}
 
 
-def render(report: Report, format_name: str) -> str:
+def render(report: Report, format_name: str, recording: Recording) -> str:
     if format_name == "json":
         return json.dumps(report, indent=1, default=str) + "\n"
     rendered: str = import_module(f"rackvet.report.{format_name}").render(report)

@@ -23,28 +23,34 @@ def render(report: Report) -> str:
         *(f"| {status} | {_code(fold(by_status[status]))} |" for status in wording.WORST_FIRST if status in by_status),
     ]
     for finding in report["findings"]:
-        lines += _finding(finding)
+        lines += _finding(report, finding)
     if not report["findings"]:
         lines += ["", "No findings."]
+    if report["cleared"]:
+        lines += ["", "## Cleared", "", *(f"- {_brief(finding)}" for finding in report["cleared"])]
     if skipped := wording.skipped_everywhere(report):
         lines += ["", _escaped(skipped)]
     return "\n".join(lines) + "\n"
 
 
-def _finding(finding: Report) -> Iterator[str]:
+def _finding(report: Report, finding: Report) -> Iterator[str]:
     yield ""
     yield f"## {finding['status'].upper()} {_code(wording.where(finding))}: {_escaped(finding['summary'])}"
     yield ""
-    yield f"- Check: {_code(finding['check'])}"
+    yield f"- Check: {_code(finding['check'])}; {_escaped(wording.standing(finding))}".removesuffix("; ")
     yield from (f"- {_code(line)}" for line in wording.details(finding))
     if finding["symptoms"]:
         yield "- Likely cause of:"
     for symptom in finding["symptoms"]:
-        yield f"  - {_code(symptom['check'])} on {_code(wording.where(symptom))}: {_escaped(symptom['summary'])}"
+        yield f"  - {_brief(symptom)}"
     if finding["action"]:
         yield f"- **{finding['action']}** {_with_code_spans(finding['advice'])}".rstrip()
-    if finding["command"]:
-        yield f"- Next: {_code(finding['command'])}"
+    if command := wording.next_command(report, finding):
+        yield f"- Next: {_code(command)}"
+
+
+def _brief(finding: Report) -> str:
+    return f"{_code(finding['check'])} on {_code(wording.where(finding))}: {_escaped(finding['summary'])}"
 
 
 def _escaped(text: str) -> str:

@@ -14,7 +14,7 @@ _INDENT = " " * 8
 _ROW = 64
 
 
-def render(report: Report, width: int | None = None) -> str:
+def render(report: Report, width: int | None = None, *, only_news: bool = False) -> str:
     """With a terminal's `width`, in colour and wrapped. Without, each statement is one plain line, for grep."""
     lines = [
         badge(report["verdict"]) + click.style(wording.headline(report), bold=True),
@@ -23,11 +23,16 @@ def render(report: Report, width: int | None = None) -> str:
     ]
     if len(report["nodes"]) > 1:
         lines += ["", *_node_map(report)]
-    for finding in report["findings"]:
-        lines += ["", *_finding(finding, width)]
+    findings = [finding for finding in report["findings"] if wording.is_news(finding) or not only_news]
+    for finding in findings:
+        lines += ["", *_finding(report, finding, width)]
     if not report["findings"]:
         lines += ["", "No findings."]
-    if skipped := wording.skipped_everywhere(report):
+    if report["cleared"]:
+        lines += ["", *(click.style("CLEARED ", fg="green", bold=True) + _title(found) for found in report["cleared"])]
+    if known := len(report["findings"]) - len(findings):
+        lines += ["", f"{wording.counted(known, 'finding')} ongoing or silenced: rackvet report {report['run_id']}"]
+    if not only_news and (skipped := wording.skipped_everywhere(report)):
         lines += ["", click.style(skipped, dim=True)]
     text = "\n".join(lines) + "\n"
     return text if width else click.unstyle(text)
@@ -53,13 +58,18 @@ def _node_map(report: Report) -> Iterator[str]:
     yield " " * (label + 1) + "  ".join(f"{_mark(s)} {s}" for s in wording.WORST_FIRST if s in present)
 
 
-def _finding(finding: Report, width: int | None) -> Iterator[str]:
+def _title(finding: Report) -> str:
+    return f"{click.style(wording.where(finding), bold=True)}  {plain(finding['check'])}: {plain(finding['summary'])}"
+
+
+def _finding(report: Report, finding: Report, width: int | None) -> Iterator[str]:
     def wrapped(text: str, indent: str = _INDENT, hanging: str = "") -> list[str]:
         options = {"break_long_words": False, "break_on_hyphens": False}
         return textwrap.wrap(text, width or 10**6, initial_indent=indent, subsequent_indent=indent + hanging, **options)  # type: ignore[arg-type]
 
-    title = f"{click.style(wording.where(finding), bold=True)}  {plain(finding['check'])}: {plain(finding['summary'])}"
-    yield badge(finding["status"]) + title
+    standing = wording.standing(finding)
+    tag = click.style(f"  [{standing}]", dim=not wording.is_news(finding)) if standing else ""
+    yield badge(finding["status"]) + _title(finding) + tag
     for line in wording.details(finding):
         yield from wrapped(line, hanging="  ")
     if finding["symptoms"]:
@@ -71,5 +81,5 @@ def _finding(finding: Report, width: int | None) -> Iterator[str]:
     if action := finding["action"]:
         first, *rest = wrapped(plain(f"{action}: {finding['advice']}".removesuffix(": ")))
         yield from (first.replace(action, click.style(action, fg="cyan", bold=True), 1), *rest)
-    if finding["command"]:
-        yield _INDENT + click.style(f"$ {plain(finding['command'])}", fg="cyan")
+    if command := wording.next_command(report, finding):
+        yield _INDENT + click.style(f"$ {command}", fg="cyan")

@@ -1,8 +1,10 @@
 """The sentences that the formats for people share. Each takes a part of the JSON report, and returns plain text."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 
 from rackvet.model.duration import format_duration
+from rackvet.model.nodeset import expand
 from rackvet.report.document import Report, plain
 
 WORST_FIRST = ("fail", "unknown", "warn", "pass", "skip")
@@ -13,13 +15,39 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{counts[status]:,} {status}" for status in WORST_FIRST if counts.get(status))
+
+
 def headline(report: Report) -> str:
-    counts = Counter(node["status"] for node in report["nodes"].values())
-    tally = ", ".join(f"{counts[status]:,} {status}" for status in WORST_FIRST if counts[status])
+    parts = [tally(Counter(node["status"] for node in report["nodes"].values()))]
     if wide := sum(finding["scope"] == "cluster" for finding in report["findings"]):
-        tally += f"; {counted(wide, 'cluster finding')}"
+        parts.append(counted(wide, "cluster finding"))
+    if silenced := sum(bool(finding["silenced"]) for finding in report["findings"]):
+        parts.append(f"{counted(silenced, 'finding')} silenced")
     where = "the given files" if report["kind"] == "inspect" else counted(len(report["nodes"]), "node")
-    return plain(f"{report['runbook']} on {where}: {tally}")
+    return plain(f"{report['runbook']} on {where}: {'; '.join(parts)}")
+
+
+def is_news(finding: Report) -> bool:
+    return finding["change"] != "ongoing" and not finding["silenced"]
+
+
+def standing(finding: Report) -> str:
+    """Whether it is new, since when it is known, or why it is silenced."""
+    if silence := finding["silenced"]:
+        return plain(f"silenced until {silence['until']} by {silence['author']}: {silence['reason']}")
+    if finding["change"] in (None, "new"):
+        return plain(finding["change"])
+    return plain(f"{finding['change']}, first seen {finding['first_seen']}")
+
+
+def next_command(report: Report, finding: Report) -> str:
+    """The check's own, or else the way to its evidence."""
+    if finding["command"] or report["kind"] != "run" or not finding["change"]:
+        return plain(finding["command"])
+    node = next(iter(expand(finding["nodes"], {}) or report["nodes"]))
+    return plain(f"rackvet explain {report['run_id']} {node} {finding['check']}")
 
 
 def coverage(report: Report) -> str:

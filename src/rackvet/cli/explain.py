@@ -1,0 +1,23 @@
+import click
+
+from rackvet.cli.options import config_option
+from rackvet.cli.output import show
+
+
+@click.command("explain")
+@click.argument("run")
+@click.argument("node")
+@click.argument("check", required=False)
+@config_option
+def command(run: str, node: str, check: str | None) -> None:
+    """Show why a node got its result: the rule, its peers, the command and the raw output.
+
+    \b
+    Examples:
+      rackvet explain last dgx03
+      rackvet explain last dgx03 gpu.xid | less
+    """
+    from rackvet.report.explain import explain
+    from rackvet.store.opening import open_run
+
+    show(explain(open_run(run), node, check))

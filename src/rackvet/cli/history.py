@@ -1,0 +1,48 @@
+import time
+
+import click
+
+from rackvet.cli.options import config_option, nodes_option, seconds, site_settings
+from rackvet.cli.output import answer_option, show_answer
+from rackvet.model.errors import ConfigError
+
+
+@click.command("history")
+@nodes_option
+@click.option("--lemons", is_flag=True, help="Rank the nodes and GPUs whose trouble keeps coming back.")
+@click.option("--since", metavar="TIME", callback=seconds, help="Look back only this far, such as 28d.")
+@click.option(
+    "-n", "--limit", type=click.IntRange(1, 10**9), metavar="N", default=20, show_default=True, help="List this many."
+)
+@answer_option
+@config_option
+def command(include: tuple[str, ...], lemons: bool, since: float | None, limit: int, format_name: str) -> None:
+    """List the stored runs, or with -w tell the nodes' stories.
+
+    \b
+    Examples:
+      rackvet history
+      rackvet history -w dgx03
+      rackvet history --lemons --since 28d
+    """
+    from rackvet.report import history
+    from rackvet.store.database import Database
+    from rackvet.store.runs import list_runs
+    from rackvet.store.stories import load_events, load_stories, rank_lemons
+
+    database = Database()
+    oldest = time.time() - since if since else 0
+    nodes = None
+    if include:
+        from rackvet.config.selection import named_nodes
+
+        nodes = named_nodes(include, site_settings())
+    if lemons:
+        answer = history.lemons(rank_lemons(load_events(database, oldest, nodes))[:limit])
+    elif nodes:
+        if not (stories := load_stories(database, nodes, oldest)):
+            raise ConfigError(f"no stored run has {', '.join(include)}")
+        answer = history.stories(stories)
+    else:
+        answer = history.runs([run for run in list_runs(database, limit) if run.started.timestamp() >= oldest])
+    show_answer(answer, format_name)

@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import click
+
+from rackvet.cli.options import choice_options, config_option, site_settings
+from rackvet.cli.output import Output, report_options
+
+
+@click.command("replay")
+@click.argument("run")
+@click.option("--runbook", metavar="FILE", help="Judge by this runbook, not the run's own.")
+@choice_options
+@report_options
+@config_option
+def command(
+    run: str,
+    runbook: str | None,
+    only: tuple[str, ...],
+    skip: tuple[str, ...],
+    variables: dict[str, str],
+    profile: str | None,
+    format_name: str,
+    files: tuple[Path, ...],
+    strict: bool,
+) -> int:
+    """Judge a stored run's evidence again, with no connection.
+
+    RUN is a run's id, last, last~N or a bundle. Nothing is stored.
+
+    \b
+    Examples:
+      rackvet replay last --var cuda=13.0
+      rackvet replay last~1 --runbook stricter.yml
+    """
+    from rackvet.engine.plan import Choices
+    from rackvet.engine.replay import replay
+    from rackvet.store.opening import open_run
+
+    output = Output(format_name, files, strict)
+    return output.deliver(replay(open_run(run), runbook, Choices(only, skip, variables, profile), site_settings()))

@@ -1,0 +1,49 @@
+"""Turning a plan and its outcomes into the records that are reported and stored."""
+
+import json
+import secrets
+import time
+from collections.abc import Mapping
+from datetime import datetime, timezone
+
+from rackvet.engine.assess import assess
+from rackvet.engine.plan import Plan
+from rackvet.engine.waves import NodeOutcome
+from rackvet.model.nodeset import fold
+from rackvet.model.probe import IDENTITY
+from rackvet.model.recording import RecordedCheck, RecordedPlan
+from rackvet.model.run import Run
+from rackvet.store.codec import to_json
+
+
+def new_run(
+    plan: Plan, outcomes: Mapping[str, NodeOutcome], started: float, *, kind: str = "run", interrupted: bool = False
+) -> Run:
+    moment = datetime.fromtimestamp(started, timezone.utc)
+    results, exhibits = assess(plan, outcomes)
+    return Run(
+        f"{moment:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}",
+        plan.runbook.name,
+        moment,
+        round(time.time() - started, 2),
+        {node.name: outcomes[node.name].profile for node in plan.nodes},
+        tuple(step.id for step in plan.steps),
+        tuple(results),
+        kind,
+        interrupted,
+        exhibits=exhibits,
+    )
+
+
+def record_plan(plan: Plan) -> RecordedPlan:
+    return RecordedPlan(
+        plan.runbook.document,
+        {
+            step.id: RecordedCheck(step.check.doc, json.loads(to_json(step.params)), tuple(p.key for p in step.probes))
+            for step in plan.steps
+        },
+        {probe.key: probe.command for step in plan.steps for probe in (IDENTITY, *step.probes)},
+        plan.profiles,
+        {node.name: node.profile for node in plan.nodes if node.profile},
+        {group: fold(members) for group, members in plan.inventory.groups.items()},
+    )

@@ -1,0 +1,79 @@
+"""Judging a stored run's evidence again, with no connection."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from rackvet.api import NodeView, Outcomes, unknown
+from rackvet.config.document import Document
+from rackvet.config.inventory import Inventory
+from rackvet.config.plugins import load_checks
+from rackvet.config.profiles import find_profile
+from rackvet.config.runbook import load_runbook
+from rackvet.config.settings import Settings
+from rackvet.engine.plan import Choices, Plan, make_plan, open_runbook
+from rackvet.engine.recording import new_run, record_plan
+from rackvet.engine.waves import audit_node
+from rackvet.model.changes import apply_silences
+from rackvet.model.check import Check
+from rackvet.model.node import Node
+from rackvet.model.nodeset import expand
+from rackvet.model.recording import NodeRecord, Recording
+from rackvet.model.step import Runbook
+
+
+def replay(recording: Recording, runbook: str | None, choices: Choices, settings: Settings) -> Recording:
+    as_run = _stored_runbook(recording, settings, {})
+    if runbook:
+        opened = open_runbook(runbook, settings, choices.variables)
+    else:
+        opened = _stored_runbook(recording, settings, choices.variables)
+    plan = _plan(recording, opened, choices, settings)
+
+    # Output of another command is no evidence. Both sides are built now, so a newer rackvet's wording does not count.
+    commands = {probe.key: probe.command for step in as_run.steps for probe in step.probes}
+    stale = {p.key for step in plan.steps for p in step.probes if commands.get(p.key, p.command) != p.command}
+
+    def record(node: str) -> NodeRecord:
+        found = recording.record(node)
+        return replace(found, evidence={key: value for key, value in found.evidence.items() if key not in stale})
+
+    was = recording.run
+    outcomes = {node.name: audit_node(plan, node, record(node.name)) for node in plan.nodes}
+    run = replace(new_run(plan, outcomes, 0, kind="replay"), id=was.id, started=was.started, duration=was.duration)
+    return Recording(apply_silences(run, recording.plan.silences), record_plan(plan), record)
+
+
+def _plan(recording: Recording, runbook: Runbook, choices: Choices, settings: Settings) -> Plan:
+    """With the profiles as they were; a key that is newer than the run takes today's value."""
+    groups = {group: expand(members, {}) for group, members in recording.plan.groups.items()}
+    nodes = [Node(name) for name in recording.run.profiles]
+    plan = make_plan(runbook, nodes, Inventory(groups=groups), replace(choices, profile=None), settings)
+    profiles = {
+        name: replace(then, expects={**plan.profiles.get(name, plan.profiles["generic"]).expects, **then.expects})
+        for name, then in recording.plan.profiles.items()
+    }
+    profiles = {**plan.profiles, **profiles}
+    named = {name: find_profile(profiles, choices.profile or was).name for name, was in recording.run.profiles.items()}
+    return replace(plan, profiles=profiles, nodes=tuple(Node(name, profile=named[name]) for name in named))
+
+
+def _stored_runbook(recording: Recording, settings: Settings, variables: Mapping[str, str]) -> Runbook:
+    """The checks that ran. One whose plugin is not installed here is unknown."""
+    checks = load_checks(settings.plugins)
+    entries: list[dict[str, Any]] = []
+    for entry in recording.plan.runbook.get("checks", []):
+        name = str(entry.get("use", "")).strip().lower()
+        if name and (name not in checks or checks[name].judge is _not_installed):
+            checks[name] = Check(name, _not_installed, ())
+            entry = {key: value for key, value in entry.items() if key != "with"}
+        entries.append(entry)
+    data = {**recording.plan.runbook, "checks": entries, "extends": None}  # a bundle cannot name a file to read
+    runbook = load_runbook(Document(f"the runbook of run {recording.run.id}", data), checks, Settings(), variables)
+    ran = set(recording.run.checks)
+    steps = [replace(s, needs=tuple(need for need in s.needs if need in ran)) for s in runbook.steps if s.id in ran]
+    return replace(runbook, steps=tuple(steps))
+
+
+def _not_installed(node: NodeView) -> Outcomes:
+    yield unknown("this check's plugin is not installed here")

@@ -1,0 +1,125 @@
+"""What is new, worse or cleared since earlier runs, and what is silenced."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from rackvet.model.findings import find_causes
+from rackvet.model.nodeset import expand, fold
+from rackvet.model.result import Change, Result, Silence, Status
+from rackvet.model.run import Run
+
+EVERY_NODE = "all"  # a silence's node set that also covers cluster findings
+
+
+@dataclass(frozen=True)
+class OpenProblem:
+    """A problem as it was last seen. It stays open until evidence shows that it has gone."""
+
+    result: Result
+    last_seen: datetime
+    led: bool  # it was a finding, not a symptom
+    among: str = ""  # the nodes of that run, if it took all of them to see it
+
+
+def apply_silences(run: Run, silences: Sequence[Silence]) -> Run:
+    """A silence covers a finding's symptoms too."""
+    if not silences:
+        return run
+
+    def silence_of(result: Result) -> Silence | None:
+        nodes = {result.node} if result.node else run.profiles.keys()
+        for silence in silences:
+            covers_nodes = silence.nodes == EVERY_NODE or nodes <= _names(silence.nodes)
+            if covers_nodes and fnmatchcase(result.check.lower(), silence.check.lower()):
+                return silence
+        return None
+
+    results = list(run.results)
+    for position, cause in find_causes(run.results).items():
+        if silence := silence_of(run.results[cause]) or silence_of(run.results[position]):
+            results[position] = replace(results[position], silence=silence)
+    return replace(run, results=tuple(results))
+
+
+def track_changes(run: Run, earlier: Iterable[OpenProblem]) -> tuple[Run, list[OpenProblem]]:
+    """The run with each problem's change and with what it cleared, and the problems that are open after it."""
+    before = defaultdict(list)
+    for problem in earlier:
+        before[_identity(problem.result)].append(problem)
+
+    results = list(run.results)
+    causes = find_causes(run.results)
+    for position in causes:
+        results[position] = _compared(results[position], before.get(_identity(results[position]), []), run.started)
+    for position, cause in causes.items():  # a cause is worse when it takes more with it
+        spreads = results[position].status is Status.FAIL and results[position].is_news
+        if spreads and results[cause].change is Change.ONGOING:
+            results[cause] = replace(results[cause], change=Change.WORSE)
+
+    everyone = fold(run.profiles)
+    still_open = [
+        OpenProblem(result, run.started, cause == position, everyone if result.by_peers or not result.node else "")
+        for position, cause in causes.items()
+        for result in [results[position]]
+    ]
+    seen = {_identity(problem.result) for problem in still_open}
+    evidence = _Evidence(run)
+    cleared = []
+    for problem in (problem for identity, problems in before.items() if identity not in seen for problem in problems):
+        if not evidence.clears(problem):
+            still_open.append(problem)
+        elif problem.led:
+            cleared.append(replace(problem.result, change=Change.CLEARED, silence=None, explains=()))
+    return replace(run, results=tuple(results), cleared=tuple(cleared)), still_open
+
+
+def _identity(result: Result) -> tuple[object, ...]:
+    """Going blind is a problem of its own: it neither replaces nor ends a fault."""
+    return result.node, result.check, result.subject, result.status is Status.UNKNOWN
+
+
+def _compared(result: Result, before: Sequence[OpenProblem], now: datetime) -> Result:
+    if not before:
+        return replace(result, change=Change.NEW, first_seen=now)
+    was = [problem.result for problem in before]
+    worst_before = max(old.status.rank for old in was)
+    if result.status.rank > worst_before:
+        change = Change.WORSE
+    elif all(old.silence for old in was) and not result.silence:
+        change = Change.NEW  # its silence has ended
+    elif result.status.rank == worst_before and result.action not in {old.action for old in was}:
+        change = Change.NEW  # another fault of the same part
+    else:
+        change = Change.ONGOING
+    return replace(result, change=change, first_seen=min(old.first_seen or now for old in was))
+
+
+class _Evidence:
+    """Where a run looked well enough to say that something is no longer there."""
+
+    def __init__(self, run: Run) -> None:
+        self._judged: dict[str, set[str | None]] = defaultdict(set)
+        self._blind: set[tuple[str | None, str]] = set()
+        for result in run.results:
+            if result.status is Status.UNKNOWN:
+                self._blind.add((result.node, result.check))
+            elif result.status is not Status.SKIP:
+                self._judged[result.check].add(result.node)
+            if result.status.is_problem:  # a GPU that has fallen off the bus has not got over its memory errors
+                self._blind.update((result.node, check) for check in result.explains if check != result.check)
+
+    def clears(self, problem: OpenProblem) -> bool:
+        node, check = problem.result.node, problem.result.check
+        if (node, check) in self._blind or (node and node not in self._judged[check]):
+            return False
+        among = _names(problem.among)
+        return not among or 2 * len(among & self._judged[check]) > len(among)
+
+
+@lru_cache(maxsize=64)
+def _names(nodeset: str) -> frozenset[str]:
+    return frozenset(expand(nodeset, {}))

@@ -1,0 +1,60 @@
+"""A run with all that it takes to explain it, or to judge it again."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from rackvet.model.node import Profile
+from rackvet.model.probe import Evidence
+from rackvet.model.result import Silence, Status
+from rackvet.model.run import Run
+
+
+@dataclass
+class NodeRecord:
+    """All the inputs of judging one node."""
+
+    now: float | None = None
+    memories: Mapping[str, Any] = field(default_factory=dict)  # by check id, from earlier runs
+    evidence: dict[str, Evidence] = field(default_factory=dict)  # by probe key
+
+
+@dataclass(frozen=True)
+class RecordedCheck:
+    rule: str
+    params: Mapping[str, Any]
+    probes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class RecordedPlan:
+    """The resolved plan. It holds nothing of how to log in to a node or a BMC."""
+
+    runbook: Mapping[str, Any]
+    checks: Mapping[str, RecordedCheck]
+    commands: Mapping[str, str]  # by probe key
+    profiles: Mapping[str, Profile]
+    set_profiles: Mapping[str, str]  # by node, where it was not left to detection
+    groups: Mapping[str, str]  # as node sets
+    silences: tuple[Silence, ...] = ()
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    id: str
+    runbook: str
+    started: datetime
+    duration: float
+    verdict: Status
+    nodes: str
+    counts: Mapping[str, int]  # of nodes, by status
+    interrupted: bool = False
+
+
+@dataclass(frozen=True)
+class Recording:
+    run: Run
+    plan: RecordedPlan
+    record: Callable[[str], NodeRecord]  # unpacks one node's evidence; all of it at once may not fit in memory
+    trend: Sequence[RunSummary] = ()  # the same runbook's recent runs up to this one, oldest first

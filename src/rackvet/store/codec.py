@@ -1,0 +1,69 @@
+"""Records as JSON. Their field names are therefore part of the stored format: see docs/history.md."""
+
+import dataclasses
+import json
+import zlib
+from collections.abc import Mapping
+from datetime import datetime
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from rackvet.model.recording import NodeRecord
+
+T = TypeVar("T")
+
+
+def to_json(value: object) -> bytes:
+    text = json.dumps(value, default=_as_data, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="replace")
+
+
+def from_json(kind: type[T], content: bytes) -> T:
+    """Validated, since a bundle may come from anywhere. Raises ValueError."""
+    value: T = _adapter(kind).validate_json(content)  # type: ignore[arg-type]
+    return value
+
+
+def pack(value: object) -> bytes:
+    return zlib.compress(to_json(value), 4)
+
+
+def unpack(kind: type[T], content: bytes) -> T:
+    return from_json(kind, zlib.decompress(content))
+
+
+def pack_record(record: NodeRecord, commands: Mapping[str, str]) -> bytes:
+    """Without the commands, which the plan holds once for all nodes."""
+    evidence = {
+        key: dataclasses.replace(found, command="") if found.command == commands.get(key) else found
+        for key, found in record.evidence.items()
+    }
+    return pack(dataclasses.replace(record, evidence=evidence))
+
+
+def unpack_record(content: bytes, commands: Mapping[str, str]) -> NodeRecord:
+    record = unpack(NodeRecord, content)
+    for key, found in record.evidence.items():
+        record.evidence[key] = dataclasses.replace(found, command=found.command or commands.get(key, ""))
+    return record
+
+
+def _as_data(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        pairs = ((name, getattr(value, name), default) for name, default in _defaults(type(value)))  # type: ignore[arg-type]
+        return {name: item for name, item, default in pairs if item is not default}
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return sorted(value, key=str) if isinstance(value, set | frozenset) else str(value)
+
+
+@cache
+def _defaults(kind: Any) -> list[tuple[str, Any]]:
+    return [(field.name, field.default) for field in dataclasses.fields(kind)]
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
