@@ -16,3 +16,6 @@ psus: 6
 psus_needed: 5
 nvme_drives: 10
 cpu_sockets: 2
+all_reduce_floor: 750
+host_copy_floor: 48
+ib_write_floor: 360

@@ -14,3 +14,5 @@ dpus: 2
 psus: 0
 nvme_drives: 5
 cpu_sockets: 2
+all_reduce_floor: 600
+ib_write_floor: 360

@@ -19,3 +19,6 @@ psus_needed: null
 nvme_drives: null         # at least
 cpu_sockets: null
 memory_gib: null          # installed, at least
+all_reduce_floor: null    # GB/s of bus bandwidth within the node, at 8 GiB
+host_copy_floor: null     # GB/s between the host and one GPU, each way
+ib_write_floor: null      # Gb/s on one compute port

@@ -1,0 +1,1 @@
+"""Checks that load the GPUs of an idle node, and what they share."""

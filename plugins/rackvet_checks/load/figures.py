@@ -1,0 +1,100 @@
+"""Judging a benchmark's figure against its floor and against peers. More is always better."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+from rackvet.api import Action, Exhibit, Fact, Outcomes, Peer, Result, fail
+
+MIN_PEERS = 3  # of two figures, neither is the odd one
+MIN_SHORTFALL = 0.06  # healthy parts differ by a few per cent, however steady each of them is
+MIN_DEVIATIONS = 3.5
+MAD_TO_SIGMA = 1.4826
+
+
+@dataclass(frozen=True)
+class Figure:
+    check: str
+    metric: str  # figures of one metric and one profile are peers, whichever node they are from
+    value: float
+    unit: str
+    subject: str | None = None
+    floor: float | None = None
+    # For the result, if it is too low.
+    advice: str = ""
+    action: Action = Action.INSPECT_HARDWARE
+    command: str = ""
+    part: str | None = None
+
+    @property
+    def below_floor(self) -> bool:
+        return self.floor is not None and self.value < self.floor
+
+    def too_low(self, than: str, expected: str) -> Result:
+        return fail(
+            f"{self.metric} is below {than}",
+            subject=self.subject,
+            observed=f"{self.value:,g} {self.unit}",
+            expected=f"{expected} {self.unit}",
+            action=self.action,
+            advice=self.advice,
+            command=self.command,
+            part=self.part,
+        )
+
+
+@dataclass(frozen=True)
+class Spread:
+    peers: int
+    low: float
+    median: float
+    high: float
+    least: float  # a value under this is slow
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Spread":
+        """By the median and its absolute deviation, which a few slow parts do not move."""
+        middle = median(values)
+        sigma = MAD_TO_SIGMA * median(abs(value - middle) for value in values)
+        allowed = max(MIN_SHORTFALL * middle, MIN_DEVIATIONS * sigma)
+        return cls(len(values), min(values), middle, max(values), middle - allowed if len(values) >= MIN_PEERS else 0)
+
+
+def measured(figure: Figure) -> Outcomes:
+    """For a check with `fleet=compare_figures` to yield from: fails a figure under its floor, and passes it on."""
+    if figure.below_floor:
+        yield figure.too_low("the floor", f"at least {figure.floor:,g}")
+    yield Fact(figure)
+
+
+def compare_figures(peers: Sequence[Peer[Figure]]) -> Iterator[Result | Exhibit]:
+    """A fleet function: fails the figures that are well under their peers', and lists them all for the report."""
+    groups = defaultdict(list)
+    for peer in peers:
+        groups[peer.profile, peer.fact.metric].append(peer)
+    rows = []
+    for group in groups.values():
+        spread = Spread.of([peer.fact.value for peer in group])
+        for peer in group:
+            slow = peer.fact.value < spread.least
+            if slow and not peer.fact.below_floor:
+                yield peer.fact.too_low("that of its peers", f"about {spread.median:,g}").on(peer.node)
+            rows.append(figure_row(peer.node, peer.fact, spread, passed=not (slow or peer.fact.below_floor)))
+    yield Exhibit("figures", rows)
+
+
+def figure_row(node: str, figure: Figure, spread: Spread, *, passed: bool) -> dict[str, Any]:
+    """One row of the report's `figures`."""
+    return {
+        "node": node,
+        "check": figure.check,
+        "metric": figure.metric,
+        "subject": figure.subject,
+        "value": figure.value,
+        "unit": figure.unit,
+        "floor": figure.floor,
+        "status": "pass" if passed else "fail",
+        "peers": {"count": spread.peers, "min": spread.low, "median": round(spread.median, 2), "max": spread.high},
+    }
