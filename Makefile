@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint docs bench clean
+
+demo: .venv/base.installed
+	$(BIN)/rackvet demo -o demo-report.html
+	@echo "The same report as a page: demo-report.html"
+
+test: .venv/test.installed
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+lint: .venv/lint.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/base.installed
+	$(BIN)/python -m tests.support.manual > docs/checks.md
+
+clean:
+	rm -rf .venv dist demo-report.html
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/base.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/%.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,98 @@
+from datetime import timedelta
+
+import pytest
+
+from rackvet.api import Action
+from rackvet.model.changes import apply_silences, track_changes
+from rackvet.model.result import Silence
+from tests.support.offline import FIRST_NIGHT, result, run_of
+
+FAIL, WARN, PASS, BLIND, SKIP = (result("n1", "c", status) for status in ("fail", "warn", "pass", "unknown", "skip"))
+ELSEWHERE = result("n2", "c", "pass")
+
+
+def silence(nodes="n1", check="c"):
+    return Silence(nodes, check, FIRST_NIGHT + timedelta(7), "known", "ops")
+
+
+def nights(*each):
+    """The last of several nights' runs. A night is its results, and perhaps silences."""
+    still_open = []
+    for night, items in enumerate(each):
+        run = run_of(*(item for item in items if not isinstance(item, Silence)), night=night)
+        run, still_open = track_changes(apply_silences(run, [i for i in items if isinstance(i, Silence)]), still_open)
+    return run
+
+
+def changes(run):
+    return [finding.lead.change.value for finding in run.findings] + [f"cleared {r.status.value}" for r in run.cleared]
+
+
+@pytest.mark.parametrize(
+    ("history", "expected"),
+    [
+        ([[FAIL]], ["new"]),
+        ([[FAIL], [FAIL]], ["ongoing"]),
+        ([[WARN], [FAIL]], ["worse"]),
+        ([[FAIL], [WARN]], ["ongoing"]),
+        ([[FAIL], [PASS]], ["cleared fail"]),
+        ([[FAIL], [PASS], [PASS]], []),
+        ([[FAIL], [PASS], [FAIL]], ["new"]),
+        ([[FAIL], [result("n1", "c", "fail", "at 91 C")]], ["ongoing"]),
+        ([[FAIL], [result("n1", "c", "fail", action=Action.REPLACE_HARDWARE)]], ["new"]),
+        ([[FAIL], [result("n1", "c", "fail", subject="GPU 1")]], ["new", "cleared fail"]),
+        ([[FAIL], [BLIND]], ["new"]),
+        ([[FAIL], [BLIND], [FAIL]], ["ongoing", "cleared unknown"]),
+        ([[FAIL], [SKIP]], []),
+        ([[FAIL], [ELSEWHERE]], []),
+        ([[FAIL], [ELSEWHERE], [FAIL]], ["ongoing"]),
+        ([[FAIL], [SKIP], [PASS]], ["cleared fail"]),
+        ([[FAIL], [PASS, result("n1", "gone", "fail", explains=("c",))]], ["new"]),
+    ],
+)
+def test_change(history, expected):
+    assert changes(nights(*history)) == expected
+
+
+def test_first_seen_survives_a_night_away_and_getting_worse():
+    assert nights([WARN], [ELSEWHERE], [FAIL]).results[0].first_seen == FIRST_NIGHT
+
+
+def test_a_node_that_joins_a_known_fault_is_news_on_its_own():
+    run = nights([FAIL, ELSEWHERE], [FAIL, result("n2", "c", "fail")])
+    assert {finding.nodes: finding.lead.change.value for finding in run.findings} == {
+        ("n1",): "ongoing",
+        ("n2",): "new",
+    }
+
+
+def test_a_cause_that_spreads_is_worse_and_clears_as_one():
+    cause = result("n1", "cause", "fail", explains=("c",))
+    assert changes(nights([cause, PASS], [cause, FAIL])) == ["worse"]
+    assert changes(nights([cause, FAIL], [result("n1", "cause", "pass"), PASS])) == ["cleared fail"]
+
+
+@pytest.mark.parametrize("node", ["n1", None])
+def test_what_only_peers_show_is_not_cleared_by_a_run_without_them(node):
+    peers = [ELSEWHERE, result("n3", "c", "pass")]
+    odd = [result(node, "c", "warn", by_peers=True), *peers, *([] if node else [PASS])]
+    assert changes(nights(odd, [PASS])) == []
+    assert changes(nights(odd, [PASS, *peers])) == ["cleared warn"]
+
+
+def test_a_silenced_finding_is_visible_but_neither_news_nor_an_exit_code():
+    run = nights([result("n1", "c", "fail", explains=("d",)), result("n1", "d", "fail"), silence()])
+    assert (len(run.findings), run.has_news, run.exit_code(strict=True)) == (1, False, 0)
+    assert run.statuses["n1"].value == "fail"
+
+
+def test_a_finding_comes_back_when_its_silence_ends():
+    run = nights([FAIL], [FAIL, silence()], [FAIL])
+    assert (changes(run), run.exit_code(), run.results[0].first_seen) == (["new"], 1, FIRST_NIGHT)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "check", "exit_code"), [("n1", "*", 1), ("n[1-2]", "c", 0), ("all", "C", 0), ("all", "other", 1)]
+)
+def test_a_cluster_finding_is_silenced_only_for_all_nodes(nodes, check, exit_code):
+    assert nights([PASS, ELSEWHERE, result(None, "c", "fail"), silence(nodes, check)]).exit_code() == exit_code

@@ -1,0 +1,87 @@
+"""The shipped audit against the demo cluster, over its SSH and Redfish servers."""
+
+from dataclasses import replace
+
+import pytest
+
+from rackvet.config.selection import Selection
+from rackvet.config.settings import Settings, load_settings
+from rackvet.engine.fanout import audit_nodes
+from rackvet.engine.plan import Choices, open_runbook, prepare
+from rackvet.engine.recording import new_run
+from rackvet_sim import demo
+from rackvet_sim.cluster import known_faults
+from rackvet_sim.hardware import MODELS
+
+AUDITED = {step.id for step in open_runbook("audit", Settings(), {}).steps}
+VICTIM = "dgx02"
+NOT_ON_H100 = {"dpu-stuck"}
+FAULTS = [fault for fault in known_faults().values() if fault.check in AUDITED]
+
+
+class Audited:
+    """A healthy cluster that has been audited once. Later audits look again at some nodes, and reuse the others."""
+
+    def __init__(self, running):
+        self.cluster = running.cluster
+        self.settings = load_settings(self.cluster.folder / "config.yml")
+        self.plan = prepare("audit", Selection(), Choices(), self.settings)
+        self.baseline = {}
+        self.baseline = self._outcomes(self.plan, self.cluster.names)
+
+    def _outcomes(self, plan, names):
+        plan = replace(plan, nodes=tuple(node for node in plan.nodes if node.name in names))
+        memories = {name: outcome.memories for name, outcome in self.baseline.items()}
+        return audit_nodes(plan, self.settings, None, memories, lambda node, record: None)[0]
+
+    def again(self, names, hang=None):
+        def hasty(probe):
+            return replace(probe, timeout=1) if probe.name == hang else probe
+
+        plan = replace(self.plan, steps=tuple(replace(s, probes=tuple(map(hasty, s.probes))) for s in self.plan.steps))
+        return new_run(plan, self.baseline | self._outcomes(plan, names), 0)
+
+
+@pytest.fixture(scope="module")
+def h100():
+    with demo.running(3, "dgx-h100", []) as running:
+        yield Audited(running)
+
+
+@pytest.fixture(scope="module")
+def b200():
+    with demo.running(2, "dgx-b200", []) as running:
+        yield Audited(running)
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+def test_each_fault_is_one_finding_on_its_node_alone(request, fault):
+    audited = request.getfixturevalue("b200" if fault.name in NOT_ON_H100 else "h100")
+    struck = audited.cluster.names if fault.cluster_wide else [VICTIM]
+    for name in struck:
+        audited.cluster.plant(name, fault.name)
+    try:
+        audited.cluster.wait_until_followed()
+        run = audited.again(struck, hang="nvidia-smi" if fault.name == "smi-hang" else None)
+    finally:
+        for name in struck:
+            audited.cluster.mend(name, fault.name)
+        audited.cluster.wait_until_followed()
+    blamed = () if fault.cluster_wide else (VICTIM,)
+    assert [(f.lead.check, f.status.value, f.nodes) for f in run.findings] == [(fault.check, fault.status, blamed)]
+    assert run.findings[0].lead.advice
+    if fault.name == "smi-hang":
+        assert {r.status.value for r in run.results if r.check in ("ib.ports", "bmc.reachable")} == {"pass"}
+
+
+def test_each_check_has_a_fault():
+    needs_a_scheduler = {"slurm.node", "k8s.node"}
+    assert AUDITED - needs_a_scheduler <= {fault.check for fault in FAULTS}
+
+
+@pytest.mark.parametrize("profile", MODELS)
+def test_a_healthy_cluster_of_each_model_gives_no_finding(profile):
+    with demo.running(1, profile, []) as running:
+        audited = Audited(running)
+        for run in (audited.again([]), audited.again(["dgx01"])):
+            assert (run.findings, run.profiles, run.exit_code(strict=True)) == ([], {"dgx01": profile}, 0)
