@@ -12,15 +12,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rackvet.cli.options import FILE, Command, together
+from rackvet.report.formats import EXTENSIONS, format_of, render, write_atomically
 
 if TYPE_CHECKING:
     from rackvet.model.recording import Recording
 
-FORMATS = ("text", "json", "markdown")
-
 
 def report_options(command: Command) -> Command:
-    formats = click.Choice(FORMATS, case_sensitive=False)
+    formats = click.Choice(list(EXTENSIONS.values()), case_sensitive=False)
     return together(
         click.option("--format", "format_name", type=formats, default="text", help="What goes to stdout."),
         click.option(
@@ -44,8 +43,6 @@ class Output:
     """Make it before the run, so that a bad -o is refused while nothing has been done."""
 
     def __init__(self, format_name: str, files: tuple[Path, ...], strict: bool) -> None:
-        from rackvet.report.formats import format_of
-
         self._format = format_name
         self._files = {path: format_of(path) for path in files}
         self._strict = strict
@@ -54,7 +51,6 @@ class Output:
         """Returns the exit code. A report that could not be delivered turns 0 into 3."""
         from rackvet.report import text
         from rackvet.report.document import report_of
-        from rackvet.report.formats import render, write_atomically
 
         run = recording.run
         report = report_of(run)

@@ -21,7 +21,7 @@ def write_bundle(recording: Recording, nodes: Set[str] | None, path: Path | None
             raise ConfigError(f"{fold(strangers)} was not in run {recording.run.id}")
         recording = only_nodes(recording, nodes)
     report = report_of(recording.run)
-    reports = {f"report{extension}": render(report, EXTENSIONS[extension], recording) for extension in (".txt", ".md")}
+    reports = {f"report{kind}": render(report, EXTENSIONS[kind], recording) for kind in (".html", ".md", ".txt")}
     try:
         write_atomically(path, make_bundle(recording, reports), 0o600)
     except OSError as error:

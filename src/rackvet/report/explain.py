@@ -8,8 +8,8 @@ from rackvet.model.errors import ConfigError, suggest
 from rackvet.model.nodeset import fold
 from rackvet.model.probe import LOGIN, Evidence
 from rackvet.model.recording import Recording
-from rackvet.model.result import Result
-from rackvet.report.document import plain, plain_lines
+from rackvet.report.document import plain, plain_lines, result_of
+from rackvet.report.wording import statement
 
 _OVERVIEW_LINES = 40  # of each output, when no check is named
 _MOST_PEER_ROWS = 12
@@ -46,7 +46,7 @@ def _judgement(recording: Recording, node: str, check: str) -> Iterator[str]:
     results = [result for result in recording.run.results if result.check == check]
     for result in results:
         if result.node in (node, None):
-            yield f"{result.status.value.upper()}{'' if result.node else ' (cluster)'}  {_line(result)}"
+            yield f"{result.status.value.upper()}{'' if result.node else ' (cluster)'}  {statement(result_of(result))}"
             if result.advice:
                 yield f"  {plain(result.advice.replace('{node}', node))}"
     if recorded := recording.plan.checks.get(check):
@@ -56,19 +56,13 @@ def _judgement(recording: Recording, node: str, check: str) -> Iterator[str]:
     peers = defaultdict(list)
     for result in results:
         if result.node and result.node != node:
-            peers[f"{result.status.value}  {_line(result)}"].append(result.node)
+            peers[f"{result.status.value}  {statement(result_of(result))}"].append(result.node)
     if peers:
         yield from ("", "Peers:")
     for line, nodes in sorted(peers.items(), key=lambda item: -len(item[1]))[:_MOST_PEER_ROWS]:
         yield f"  {fold(nodes)}  {line}"
     if len(peers) > _MOST_PEER_ROWS:
         yield f"  and {len(peers) - _MOST_PEER_ROWS} more values"
-
-
-def _line(result: Result) -> str:
-    values = {"observed": plain(result.observed), "expected": plain(result.expected)}
-    figures = ", ".join(f"{name} {value}" for name, value in values.items() if value)
-    return plain(": ".join(filter(None, (result.subject, result.summary))) + (f" ({figures})" if figures else ""))
 
 
 def outcome_of(evidence: Evidence) -> str:

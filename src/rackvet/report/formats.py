@@ -5,18 +5,31 @@ import os
 import secrets
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rackvet.model.errors import ConfigError
-from rackvet.model.recording import Recording
-from rackvet.report.document import Report
 
-EXTENSIONS = {".txt": "text", ".json": "json", ".md": "markdown"}
+if TYPE_CHECKING:  # every command's --help imports this module
+    from rackvet.model.recording import Recording
+    from rackvet.report.document import Report
+
+EXTENSIONS = {
+    ".txt": "text",
+    ".json": "json",
+    ".md": "markdown",
+    ".html": "html",
+    ".xml": "junit",
+    ".prom": "prometheus",
+    ".csv": "csv",
+}
 
 
-def render(report: Report, format_name: str, recording: Recording) -> str:
+def render(report: "Report", format_name: str, recording: "Recording") -> str:
+    """Each format but JSON is the module of its name. Only HTML shows evidence, and so needs the recording."""
     if format_name == "json":
         return json.dumps(report, indent=1, default=str) + "\n"
-    rendered: str = import_module(f"rackvet.report.{format_name}").render(report)
+    renderer = import_module(f"rackvet.report.{format_name}").render
+    rendered: str = renderer(report, recording) if format_name == "html" else renderer(report)
     return rendered
 
 

@@ -101,3 +101,9 @@ def skipped_everywhere(report: Report) -> str:
         return ""
     names = ", ".join(skipped[:12]) + (f" and {len(skipped) - 12} more" if len(skipped) > 12 else "")
     return plain(f"Skipped on every node: {names} (--format json gives the reasons)")
+
+
+def statement(result: Report) -> str:
+    """One result on one line."""
+    figures = ", ".join(f"{name} {plain(result[name])}" for name in ("observed", "expected") if plain(result[name]))
+    return plain(": ".join(filter(None, (result["subject"], result["summary"]))) + (f" ({figures})" if figures else ""))

@@ -1,0 +1,25 @@
+"""The report for a spreadsheet: one row for each result."""
+
+import csv
+import io
+import re
+
+from rackvet.report.document import Report, plain
+
+COLUMNS = ("node", "check", "status", "subject", "summary", "observed", "expected", "action", "silenced")
+# Where a spreadsheet would see a formula: at the start, or after a semicolon, which some locales split cells on.
+_FORMULA = re.compile(r"(?:^|(?<=;))(?=[\s\"]*[=+@-])")
+
+
+def render(report: Report) -> str:
+    text = io.StringIO()
+    rows = csv.writer(text)
+    rows.writerow(("run_id", *COLUMNS))
+    rows.writerows([report["run_id"], *(_cell(result[column]) for column in COLUMNS)] for result in report["results"])
+    return text.getvalue()
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, int | float):
+        return str(value).lower()
+    return _FORMULA.sub("'", plain(value))

@@ -1,0 +1,75 @@
+"""The report for a browser: one file that needs no network.
+
+The page is every template in templates/sections/, in the order of their names. Each gets `report`, the JSON report.
+"""
+
+import base64
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+from importlib.resources import files
+
+from jinja2 import PackageLoader, StrictUndefined
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from markupsafe import Markup, escape
+
+from rackvet.model.duration import format_duration
+from rackvet.model.nodeset import expand
+from rackvet.model.recording import Recording, RunSummary
+from rackvet.report import wording
+from rackvet.report.document import Report, plain
+from rackvet.report.page_data import page_data
+from rackvet.report.plots import Point, line_plot
+
+
+def render(report: Report, recording: Recording) -> str:
+    templates = _templates()
+    script, style = (_asset(name) for name in ("report.js", "report.css"))
+    page = templates.get_template("report.html").render(
+        report=report,
+        counts=Counter(node["status"] for node in report["nodes"].values()),
+        trend=recording.trend,
+        trend_lines=_trend_lines(recording.trend),
+        data=page_data(report, recording),
+        sections=[name for name in templates.list_templates(["html"]) if name.startswith("sections/")],
+        style=style,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    return page.encode("ascii", "xmlcharrefreplace").decode()  # right in any locale
+
+
+def _templates() -> ImmutableSandboxedEnvironment:
+    templates = ImmutableSandboxedEnvironment(
+        loader=PackageLoader("rackvet.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: value if isinstance(value, Markup) else plain(value),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    templates.globals.update(wording=wording, line_plot=line_plot)
+    templates.filters.update(
+        code_spans=_with_code_spans, duration=format_duration, expanded=lambda nodes: expand(nodes, {})
+    )
+    return templates
+
+
+def _trend_lines(trend: Sequence[RunSummary]) -> dict[str, dict[str, list[Point]]]:
+    def line(*statuses: str) -> list[Point]:
+        return [(x, sum(run.counts.get(status, 0) for status in statuses)) for x, run in enumerate(trend)]
+
+    return {
+        "problems": {status: line(status) for status in ("warn", "unknown", "fail")},
+        "nodes": {"checked": line(*wording.WORST_FIRST), "pass": line("pass")},
+    }
+
+
+def _asset(name: str) -> Markup:
+    return Markup((files("rackvet.report") / "templates" / name).read_text("ascii"))
+
+
+def _with_code_spans(advice: str) -> Markup:
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(plain(advice)))))

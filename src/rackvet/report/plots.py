@@ -1,0 +1,51 @@
+"""The geometry of the HTML report's line plots; templates/macros.html draws them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+Point = Sequence[float | None]  # x and y; one with a missing value is left out
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 46, 470, 10, 150  # the plotting area, in a 480 by 176 picture
+
+
+@dataclass(frozen=True)
+class LinePlot:
+    lines: dict[str, list[tuple[float, float]]]
+    x_ticks: list[tuple[float, str]]  # a position and its label
+    y_ticks: list[tuple[float, str]]
+
+
+def line_plot(series: Mapping[str, Sequence[Point]], from_zero: bool = True) -> LinePlot | None:
+    """None if there is nothing to draw."""
+    known = {
+        name: [(x, y) for x, y in points if x is not None and y is not None and math.isfinite(x + y)]
+        for name, points in series.items()
+    }
+    xs = [x for points in known.values() for x, _ in points]
+    ys = [y for points in known.values() for _, y in points]
+    if not xs:
+        return None
+    levels = _round_levels(min(0, *ys) if from_zero else min(ys), max(ys))
+    first, last = min(xs), max(xs)
+
+    def across(x: float) -> float:
+        return round(_LEFT + (_RIGHT - _LEFT) * (x - first) / (last - first or 1), 1)
+
+    def down(y: float) -> float:
+        return round(_BOTTOM - (_BOTTOM - _TOP) * (y - levels[0]) / (levels[-1] - levels[0]), 1)
+
+    return LinePlot(
+        {name: [(across(x), down(y)) for x, y in points] for name, points in known.items() if points},
+        [(across(x), f"{x:,g}") for x in (first, last)],
+        [(down(y), f"{y:,g}") for y in levels],
+    )
+
+
+def _round_levels(low: float, high: float) -> list[float]:
+    """A few round numbers that span the values; whole ones if the values are."""
+    high = high if high > low else low + 1
+    least = max((high - low) / 4, 1 if isinstance(low + high, int) else 0)
+    magnitude = 10.0 ** math.floor(math.log10(least))
+    step = next(factor * magnitude for factor in (1, 2, 5, 10) if factor * magnitude >= least)
+    return [count * step for count in range(math.floor(low / step), math.ceil(high / step) + 1)]
