@@ -1,6 +1,6 @@
 """A YAML file that remembers its line numbers, so that every mistake in it can be pointed at."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
@@ -8,11 +8,10 @@ from typing import Any, get_args
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from rackvet.config.yaml_loader import MAX_DEPTH, Loader, Refused
 from rackvet.model.errors import ConfigError, suggest
 
 MAX_BYTES = 256 * 1024
-MAX_DEPTH = 32
-MAX_VALUES = 100_000  # with aliases expanded
 
 Location = tuple[Any, ...]
 
@@ -27,8 +26,12 @@ class Document:
     data: Any
     folder: Path = field(default_factory=Path)
     lines: dict[Location, int] = field(default_factory=dict)
-    as_written: dict[Location, str] = field(default_factory=dict)  # the scalars that YAML did not read as text
-    misread: list[Location] = field(default_factory=list)  # the numbers whose spelling YAML lost, such as 12.10
+    misread: dict[Location, str] = field(default_factory=dict)  # the numbers whose spelling YAML lost, such as 12.10
+
+    @property
+    def is_stored(self) -> bool:
+        """From an earlier run: its variables are settled, and the files that it names may be gone."""
+        return not self.lines
 
     def where(self, location: Location) -> str:
         known = (location[:length] for length in range(len(location), -1, -1) if location[:length] in self.lines)
@@ -37,12 +40,14 @@ class Document:
     def error(self, location: Location, message: str) -> ConfigError:
         return ConfigError(f"{self.where(location)}: {message}")
 
+    def misread_under(self, under: Location) -> list[Location]:
+        return [location for location in self.misread if location[: len(under)] == under]
+
     def refuse_misread(self, under: Location) -> None:
         """For places where a number may really be text."""
-        for location in self.misread:
-            if location[: len(under)] == under:
-                written = self.as_written[location]
-                raise self.error(location, f'YAML reads {written} as another number; put it in quotes: "{written}"')
+        for location in self.misread_under(under):
+            written = "..." if "password" in str(location[-1]) else self.misread[location]
+            raise self.error(location, f'YAML would change the number {written}; put it in quotes: "{written}"')
 
 
 def read_document(path: Path) -> Document:
@@ -54,89 +59,91 @@ def read_document(path: Path) -> Document:
     if len(content) > MAX_BYTES:
         raise ConfigError(f"{path}: the file is over the limit of {MAX_BYTES // 1024} KB")
 
-    document = Document(str(path), None, path.absolute().parent)
+    document = Document(str(path), None, path.absolute().parent, {(): 1})
     try:
-        loader = yaml.SafeLoader(content)
+        loader = Loader(content)
         if root := loader.get_single_node():
-            _measure(document, root, 0, {})
             _index(document, loader, root, ())
             document.data = loader.construct_document(root)
+    except Refused as error:
+        raise ConfigError(f"{path}:{error.line}: {error}") from None
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        problem = ", ".join(filter(None, (error.context, error.problem)))
-        raise ConfigError(f"{path}:{mark.line + 1 if mark else 1}: not valid YAML: {problem}{_hint(problem)}") from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise ConfigError(f"{path}: not valid UTF-8 YAML: {str(error).splitlines()[0]}") from None
-    except RecursionError:
-        raise ConfigError(f"{path}: nested deeper than the limit of {MAX_DEPTH} levels") from None
+        raise ConfigError(_syntax_error(path, error)) from None
+    except yaml.reader.ReaderError as error:
+        line = content.count(b"\n", 0, error.position) + 1
+        raise ConfigError(f"{path}:{line}: not UTF-8 text, or it holds a control character; save it as UTF-8") from None
+    except (ValueError, OverflowError) as error:  # an impossible number or escape
+        raise ConfigError(f"{path}: not valid YAML: {error}") from None
     return document
 
 
-def _hint(problem: str) -> str:
-    if "\\t" in problem:
-        return "; indent with spaces, not tabs"
-    if "unhashable" in problem or "mapping values are not allowed" in problem:
-        return "; put quotes round a value that starts with {{ or holds a colon"
-    return ""
+def _syntax_error(path: Path, error: yaml.MarkedYAMLError) -> str:
+    problem = ", ".join(filter(None, (error.context, error.problem)))
+    never_closed = "end of stream" in problem or "stream end" in problem or "simple key" in problem
+    mark = (error.context_mark if never_closed else None) or error.problem_mark
+    if "undefined alias" in problem:
+        problem = "undefined alias"  # its name may be a password that starts with *
+    hint = "check the indentation, and put quotes round a value that starts with a sign or holds `: `"
+    if "'\\t'" in problem:
+        hint = "use spaces, not tabs"
+    return f"{path}:{mark.line + 1 if mark else 1}: not valid YAML: {problem}; {hint}"
 
 
-def _children(node: yaml.Node) -> Iterable[yaml.Node]:
-    if isinstance(node, yaml.MappingNode):
-        return (part for pair in node.value for part in pair)
-    return node.value if isinstance(node, yaml.SequenceNode) else ()
-
-
-def _measure(document: Document, node: yaml.Node, depth: int, sizes: dict[int, int]) -> int:
-    if depth > MAX_DEPTH:
-        raise RecursionError
-    if id(node) not in sizes:
-        sizes[id(node)] = 1 + sum(_measure(document, child, depth + 1, sizes) for child in _children(node))
-    if sizes[id(node)] > MAX_VALUES:
-        raise ConfigError(f"{document.name}: its aliases expand past the limit of {MAX_VALUES:,} values")
-    return sizes[id(node)]
-
-
-def _index(document: Document, loader: yaml.SafeLoader, node: yaml.Node, location: Location) -> None:
-    document.lines.setdefault(location, node.start_mark.line + 1)
+def _index(document: Document, loader: Loader, node: yaml.Node, location: Location) -> None:
+    if len(location) > MAX_DEPTH:  # through aliases
+        raise Refused(node.start_mark, f"nested deeper than the limit of {MAX_DEPTH} levels")
     if isinstance(node, yaml.SequenceNode):
         for position, item in enumerate(node.value):
+            document.lines[(*location, position)] = item.start_mark.line + 1
             _index(document, loader, item, (*location, position))
     elif isinstance(node, yaml.MappingNode):
+        lines: dict[str, int] = {}
+        for key, _ in node.value:
+            if key.value in lines:
+                raise Refused(key.start_mark, f"duplicate key {key.value!r}; merge it with line {lines[key.value]}")
+            lines[key.value] = key.start_mark.line + 1
+        loader.flatten_mapping(node)  # resolves `<<`, with the mapping's own keys last
+        node.value = list({key.value: (key, value) for key, value in node.value}.values())
         for key, value in node.value:
-            place, line = (*location, str(key.value)), key.start_mark.line + 1
-            if place in document.lines:
-                first = document.lines[place]
-                raise ConfigError(f"{document.name}:{line}: duplicate key {key.value!r}; merge it with line {first}")
-            document.lines[place] = line
-            _index(document, loader, value, place)
-    elif not node.tag.endswith((":str", ":null")):
-        document.as_written[location] = node.value
-        if node.tag.endswith((":int", ":float")) and str(loader.construct_object(node)) != node.value:
-            document.misread.append(location)
+            document.lines[(*location, key.value)] = key.start_mark.line + 1
+            _index(document, loader, value, (*location, key.value))
+    elif node.tag.endswith((":int", ":float")) and str(loader.construct_object(node)) != node.value:
+        document.misread[location] = node.value
 
 
 def explain_invalid(
     error: ValidationError, model: type[BaseModel], locate: Callable[[Location], tuple[Document, Location]]
 ) -> ConfigError:
     """The most telling of pydantic's complaints, with its line and a suggestion."""
-    problem: Mapping[str, Any] = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    unknown_key = ("extra_forbidden", "unexpected_keyword_argument")
+    problem: Mapping[str, Any] = min(error.errors(), key=lambda found: found["type"] not in unknown_key)
+    kind, given = problem["type"], problem["input"]
     document, location = locate(problem["loc"])
-    while location and location not in document.lines and problem["type"] == "string_type" and document.lines:
-        location = location[:-1]  # pydantic appends the name of a union's member
-    keys = [part for part in problem["loc"] if isinstance(part, str) and "[" not in part and part not in ("str", "int")]
+    keys = [part for part in problem["loc"] if isinstance(part, str) and not _is_union_member(part)]
     name = keys[-1] if keys else "the file"
-    if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+    if kind in unknown_key:
         message = f"unknown key {name!r}{suggest(name, _keys_at(model, problem['loc'][:-1]))}"
-    elif problem["type"] == "missing":
+    elif kind == "missing":
         message = f"{name} is missing"
-    elif problem["type"] == "string_type" and isinstance(problem["input"], int | float):
-        written = document.as_written.get(location, problem["input"])
+    elif kind == "string_type" and isinstance(given, int | float):
+        places = (location[:length] for length in range(len(location), 0, -1))
+        written = next((document.misread[place] for place in places if place in document.misread), str(given).lower())
         message = f'{name} has to be text, and YAML does not read {written} as text; put it in quotes: "{written}"'
-    elif problem["type"] in ("model_type", "dict_type", "dataclass_type"):
-        message = f"{name} has to be a mapping of `key: value` lines"
+    elif kind in ("model_type", "dict_type", "dataclass_type"):
+        what = f"each item of {name}" if problem["loc"] and isinstance(problem["loc"][-1], int) else name
+        message = f"{what} has to be a mapping of `key: value` lines"
+    elif kind in ("list_type", "tuple_type", "set_type", "frozen_set_type"):
+        message = f"{name} has to be a list: [a, b], or lines that start with `- `"
+    elif kind == "string_pattern_mismatch" and name in ("id", "name"):
+        message = f"{name} may hold only letters, digits, _ . and -"
     else:
         message = f"{name}: {problem['msg'].removeprefix('Value error, ')}"
     return document.error(location, message)
+
+
+def _is_union_member(part: str) -> bool:
+    """Pydantic names these in an error's location, as if they were keys."""
+    return "[" in part or part.removeprefix("constrained-") in ("str", "int", "float", "bool")
 
 
 def _keys_at(model: Any, location: Location) -> list[str]:

@@ -1,8 +1,8 @@
 """One entry of a runbook's `checks`, from as it is written to a step that can run."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,11 +10,13 @@ from pydantic import ValidationError
 from rackvet.config.document import Document, Location, explain_invalid
 from rackvet.config.params import params_model, validate_params
 from rackvet.config.playbook_check import playbook_check
+from rackvet.config.programs import user_path
 from rackvet.config.runbook_schema import Entry
 from rackvet.config.shell_check import Expect, shell_check
-from rackvet.config.variables import render, render_command
+from rackvet.config.variables import Variables
 from rackvet.model.check import Check
 from rackvet.model.errors import ConfigError, suggest
+from rackvet.model.probe import LOGIN, PlaybookProbe, Probe
 from rackvet.model.result import Status
 from rackvet.model.step import Step
 
@@ -29,7 +31,7 @@ class WrittenEntry:
 
     @property
     def id(self) -> str:
-        if name := self.data.get("id") or str(self.data.get("use") or "").strip().lower():
+        if name := self.data.get("id") or self._use:
             return str(name)
         self.refuse_unknown_keys()
         raise self.error((), "this check needs `use`, or an `id` with `run` or `playbook`")
@@ -38,48 +40,52 @@ class WrittenEntry:
     def kinds(self) -> list[str]:
         return [kind for kind in _KINDS if kind in self.data]
 
+    @property
+    def _use(self) -> str:
+        return str(self.data.get("use") or "").strip().lower()
+
     def overridden_by(self, other: "WrittenEntry") -> "WrittenEntry":
         """Key by key, and `with` parameter by parameter. Another kind of check replaces it whole."""
-        if other.kinds and (other.kinds != self.kinds or other.data.get("use") != self.data.get("use")):
+        if other.kinds and (other.kinds != self.kinds or other._use != self._use):
             return other
         data = {**self.data, **other.data}
         if isinstance(self.data.get("with"), dict) and isinstance(other.data.get("with"), dict):
             data["with"] = {**self.data["with"], **other.data["with"]}
         return WrittenEntry(data, self.origins + other.origins)
 
-    def portable(self) -> dict[str, Any]:
-        """The entry with nothing that depends on its file's place."""
-        if "playbook" not in self.data:
-            return self.data
-        return {**self.data, "playbook": str(self._playbook_path(self.data["playbook"]))}
+    def portable(self, step: Step) -> dict[str, Any]:
+        """The entry with nothing that depends on its file's place, or on a check that was disabled."""
+        data = {**self.data, "needs": list(step.needs)} if "needs" in self.data else self.data
+        probe = step.probes[0] if "playbook" in data else None
+        return {**data, "playbook": probe.playbook} if isinstance(probe, PlaybookProbe) else data
 
-    def resolve(
-        self, checks: Mapping[str, Check], variables: Mapping[str, Any], timeouts: Mapping[str, float]
-    ) -> Step | None:
+    def resolve(self, checks: Mapping[str, Check], variables: Variables, timeouts: Mapping[str, float]) -> Step | None:
         """None if it is disabled."""
         entry = self._validated(variables)
-        check = self._check(entry, checks)
+        if not entry.enabled and not entry.use:
+            return None
+        check = self._check(entry, checks)  # so that a misspelt name does not quietly disable nothing
         if not entry.enabled:
             return None
-        try:
-            params = validate_params(check, {k: v for k, v in (entry.params or {}).items() if v is not None})
-            probes = check.probes_for(params)
-        except ValidationError as error:
-            raise explain_invalid(error, params_model(check), lambda place: self._locate(("with", *place))) from None
-        except ValueError as error:
-            raise self.error(("with",), str(error)) from None
+        params, probes = self._bind(check, entry.params or {})
+
+        def timed(probe: Probe[Any]) -> Probe[Any]:
+            timeout = entry.timeout or timeouts.get(probe.name, probe.timeout)
+            return probe if probe is LOGIN else replace(probe, timeout=timeout)  # the engine knows LOGIN by equality
+
+        document, place = self._locate(("nodes",))
         return Step(
             self.id,
             check,
             params,
-            tuple(replace(p, timeout=entry.timeout or timeouts.get(p.name, p.timeout)) for p in probes),
+            tuple(map(timed, probes)),
             needs=tuple(entry.needs),
             nodes=entry.nodes,
             severity=Status(entry.severity),
             required=entry.required,
             action=entry.remedy.action,
             advice=entry.remedy.advice,
-            source=self._locate(())[0].where(self._locate(("nodes",))[1]),
+            source=document.where(place),
         )
 
     def error(self, location: Location, message: str) -> ConfigError:
@@ -88,12 +94,30 @@ class WrittenEntry:
 
     def refuse_unknown_keys(self) -> None:
         known = [info.alias or name for name, info in Entry.model_fields.items()]
-        for key in self.data.keys() - known:
+        for key in (key for key in self.data if key not in known):
             raise self.error((key,), f"unknown key {key!r}{suggest(key, known)}")
 
-    def _validated(self, variables: Mapping[str, Any]) -> Entry:
+    def _bind(self, check: Check, written: Mapping[str, Any]) -> tuple[dict[str, Any], tuple[Probe[Any], ...]]:
+        given = {name: value for name, value in written.items() if value is not None}
+        # 12.8 can stand for "12.8", but what YAML made of 12.10 cannot.
+        lossless = not any(self._misread(("with", name)) for name in given)
+        try:
+            params = validate_params(check, given, numbers_as_text=lossless)
+            return params, check.probes_for(params)
+        except ValidationError as error:
+            raise explain_invalid(error, params_model(check), lambda place: self._locate(("with", *place))) from None
+        except ValueError as error:
+            raise self.error(("with",), str(error)) from None
+        except Exception as error:  # a plugin's annotations and probe factories can raise anything
+            raise self.error(("use",), f"{check.name} has a bug: {type(error).__name__}: {error}") from None
+
+    def _misread(self, location: Location) -> bool:
+        document, place = self._locate(location)
+        return bool(document.misread_under(place))
+
+    def _validated(self, variables: Variables) -> Entry:
         self.refuse_unknown_keys()
-        if len(self.kinds) != 1 or self.data[self.kinds[0]] is None:
+        if len(self.kinds) != 1:
             raise self.error((), f"{self.id} needs exactly one of `use`, `run` and `playbook`")
         for key, kind in _ONLY_FOR.items():
             if key in self.data and kind not in self.kinds:
@@ -105,10 +129,16 @@ class WrittenEntry:
         rendered = {}
         for key, value in self.data.items():
             try:
-                is_command = key == "run" and isinstance(value, str)
-                rendered[key] = render_command(value, variables) if is_command else render(value, variables)
+                if key == "run" and isinstance(value, str):
+                    value = variables.render_command(value)
+                elif key not in ("id", "use"):
+                    value = variables.render(value)
             except ValueError as error:
                 raise self.error((key,), str(error)) from None
+            if value is not None:  # as when the lines under a key are commented out
+                rendered[key] = value
+        if self.kinds[0] not in rendered:
+            raise self.error((self.kinds[0],), f"`{self.kinds[0]}` has no value")
         try:
             return Entry.model_validate(rendered)
         except ValidationError as error:
@@ -118,18 +148,15 @@ class WrittenEntry:
         if entry.run is not None:
             return shell_check(self.id, entry.run, entry.expect or Expect())
         if entry.playbook is not None:
-            path = self._playbook_path(entry.playbook)
-            if self._locate(())[0].lines and not path.is_file():  # a stored runbook is judged again without its files
+            document, _ = self._locate(("playbook",))
+            path = document.folder / user_path(entry.playbook)
+            if not document.is_stored and not os.path.isfile(path):  # noqa: PTH113 - Path's own can raise
                 raise self.error(("playbook",), f"there is no playbook {path}; the path is relative to the runbook")
             return playbook_check(self.id, path)
-        name = str(entry.use).strip().lower()
-        if name not in checks:
-            hint = suggest(name, checks) or "; `rackvet checks` lists them"
-            raise self.error(("use",), f"unknown check {entry.use!r}{hint}")
-        return checks[name]
-
-    def _playbook_path(self, written: str) -> Path:
-        return self._locate(("playbook",))[0].folder / Path(written).expanduser()
+        if check := checks.get(str(entry.use)) or checks.get(self._use):
+            return check
+        hint = suggest(self._use, checks) or "; `rackvet checks` lists them"
+        raise self.error(("use",), f"unknown check {entry.use!r}{hint}")
 
     def _locate(self, location: Location) -> tuple[Document, Location]:
         """The runbook that had the last word on this part of the entry."""

@@ -4,11 +4,14 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
-from pathlib import Path
+from ipaddress import IPv6Address
 from typing import Any
 
-from rackvet.config.inventory import run_ansible
+from rackvet.config.inventory import Unsafe
+from rackvet.config.programs import user_path
+from rackvet.config.vault import Encrypted
 from rackvet.model.errors import ConfigError
 from rackvet.model.node import Bmc, Node
 from rackvet.model.nodeset import valid_name
@@ -25,7 +28,7 @@ def make_node(name: str, variables: Mapping[str, Any]) -> Node:
             raise ConfigError(f"ansible_user {user!r} is not a valid user name")
         return Node(
             name,
-            host=valid_name(address, "ansible_host") if address not in (None, "::1") else address,
+            host=_address(address, "ansible_host") if address else None,
             port=host.number("ansible_port", "ansible_ssh_port"),
             user=user,
             key_file=host.path("ansible_ssh_private_key_file", "ansible_private_key_file"),
@@ -39,6 +42,16 @@ def make_node(name: str, variables: Mapping[str, Any]) -> Node:
         raise ConfigError(f"{name}: {error}") from None
 
 
+def _address(text: str, what: str) -> str:
+    bare = text.removeprefix("[").removesuffix("]")
+    with suppress(ValueError):
+        if re.fullmatch(r"[\w:.%]+", bare):
+            return str(IPv6Address(bare))
+    if ":" in text:  # and not shown, since a URL may hold a password
+        raise ConfigError(f"{what} has to be a name or an address alone, with no scheme or port")
+    return valid_name(text, what)
+
+
 def _bmc(host: "_HostVars") -> Bmc | None:
     address = host.text("bmc_host")
     if not address:
@@ -47,7 +60,7 @@ def _bmc(host: "_HostVars") -> Bmc | None:
     if protocol not in ("redfish", "ipmi"):
         raise ConfigError(f"bmc_protocol is {protocol!r}; choose redfish or ipmi")
     verify = (host.text("bmc_verify_tls") or "true").lower()
-    if verify not in ("true", "yes", "false", "no"):
+    if verify not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
         raise ConfigError(f"bmc_verify_tls is {verify!r}; choose true or false")
     user = problem = None
     password = os.environ.get("RACKVET_BMC_PASSWORD")
@@ -57,13 +70,13 @@ def _bmc(host: "_HostVars") -> Bmc | None:
     except ConfigError as error:
         problem = None if user and password else str(error)
     return Bmc(
-        valid_name(address, "bmc_host") if address != "::1" else address,
+        _address(address, "bmc_host"),
         port=host.number("bmc_port"),
         protocol="ipmi" if protocol == "ipmi" else "redfish",
         user=user,
         password=password,
         ca_file=host.path("bmc_ca_file"),
-        verify_tls=verify in ("true", "yes"),
+        verify_tls=verify in ("true", "yes", "on", "1"),
         ipmi_cipher=host.number("bmc_ipmi_cipher"),
         problem=problem,
     )
@@ -79,7 +92,7 @@ class _HostVars:
         name = next((name for name in names if self._variables.get(name) is not None), None)
         if name is None:
             return None
-        value = self._value(name, 0)
+        value = self._resolve(self._variables[name], (name,))
         if not isinstance(value, str | int):
             raise ConfigError(f"{name} was read as a {type(value).__name__}; put it in quotes (in INI: \"'...'\")")
         return str(value)
@@ -92,7 +105,7 @@ class _HostVars:
 
     def path(self, *names: str) -> str | None:
         text = self.text(*names)
-        return str(Path(os.path.expanduser(text)).absolute()) if text else None  # noqa: PTH111 - Path's raises
+        return str(user_path(text).absolute()) if text else None
 
     def words(self, name: str) -> list[str]:
         try:
@@ -100,25 +113,35 @@ class _HostVars:
         except ValueError as error:
             raise ConfigError(f"{name}: {error}") from None
 
-    def _value(self, name: str, depth: int) -> Any:
-        value = self._variables[name]
-        if isinstance(value, dict) and "__ansible_vault" in value:
-            if (secret := _decrypt(value["__ansible_vault"])) is None:
-                raise ConfigError(f"{name} is a vault value that did not decrypt; set ANSIBLE_VAULT_PASSWORD_FILE")
+    def _resolve(self, value: Any, chain: tuple[str, ...]) -> Any:
+        """`chain` names the variable that was asked for, and those through which it led to this value."""
+        if isinstance(value, Encrypted):
+            if (secret := value.decrypt()) is None:
+                raise ConfigError(
+                    f"{chain[-1]} is a vault value that did not decrypt; check ANSIBLE_VAULT_PASSWORD_FILE"
+                )
             return secret
-        if not isinstance(value, str) or "{{" not in value:
-            return value
-        if depth > _MAX_DEPTH:
-            raise ConfigError(f"{name} refers to itself")
+        if isinstance(value, dict):
+            return {key: self._resolve(item, chain) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._resolve(item, chain) for item in value]
+        if isinstance(value, str) and not isinstance(value, Unsafe) and ("{{" in value or "{%" in value):
+            return self._render(value, chain)
+        return str(value) if isinstance(value, Unsafe) else value
+
+    def _render(self, source: str, chain: tuple[str, ...]) -> str:
+        if chain[-1] in chain[:-1] or len(chain) > _MAX_DEPTH:
+            raise ConfigError(f"{chain[-1]} refers to itself, or is more than {_MAX_DEPTH} templates deep")
         try:
-            template, wanted = _compile(value)
+            template, wanted = _compile(source)
             known = wanted & self._variables.keys()
-            return template.render({other: self._value(other, depth + 1) for other in known})
+            return str(template.render({name: self._resolve(self._variables[name], (*chain, name)) for name in known}))
         except ConfigError:
             raise
         except Exception as error:  # a template can raise anything
-            why = "it does not parse" if "password" in name and hasattr(error, "lineno") else error
-            raise ConfigError(f"{name} is a template that rackvet cannot render: {why}") from None
+            may_be_secret = "password" in chain[0] and not re.fullmatch(r"\{\{ \w+ \}\}", source)
+            why = "if it is plain text, mark it !unsafe" if may_be_secret else error
+            raise ConfigError(f"{chain[-1]} is a template that rackvet cannot render: {why}") from None
 
 
 @cache
@@ -136,9 +159,3 @@ def _look_up(plugin: str, name: str) -> str:
     if plugin not in ("env", "ansible.builtin.env"):
         raise ValueError(f"only the env lookup works here, not {plugin}")
     return os.environ.get(name, "")
-
-
-@cache
-def _decrypt(ciphertext: str) -> str | None:
-    done = run_ansible(["ansible-vault", "decrypt", "--output", "-"], ciphertext)
-    return None if done.returncode else done.stdout.removesuffix("\n")

@@ -2,18 +2,29 @@
 
 import codecs
 import json
+import math
 import re
-import subprocess
 import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rackvet.config.programs import ansible_environment
+import yaml
+
+from rackvet.config.inventory_errors import explain_failure, variable_files
+from rackvet.config.programs import list_inventory
+from rackvet.config.vault import Vault
 from rackvet.model.errors import ConfigError
 from rackvet.model.nodeset import MAX_NODES, valid_name
 
-_SECONDS = 120  # a dynamic inventory may be slow, but not for ever
+MAX_ALIASED = 250_000
+_RANGE = re.compile(rb"\[(\d{0,99}):(\d{1,99})[:\]]|\[([a-zA-Z]):([a-zA-Z])[:\]]")
+
+
+class Unsafe(str):
+    """Ansible's word for text that is never a template."""
 
 
 @dataclass(frozen=True)
@@ -25,90 +36,99 @@ class Inventory:
 
 
 def read_inventory(path: Path) -> Inventory:
-    if not path.exists():
-        raise ConfigError(f"the inventory {path} does not exist; to name nodes directly, use -w")
     scratch = tempfile.TemporaryDirectory(prefix="rackvet-inventory-")
     try:
-        source = _readable_by_ansible(path.absolute(), Path(scratch.name))
+        if not path.exists():
+            raise ConfigError(f"the inventory {path} does not exist; to name nodes directly, use -w")
+        contents = {file: file.read_bytes() for file in (path.iterdir() if path.is_dir() else [path]) if file.is_file()}
+        for file, content in contents.items():
+            _refuse_huge_range(file, content)
+        for file in (*contents, *variable_files(path)):
+            _refuse_alias_bomb(file, file.read_bytes())
+        source = _readable_by_ansible(path, contents, Path(scratch.name)).absolute()
     except OSError as error:
         raise ConfigError(f"{error.filename}: {error.strerror}") from None
-    done = run_ansible(["ansible-inventory", "--list", "-i", str(source)])
+    done = list_inventory([source])
     if done.returncode:
-        raise ConfigError(_parse_failure(path, done.stderr.replace(str(source), str(path))))
+        raise ConfigError(explain_failure(path, done.stderr.replace(str(source), str(path))))
 
-    listing = json.loads(done.stdout, object_hook=lambda value: value.get("__ansible_unsafe", value))
+    listing = _decode(path, done.stdout)
     variables = listing.pop("_meta")["hostvars"]
     groups = {name: sorted(_members(name, listing)) for name in listing}
     groups |= {child: [] for group in listing.values() for child in group.get("children", []) if child not in listing}
+    magic = {"inventory_dir": Unsafe(_folder_of(path.absolute()))}
     try:
-        hosts = {valid_name(name): variables.get(name, {}) for name in groups["all"]}
+        for variable in (name.partition("=")[0] for name in groups["all"] if re.match(r"\w+=", name)):
+            raise ConfigError(f"{variable}=... stands alone as if it were a host; put it after one, or in [all:vars]")
+        hosts = {valid_name(name): {**magic, **variables.get(name, {})} for name in groups["all"]}
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
     return Inventory(hosts, groups, str(source), scratch)
 
 
-def run_ansible(arguments: list[str], stdin: str = "") -> "subprocess.CompletedProcess[str]":
-    """Away from the working directory, whose ansible.cfg could load code, and with no terminal to prompt on."""
+def _decode(path: Path, listing: str) -> Any:
+    vault = Vault()
+
+    def unwrap(value: dict[str, Any]) -> Any:
+        if "__ansible_vault" in value:
+            return vault.add(value["__ansible_vault"])
+        return Unsafe(value["__ansible_unsafe"]) if "__ansible_unsafe" in value else value
+
     try:
-        return subprocess.run(
-            arguments,
-            input=stdin,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            cwd="/",
-            env=ansible_environment(),
-            start_new_session=True,
-            timeout=_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise ConfigError(f"{arguments[0]} did not finish in {_SECONDS} s") from None
-    except OSError as error:
-        raise ConfigError(f"{arguments[0]} could not be started: {error.strerror}") from None
+        return json.loads(listing, object_hook=unwrap)
+    except ValueError:
+        raise ConfigError(f"{path}: `ansible-inventory --list` printed something besides its JSON; try it") from None
+
+
+def _folder_of(path: Path) -> Path:
+    return path if path.is_dir() else path.parent
 
 
 def _members(group: str, listing: dict[str, Any]) -> set[str]:
     entry = listing.get(group, {})
-    return set(entry.get("hosts", [])).union(*(_members(child, listing) for child in entry.get("children", [])))
+    return set(map(str, entry.get("hosts", []))).union(
+        *(_members(child, listing) for child in entry.get("children", []))
+    )
 
 
-def _readable_by_ansible(path: Path, scratch: Path) -> Path:
+def _readable_by_ansible(path: Path, contents: Mapping[Path, bytes], scratch: Path) -> Path:
     """Ansible trips over a byte-order mark. So it gets a copy without one, beside links to group_vars."""
-    folder = path if path.is_dir() else path.parent
-    files = [file for file in (folder.iterdir() if path.is_dir() else [path]) if file.is_file()]
-    contents = {file: file.read_bytes() for file in files}
-    for file, content in contents.items():
-        _refuse_huge_range(file, content)
     marked = {file: content for file, content in contents.items() if content.startswith(codecs.BOM_UTF8)}
     if not marked:
         return path
-    for entry in folder.iterdir():
+    for entry in _folder_of(path).iterdir():
         if entry in marked:
             (scratch / entry.name).write_bytes(marked[entry].removeprefix(codecs.BOM_UTF8))
         else:
-            (scratch / entry.name).symlink_to(entry)
+            (scratch / entry.name).symlink_to(entry.absolute())
     return scratch if path.is_dir() else scratch / path.name
 
 
 def _refuse_huge_range(file: Path, content: bytes) -> None:
     for number, line in enumerate(content.splitlines(), 1):
-        size = 1
-        for first, last in re.findall(rb"\[(\d{1,18}):(\d{1,18})[:\]]", (line.split() or [b""])[0]):
-            size *= int(last) - int(first) + 1
-        if size > MAX_NODES:
-            raise ConfigError(f"{file}:{number}: this range is over the limit of {MAX_NODES:,} nodes")
+        for word in line.partition(b"#")[0].split():
+            sizes = (int(hi) - int(lo or 0) + 1 if hi else z[0] - a[0] + 1 for lo, hi, a, z in _RANGE.findall(word))
+            if abs(math.prod(sizes)) > MAX_NODES:
+                raise ConfigError(f"{file}:{number}: this range is over the limit of {MAX_NODES:,} nodes")
 
 
-def _parse_failure(path: Path, complaints: str) -> str:
-    """Ansible tries each plugin and reports them all. Keep the one for this kind of file, and no line of the file."""
-    text = " ".join(complaints.split())
-    plugin = "yaml" if path.suffix.lower() in (".yml", ".yaml", ".json") else "ini"
-    reasons = re.findall(
-        r"with '?(\w+)'? plugin: (.*?)(?= \[(?:WARNING|ERROR)\]| Origin: | Failed to parse inv|$)", text
-    )
-    fallback = re.search(r"(?:\[ERROR\]:|ERROR!) (.*?)(?= Origin: |$)", text)
-    reason = dict(reasons).get(plugin) or (reasons[0][1] if reasons else fallback[1] if fallback else text)
-    reason = re.sub(r"(got:|host definition) .*", r"\1 ...", reason)  # the rest may be a password
-    hint = "; Ansible writes a range as dgx[01:16]" if "host range" in reason else ""
-    line = re.search(rf"{re.escape(str(path))}:(\d+)", text)
-    return f"{path}{f':{line[1]}' if line else ''}: the inventory does not parse: {reason[:300]}{hint}"
+def _refuse_alias_bomb(file: Path, content: bytes) -> None:
+    """Ansible writes every alias out in full. Whatever else is wrong with the file is for Ansible to say."""
+    if b"&" not in content or b"*" not in content:
+        return
+    values = copied = 0
+    sizes: dict[str | None, int] = {}
+    opened = []  # the collections that have not ended, each with the count at its start
+    with suppress(yaml.YAMLError):
+        for event in yaml.parse(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+            values += 1
+            if isinstance(event, yaml.CollectionStartEvent):
+                opened.append((event.anchor, values))
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, start = opened.pop()
+                sizes[anchor] = values - start
+            elif isinstance(event, yaml.AliasEvent):
+                values += sizes.get(event.anchor, 0)
+                copied += sizes.get(event.anchor, 0)
+                if copied > MAX_ALIASED:
+                    raise ConfigError(f"{file}: its aliases expand past the limit of {MAX_ALIASED:,} values")

@@ -1,7 +1,9 @@
 """Loading checks: from the `rackvet.checks` entry point, the built-in ones included, and from the site's folder."""
 
+import os
 import pkgutil
 import sys
+import traceback
 from collections.abc import Iterator
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -28,8 +30,8 @@ def load_checks(folder: Path | None) -> dict[str, Check]:
 
 def _register_folder(folder: Path) -> str:
     """As a package, so that its files can import each other and never hide an installed module."""
-    if not folder.is_dir():
-        raise ConfigError(f"the plugin folder {folder} does not exist")
+    if not (os.access(folder, os.R_OK | os.X_OK) and folder.is_dir()):  # or it would quietly hold no plugin
+        raise ConfigError(f"the plugin folder {folder} does not exist, or cannot be read")
     package = ModuleType(_SITE_PACKAGE)
     package.__path__ = [str(folder)]
     sys.modules[_SITE_PACKAGE] = package
@@ -41,7 +43,9 @@ def _with_submodules(name: str) -> Iterator[ModuleType]:
         module = import_module(name)
     except (Exception, SystemExit) as error:
         plugin = name.removeprefix(f"{_SITE_PACKAGE}.")
-        raise ConfigError(f"the plugin {plugin} does not load: {type(error).__name__}: {error}") from None
+        frames = traceback.extract_tb(error.__traceback__)
+        place = next((f"{frame.filename}:{frame.lineno}: " for frame in frames if frame.name == "<module>"), "")
+        raise ConfigError(f"{place}the plugin {plugin} does not load: {type(error).__name__}: {error}") from None
     yield module
     for found in pkgutil.iter_modules(getattr(module, "__path__", [])):
         if not found.name.startswith("_"):

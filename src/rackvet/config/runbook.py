@@ -1,6 +1,11 @@
 """Finding a runbook, merging it with what it extends, and settling its variables."""
 
+import os
+import re
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -10,10 +15,11 @@ from pydantic import ValidationError
 
 from rackvet.config.document import Document, explain_invalid, read_document
 from rackvet.config.entry import WrittenEntry
+from rackvet.config.programs import user_path
 from rackvet.config.runbook_schema import RunbookFile
 from rackvet.config.settings import Settings
 from rackvet.config.shipped import shipped
-from rackvet.config.variables import render_text
+from rackvet.config.variables import Variables
 from rackvet.model.check import Check
 from rackvet.model.errors import ConfigError, suggest
 from rackvet.model.step import Runbook, Step
@@ -28,8 +34,8 @@ def shipped_runbooks() -> dict[str, Path]:
 def find_runbook(name: str, folder: Path = Path()) -> Path:
     """A shipped name wins, so that a stray file in the working directory cannot stand in for `audit`."""
     known = shipped_runbooks()
-    path = known.get(name) or folder / Path(name).expanduser()
-    if path.is_file() or path.is_fifo():
+    path = known.get(name) or folder / user_path(name)
+    if os.path.exists(path) and not path.is_dir():  # noqa: PTH110 - Path's own can raise
         return path
     if name.lower() in known:
         return known[name.lower()]
@@ -40,19 +46,18 @@ def load_runbook(
     document: Document, checks: Mapping[str, Check], settings: Settings, overrides: Mapping[str, str]
 ) -> Runbook:
     chain = _chain(document)
-    variables = _variables(chain, settings.vars, overrides)
     entries = _merged_entries(chain)
-    if unused := [name for name in overrides if not _is_used(name, chain, entries)]:
-        known = variables.keys() - set(unused)
-        raise ConfigError(f"--var {unused[0]}: {document.name} has no such variable{suggest(unused[0], known)}")
-
-    steps = {
-        entry.id: step for entry in entries.values() if (step := entry.resolve(checks, variables, settings.timeouts))
-    }
+    variables = _variables(chain, settings.vars, overrides)
+    steps = {id_: step for id_, e in entries.items() if (step := e.resolve(checks, variables, settings.timeouts))}
     if not steps:
         raise document.error(("checks",), "there are no checks; list some under `checks:`, or add `extends: audit`")
-    name = chain[-1][1].name or Path(document.name).stem
-    merged = {"schema": 1, "name": name, "vars": variables, "checks": [entries[id_].portable() for id_ in steps]}
+    _refuse_misspelt(chain, variables, overrides)
+
+    disabled = entries.keys() - steps.keys()
+    steps = {id_: replace(s, needs=tuple(n for n in s.needs if n not in disabled)) for id_, s in steps.items()}
+    name = chain[-1][1].name or re.sub(r"^[.-]|[^A-Za-z0-9_.-]", "_", Path(document.name).stem)[:100]
+    stored = [entries[id_].portable(step) for id_, step in steps.items()]
+    merged = {"schema": 1, "name": name, "vars": variables.values, "checks": stored}
     return Runbook(name, _in_order(steps, entries), merged)
 
 
@@ -77,39 +82,51 @@ def _chain(document: Document, seen: tuple[Path, ...] = ()) -> Chain:
     return [*_chain(read_document(path), (*seen, path.resolve())), (document, file)]
 
 
-def _variables(chain: Chain, site: Mapping[str, Any], overrides: Mapping[str, str]) -> dict[str, Any]:
+def _variables(chain: Chain, site: Mapping[str, Any], overrides: Mapping[str, str]) -> Variables:
     """From weakest to strongest: shipped runbooks, site settings, the site's own runbooks, --var."""
-    variables: dict[str, Any] = {}
+    written = dict(site)
     origins: dict[str, Document] = {}
     for document, file in chain:
         for name, value in (file.vars or {}).items():
-            variables[name] = site[name] if name in site and document.folder == shipped("runbooks") else value
-            origins[name] = document
-    variables = {**{name: value for name, value in site.items() if name not in variables}, **variables}
-    variables.update({name: _typed(name, text, variables.get(name)) for name, text in overrides.items()})
+            if name not in site or document.folder != shipped("runbooks"):
+                written[name], origins[name] = value, document
+    typed = {name: _typed(name, text, written.get(name, "")) for name, text in overrides.items()}
+    variables = Variables({}, written | typed) if chain[-1][0].is_stored else Variables(written, typed)
     for name, document in origins.items():
-        if isinstance(variables[name], str) and name not in overrides and document.lines:
-            try:
-                variables[name] = render_text(variables[name], variables)
-            except ValueError as error:
-                raise document.error(("vars", name), str(error)) from None
+        try:
+            variables.settle(name)
+        except ValueError as error:
+            raise document.error(("vars", name), str(error)) from None
+        except RecursionError:
+            raise document.error(("vars", name), "the variables are nested too deeply") from None
     return variables
 
 
 def _typed(name: str, text: str, default: Any) -> Any:
-    """A --var is text, unless it replaces a list or mapping. Its items stay text, so that 12.10 stays 12.10."""
-    if not isinstance(default, list | dict):
+    """A --var is read like the value that it replaces. Only whole numbers are numbers, so 12.10 stays 12.10."""
+    is_flow = text.startswith(("[", "{"))
+    if isinstance(default, str):
         return text
-    try:
-        flow = text if text.startswith(("[", "{")) else f"[{text}]" if isinstance(default, list) else f"{{{text}}}"
-        return yaml.load(flow, yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError):
-        raise ConfigError(f"--var {name}: write a list as a,b and a mapping as '{{key: value}}'") from None
+    if not isinstance(default, list | dict) and not is_flow:
+        return int(text) if re.fullmatch(r"0|[1-9][0-9]{0,17}", text) else text
+    flow = text if is_flow else f"[{text}]" if isinstance(default, list) else f"{{{text}}}"
+    with suppress(yaml.YAMLError, RecursionError):
+        if not any(isinstance(token, yaml.AliasToken) for token in yaml.scan(flow)):
+            return yaml.load(flow, yaml.BaseLoader)
+    raise ConfigError(f"--var {name}: write a list as [a, b] and a mapping as {{key: value}}")
 
 
-def _is_used(name: str, chain: Chain, entries: Mapping[str, WrittenEntry]) -> bool:
-    declared = any(name in (file.vars or {}) for _, file in chain)
-    return declared or any(f"{{{{{name}}}}}" in str(entry.data).replace(" ", "") for entry in entries.values())
+def _refuse_misspelt(chain: Chain, variables: Variables, overrides: Mapping[str, str]) -> None:
+    """A misspelt variable would leave the one that was meant at its default, and a pin unchecked."""
+    declared: set[str] = set()
+    for document, file in chain:
+        for name in (name for name in file.vars or {} if name not in variables.used and name not in declared):
+            if close := get_close_matches(name.lower(), declared, n=1, cutoff=0.8):
+                raise document.error(("vars", name), f"nothing uses {name!r}; did you mean {close[0]!r}?")
+        declared.update(file.vars or {})
+    known = declared | variables.used
+    for name in (name for name in overrides if name not in known):
+        raise ConfigError(f"--var {name}: {chain[-1][0].name} has no such variable{suggest(name, known)}")
 
 
 def _merged_entries(chain: Chain) -> dict[str, WrittenEntry]:
@@ -124,7 +141,7 @@ def _merged_entries(chain: Chain) -> dict[str, WrittenEntry]:
             own[entry.id] = position
             if entry.id in entries:
                 entry = entries[entry.id].overridden_by(entry)
-            elif entry.kinds == [] and "id" in data and file.extends and not data.keys() & {"expect"}:
+            elif file.extends and not entry.kinds and "expect" not in data:
                 entry.refuse_unknown_keys()
                 raise entry.error(("id",), f"no inherited check has the id {entry.id!r}{suggest(entry.id, entries)}")
             entries[entry.id] = entry
@@ -136,8 +153,8 @@ def _in_order(steps: Mapping[str, Step], entries: Mapping[str, WrittenEntry]) ->
     for step in steps.values():
         for need in step.needs:
             if need not in steps:
-                why = "which is disabled" if need in entries else f"which is not in the runbook{suggest(need, steps)}"
-                raise entries[step.id].error(("needs",), f"{step.id} needs {need!r}, {why}")
+                message = f"{step.id} needs {need!r}, which is not in the runbook{suggest(need, steps)}"
+                raise entries[step.id].error(("needs",), message)
     try:
         order = list(TopologicalSorter({step.id: step.needs for step in steps.values()}).static_order())
     except CycleError as error:

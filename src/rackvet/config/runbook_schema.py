@@ -2,14 +2,37 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from rackvet.api import Action, Duration
 from rackvet.config.document import Strict, lowered
 from rackvet.config.shell_check import Expect, Texts
+from rackvet.model.errors import ConfigError
+from rackvet.model.nodeset import check_syntax
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$", max_length=100)]
 Timeout = Annotated[Duration, Field(gt=0, le=7 * 86400)]
+
+
+def _not_blank(command: str) -> str:
+    if not command.strip():
+        raise ValueError("the command is empty")
+    return command
+
+
+def _joined(value: Any) -> Any:
+    return ",".join(map(str, value)) if isinstance(value, list) else value
+
+
+def _node_set(written: str) -> str:
+    try:
+        check_syntax(written)
+    except ConfigError as error:
+        raise ValueError(str(error)) from None
+    return written
+
+
+NodeSet = Annotated[str, Field(min_length=1), BeforeValidator(_joined), AfterValidator(_node_set)]
 
 
 class Remedy(Strict):
@@ -21,11 +44,11 @@ class Entry(Strict):
     id: Name | None = None
     use: str | None = None
     params: dict[str, Any] | None = Field(None, alias="with")
-    run: Annotated[str, Field(min_length=1)] | None = None
+    run: Annotated[str, AfterValidator(_not_blank)] | None = None
     expect: Expect | None = None
     playbook: str | None = None
     timeout: Timeout | None = None
-    nodes: str | None = None
+    nodes: NodeSet | None = None
     needs: Texts = Field(default_factory=list)
     severity: Annotated[Literal["fail", "warn"], BeforeValidator(lowered)] = "fail"
     required: bool = False
@@ -36,7 +59,7 @@ class Entry(Strict):
 class RunbookFile(Strict):
     """Entries are validated one by one, once they are merged with those that they override."""
 
-    version: Literal[1] = Field(1, alias="schema")
+    version: Literal[1, "1"] = Field(1, alias="schema")
     name: Name | None = None
     description: str | None = None
     extends: str | None = None

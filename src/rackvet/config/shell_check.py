@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from rackvet.api import (
     Action,
@@ -25,10 +25,13 @@ from rackvet.api import (
 )
 from rackvet.api import check as declare
 from rackvet.config.document import Strict
-from rackvet.model.check import Check
+from rackvet.model.check import SUDO_REFUSED, Check
 
 # In a pipeline such as `tool | wc -l`, only stderr shows that the first command never looked.
-_COULD_NOT_LOOK = re.compile(r"^.*(not found|No such file or directory|Permission denied|not permitted)$", re.MULTILINE)
+_COULD_NOT_RUN = re.compile(rf": (command )?not found$|^\S*sh: .{{0,40}}[Ss]yntax error|^sudo: a |^{SUDO_REFUSED}")
+_COULD_NOT_READ = re.compile(
+    "No such file or directory|Permission denied|Operation not permitted|Input/output error|Stale file handle"
+)
 
 
 def _as_text(value: Any) -> Any:
@@ -40,9 +43,11 @@ def _as_list(value: Any) -> Any:
 
 
 def _as_pattern(value: Any) -> Any:
+    if not isinstance(text := _as_text(value), str):
+        raise ValueError("it has to be one regular expression, in quotes")
     try:
-        return re.compile(str(value), re.MULTILINE)
-    except re.error as error:
+        return re.compile(text, re.MULTILINE)
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"not a regular expression: {error}") from None
 
 
@@ -64,42 +69,64 @@ class Range(Strict):
 
 
 class Expect(Strict):
-    exit: Annotated[list[int], BeforeValidator(_as_list)] | None = None
+    exit: Annotated[list[Annotated[int, Field(ge=0, le=255)]], BeforeValidator(_as_list)] | None = None
     equals: Text | None = None
-    contains: Texts = []  # noqa: RUF012
-    absent: Texts = []  # noqa: RUF012
+    contains: Texts = Field(default_factory=list)
+    absent: Texts = Field(default_factory=list)
     matches: Annotated[re.Pattern[str], BeforeValidator(_as_pattern)] | None = None
     number: Range | None = None
     same_across_nodes: bool = False
 
+    @field_validator("exit", "equals", "contains", "absent", "matches", "number", mode="before")
+    @classmethod
+    def _says_something(cls, value: Any, info: ValidationInfo) -> Any:
+        empty = (None,) if info.field_name == "equals" else (None, "")
+        if value == [] or any(item in empty for item in _as_list(value)):
+            raise ValueError('it is empty, so it would judge nothing; to expect no output, write `equals: ""`')
+        return value
+
+    @property
+    def judges_output(self) -> bool:
+        return self.same_across_nodes or bool(self.model_fields_set - {"exit", "same_across_nodes"})
+
 
 def shell_check(check_id: str, command: str, expect: Expect) -> Check:
     probe = Probe("shell", command, lambda evidence: evidence, variant=check_id, timeout=30, max_bytes=2**20)
-    judges_output = expect != Expect(exit=expect.exit)
 
     def judge(node: NodeView) -> Outcomes:
         evidence = node.read(probe)
-        output = evidence.stdout.strip()
-        if evidence.exit_status not in (expect.exit or [0]) and (expect.exit or not judges_output):
+        output, status = evidence.stdout.strip(), evidence.exit_status
+        _refuse_complaint(evidence, _COULD_NOT_RUN)
+        if status not in (expect.exit or [0]) and (expect.exit or not expect.judges_output):
+            if status == 126:
+                raise Blind(f"the command could not be executed: {_short(evidence.stderr)}")
             wanted = " or ".join(map(str, expect.exit or [0]))
-            yield _fail(
-                evidence, f"the command exited {evidence.exit_status}", evidence.stderr or output, f"exit {wanted}"
-            )
+            yield _fail(evidence, f"the command exited {status}", evidence.stderr or output, f"exit {wanted}")
             return
-        if judges_output and not output and evidence.stderr.strip():
+        if expect.judges_output or not status:
+            _refuse_complaint(evidence, _COULD_NOT_READ)
+        if expect.judges_output and not output and evidence.stderr.strip():
             raise Blind(f"the command printed only an error: {_short(evidence.stderr)}")
+
         if problems := list(_unmet(expect, evidence, output)):
             yield from problems
-        elif expect.exit is None and (evidence.exit_status or _COULD_NOT_LOOK.search(evidence.stderr)):
-            why = f"exited {evidence.exit_status}" if evidence.exit_status else f"said: {_short(evidence.stderr)}"
-            raise Blind(f"the command {why}", "If that is normal, say which exit status to expect with `expect: exit`.")
-        elif expect.same_across_nodes:
+            return
+        if status and not expect.exit:
+            raise Blind(f"the command exited {status}", "If that is normal, list the statuses under `expect: exit`.")
+        if not output and expect.absent and not expect.exit and expect.equals is None:
+            raise Blind("the command printed nothing", "If that is normal, add `exit: 0` under `expect`.")
+        if expect.same_across_nodes:
             if not output:
                 raise Blind("the command printed nothing to compare")
             yield Fact(PeerValue("the output", _fingerprint(output), status=Status.FAIL, command=on_node(command)))
         yield ok("as expected", observed=_short(output) or None)
 
     return declare(check_id, probes=[probe], fleet=compare_with_peers)(judge)
+
+
+def _refuse_complaint(evidence: Evidence, pattern: re.Pattern[str]) -> None:
+    for line in filter(pattern.search, evidence.stderr.splitlines()):
+        raise Blind(f"the command said: {_short(line)}", "Fix that, or if it is harmless, add 2>/dev/null.")
 
 
 def _unmet(expect: Expect, evidence: Evidence, output: str) -> Iterator[Result]:
@@ -115,16 +142,15 @@ def _unmet(expect: Expect, evidence: Evidence, output: str) -> Iterator[Result]:
     if expect.matches and not expect.matches.search(output):
         yield _fail(evidence, "the output does not match the pattern", output, expect.matches.pattern)
     if expect.number:
-        found = re.fullmatch(r"([-+]?(?:\d{1,30}\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?) ?%?", output)
+        found = re.fullmatch(r"([-+]?(?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?) ?%?", output)
         if not found:
             raise Blind(f"the output is not one number: {_short(output)!r}")
         number = int(value) if (value := float(found[1])).is_integer() else value
-        if expect.number.min is not None and number < expect.number.min:
-            yield _fail(
-                evidence, f"the number is under {expect.number.min:g}", number, f"at least {expect.number.min:g}"
-            )
-        if expect.number.max is not None and number > expect.number.max:
-            yield _fail(evidence, f"the number is over {expect.number.max:g}", number, f"at most {expect.number.max:g}")
+        low, high = expect.number.min, expect.number.max
+        if low is not None and number < low:
+            yield _fail(evidence, f"the number is under {low:.15g}", number, f"at least {low:.15g}")
+        if high is not None and number > high:
+            yield _fail(evidence, f"the number is over {high:.15g}", number, f"at most {high:.15g}")
 
 
 def _fail(evidence: Evidence, summary: str, observed: str | float, expected: str | None) -> Result:

@@ -63,16 +63,26 @@ def make_plan(
 
     def with_profile(node: Node) -> Node:
         name = choices.profile or node.profile or settings.profile
-        return replace(node, profile=find_profile(profiles, name).name) if name else node
+        try:
+            return replace(node, profile=find_profile(profiles, name).name) if name else node
+        except ConfigError as error:
+            raise ConfigError(
+                f"{'--profile' if choices.profile else f'{node.name}: rackvet_profile'}: {error}"
+            ) from None
 
-    scopes = {}
-    for step in steps:
-        if step.nodes is not None:
-            try:
-                scopes[step.id] = frozenset(expand(step.nodes, inventory.groups))
-            except ConfigError as error:
-                raise ConfigError(f"{step.source}: {error}") from None
+    scopes = {step.id: _scope(step, step.nodes, inventory) for step in steps if step.nodes is not None}
     return Plan(runbook, _share_probes(steps), tuple(map(with_profile, nodes)), profiles, scopes, inventory)
+
+
+def _scope(step: Step, nodeset: str, inventory: Inventory) -> frozenset[str]:
+    try:
+        names = frozenset(expand(nodeset, inventory.groups))
+    except ConfigError as error:
+        raise ConfigError(f"{step.source}: {error}") from None
+    if names and inventory.hosts and names.isdisjoint(inventory.hosts):  # the check would be skipped for ever
+        hint = suggest(min(names), [*inventory.hosts, *(f"@{group}" for group in inventory.groups)])
+        raise ConfigError(f"{step.source}: {nodeset} is not in the inventory{hint}")
+    return names
 
 
 def _choose(steps: Sequence[Step], choices: Choices) -> list[Step]:

@@ -12,6 +12,7 @@ from rackvet.model.errors import ConfigError, suggest
 
 MAX_NODES = 65536
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:-]{0,252}")
+_GROUP = re.compile(r"@([^\s,!&^]*)")
 
 
 def valid_name(name: str, what: str = "node name") -> str:
@@ -22,10 +23,10 @@ def valid_name(name: str, what: str = "node name") -> str:
 
 
 def expand(nodeset: str, groups: Mapping[str, Sequence[str]]) -> list[str]:
-    pattern = re.sub(r"\s*([,!&^])\s*|\s+", lambda gap: gap[1] or ",", nodeset.strip()).strip(",")
+    pattern = re.sub(r" ?([,!&^]) ?| ", lambda gap: gap[1] or ",", " ".join(nodeset.split())).strip(",")
     if _size(pattern) > MAX_NODES:
         raise ConfigError(f"the node set {nodeset[:80]!r} is over the limit of {MAX_NODES:,} nodes")
-    named = re.findall(r"@([^,!&^]*)", pattern)
+    named = _GROUP.findall(pattern)
     for group in named:
         if group not in groups:
             hint = suggest(group, groups) if groups else "; groups come from an inventory (-i)"
@@ -36,15 +37,24 @@ def expand(nodeset: str, groups: Mapping[str, Sequence[str]]) -> list[str]:
         resolver = GroupResolver(GroupSource("rackvet", members, members.get("all")))
     try:
         return [valid_name(name) for name in NodeSet(pattern, resolver=resolver)] if pattern else []
-    except (NodeSetException, RangeSetException) as error:
-        raise ConfigError(f"{nodeset[:80]!r} is not a node set ({error}); write it like dgx[01-16],dgx20") from None
+    except (NodeSetException, RangeSetException, ValueError) as error:
+        raise ConfigError(
+            f"{nodeset[:80]!r} is not a node set ({error!s:.100}); write it like dgx[01-16],dgx20"
+        ) from None
+
+
+def check_syntax(nodeset: str) -> None:
+    """For when the inventory is not known yet."""
+    expand(nodeset, dict.fromkeys(["all", *_GROUP.findall(nodeset)], ()))
 
 
 def _size(pattern: str) -> int:
     """An upper bound, found without expanding anything."""
 
     def range_size(ranges: str) -> int:
-        bounds = (re.findall(r"\d{1,30}", part) or ["0"] for part in ranges.split(","))
+        # A bound may be negative. Leading zeros are dropped, so that cutting a long number leaves it huge.
+        parts = (re.sub(r"(?<!\d)0+(?=\d)", "", part) for part in ranges.split(","))
+        bounds = (re.findall(r"((?<!\d)-?\d{1,30})\d*", part) or ["0"] for part in parts)
         return sum(abs(int(numbers[:2][-1]) - int(numbers[0])) + 1 for numbers in bounds)
 
     terms = re.findall(r"(?:\[[^\[\]]*\]|[^,!&^])+", pattern)

@@ -1,0 +1,58 @@
+import subprocess
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from rackvet.config.variables import Variables
+from tests.support.required import program
+
+# Each prints its value between < and >, once.
+CONTEXTS = [
+    "printf '<%s>' {{ v }}",
+    'printf %s "<{{ v }}>"',
+    "printf %s '<{{ v }}>'",
+    "printf %s \\<{{ v }}\\>",
+    'printf %s "$(printf "<%s>" {{ v }})"',
+    """printf %s "$( (:); printf %s '<{{ v }}>')" """,
+    """: "it's" 'a "' \\' \\" '\\' \\\\'x'; printf '<%s>' {{ v }}""",
+    """: $# a#'b' # it's {{ v }}\nprintf '<%s>' {{ v }}""",
+    """: "`echo "'"`" $((1 << (2))); printf '<%s>' {{ v }}""",
+    """: <<-'END'\n\tit's\n\tEND\nprintf '<%s>' {{ v }}""",
+    "case a in a) printf '<%s>' {{ v }} ;; esac",
+    'x={{ v }}; printf %s "<$x>"',
+]
+PIECES = [*"'\"\\`$ \n\t;|&*?#(){}<>!~é-a", "$(echo x)", "`echo x`", "$HOME", "{{ v }}", "$rackvet_1", "END"]
+
+
+def render(template, value):
+    return Variables({}, {"v": value}).render_command(template)
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+@given(value=st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
+@example(value="")
+@example(value="'; echo x; '")
+def test_a_value_stays_data_in_every_context(shell, value):
+    command = render("\n".join(CONTEXTS), value)
+    done = subprocess.run([program(shell), "-c", command], capture_output=True, encoding="utf-8", cwd="/")
+    assert (done.stdout, done.stderr) == (f"<{value}>" * len(CONTEXTS), "")
+
+
+def test_a_list_gives_a_word_an_item():
+    command = render("printf '<%s>' {{ v }} \"{{ v }}\"", ["a b", 1, True])
+    assert subprocess.check_output(["sh", "-c", command], text=True) == "<a b><1><true><a b 1 true>"
+
+
+@pytest.mark.parametrize(
+    "template", ["echo `echo {{ v }}`", "echo $(( (1) + {{ v }} ))", "cat <<E\n{{ v }}\nE", "cat <<'E'\n{{ v }}\nE"]
+)
+def test_where_quoting_cannot_work_only_plain_values_go(template):
+    assert render(template, 7) == template.replace("{{ v }}", "7")
+    with pytest.raises(ValueError, match="assign it first"):
+        render(template, "a[$(echo x)]")
+
+
+def test_nul_is_refused():
+    with pytest.raises(ValueError, match="NUL"):
+        render("echo {{ v }}", "a\0b")
