@@ -52,7 +52,10 @@ def _templates() -> ImmutableSandboxedEnvironment:
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     templates.globals.update(wording=wording, line_plot=line_plot)
     templates.filters.update(
-        code_spans=_with_code_spans, duration=format_duration, expanded=lambda nodes: expand(nodes, {})
+        breakable=lambda nodes: escape(plain(nodes)).replace(",", Markup(",<wbr>")),
+        code_spans=_with_code_spans,
+        duration=format_duration,
+        expanded=lambda nodes: expand(nodes, {}),
     )
     return templates
 

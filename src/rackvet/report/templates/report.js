@@ -130,7 +130,7 @@ function probeParts(probe) {
 
 function checkPanel(node, check, found) {
   const probes = node.evidence.filter((probe) => check.probes.includes(probe.probe));
-  const note = probes.length ? "Long outputs are shortened here. For all of it:" : "This page does not hold the evidence. To see it:";
+  const note = probes.length ? "To see it in full, with the peers' values:" : "This page does not hold the evidence. To see it:";
   return element(
     "details",
     {},
