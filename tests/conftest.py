@@ -23,3 +23,16 @@ def sim_node(tmp_path):
         return cluster.render("dgx01")
 
     return make
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_site(tmp_path_factory):
+    """No test may pick up the settings, history or scheduler job of the machine that it runs on."""
+    folder = tmp_path_factory.mktemp("site")
+    (folder / "config.yml").touch()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RACKVET_CONFIG", str(folder / "config.yml"))
+        patch.setenv("RACKVET_STATE_DIR", str(folder / "state"))
+        for name in ("RACKVET_BMC_PASSWORD", "SLURM_JOB_ID"):
+            patch.delenv(name, raising=False)
+        yield
