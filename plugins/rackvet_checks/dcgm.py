@@ -10,13 +10,15 @@ from pydantic import Field
 
 from rackvet.api import Action, Blind, NodeView, Outcomes, Probe, Result, Status, ToolMissing, check, ok, on_node, skip
 from rackvet_checks.dcgm_report import Error, Report, Verdict, parse_report
-from rackvet_checks.gpus import has_no_gpu
+from rackvet_checks.gpus import GPU_USERS, has_no_gpu
 from rackvet_checks.nvidia_smi import NVIDIA_SMI, Gpu
 from rackvet_checks.pci import PCI_DEVICES
 
 MINUTES_ALLOWED = {1: 2, 2: 20, 3: 60, 4: 180}
 FIRST_LEVEL_OF = {"pcie": 2, "memory": 2, "gpu memory": 2, "memtest": 4, "pulse test": 4}  # other load tests: 3
 HARDWARE_ACTIONS = (Action.RESET_GPU, Action.INSPECT_HARDWARE, Action.REPLACE_HARDWARE)
+# A load runs in the host engine, which stops it only if dcgmi has time to pass TERM on, or a heartbeat stops.
+HEARTBEAT = "dcgmi diag --help 2>&1 | grep -q -e --enable-heartbeat && set -- --enable-heartbeat"
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,8 @@ def diag_probe(level: int) -> Probe[Report]:
     timeout = 60 * MINUTES_ALLOWED[level]
     if level == 1:
         return Probe("dcgm-diag", "dcgmi diag -r 1 -j", parse_report, timeout=timeout, grace=3, lane="gpu-driver")
-    # The load runs in the host engine, which stops it only if dcgmi has time to pass TERM on, or a heartbeat stops.
-    command = f"""\
-dcgmi diag --help 2>&1 | grep -q -e --enable-heartbeat && set -- --enable-heartbeat
-dcgmi diag -r {level} -j "$@"
-"""
-    busy = "nvidia-smi --query-compute-apps=pid,process_name --format=csv,noheader"
-    return Probe("dcgm-diag", command, parse_report, f"level-{level}", timeout, grace=35, busy_command=busy)
+    command = f'{HEARTBEAT}\ndcgmi diag -r {level} -j "$@"\n'
+    return Probe("dcgm-diag", command, parse_report, f"level-{level}", timeout, grace=35, busy_command=GPU_USERS)
 
 
 @check("dcgm.diag", probes=[diag_probe, NVIDIA_SMI, PCI_DEVICES])
@@ -78,14 +75,14 @@ def diag(node: NodeView, *, level: Annotated[int, Field(ge=1, le=4)] = 1) -> Out
         return
 
     for verdict in report.verdicts:
-        yield from _problems(node, verdict, report)
+        yield from problems(node, verdict, report)
     exit_status = node.evidence(probe).exit_status
     if report.refusal and "MIG" in report.refusal:
         yield skip("DCGM cannot test GPUs in this MIG layout")
     elif report.refusal is not None:
-        raise _no_verdict(report.refusal or f"dcgmi exited with {exit_status}", exit_status)
+        raise no_verdict(report.refusal or f"dcgmi exited with {exit_status}", exit_status)
     elif not any(map(_is_problem, report.verdicts)) and exit_status:
-        raise _no_verdict(f"dcgmi exited with {exit_status}, but lists no failed test", exit_status)
+        raise no_verdict(f"dcgmi exited with {exit_status}, but lists no failed test", exit_status)
     else:
         yield _coverage(report, level)
 
@@ -95,7 +92,7 @@ def _is_problem(verdict: Verdict) -> bool:
     return verdict.status in ("Fail", "Warn") or (verdict.status == "Pass" and bool(verdict.errors))
 
 
-def _problems(node: NodeView, verdict: Verdict, report: Report) -> Outcomes:
+def problems(node: NodeView, verdict: Verdict, report: Report) -> Outcomes:
     if not _is_problem(verdict):
         return
     serial = report.serials.get(verdict.entity or "")
@@ -128,7 +125,7 @@ def _same_gpu(node: NodeView, entity: str | None, serial: str | None) -> Gpu | N
     )
 
 
-def _no_verdict(reason: str, exit_status: int | None) -> Blind:
+def no_verdict(reason: str, exit_status: int | None) -> Blind:
     known = (entry["advice"] for entry in _table()["exits"] if exit_status in entry["statuses"])
     advice = next(known, "Run `dcgmi discovery -l` on the node, and read /var/log/nv-hostengine.log.")
     return Blind(f"DCGM gave no verdict: {reason}", advice)

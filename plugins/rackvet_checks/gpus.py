@@ -8,6 +8,8 @@ from rackvet.api import Blind, NodeView, Outcomes, Probe, Result, check, on_node
 from rackvet_checks.nvidia_smi import NVIDIA_SMI, Gpu
 from rackvet_checks.pci import PCI_DEVICES
 
+GPU_USERS = "nvidia-smi --query-compute-apps=pid,process_name --format=csv,noheader"  # a probe's `busy_command`
+
 
 def gpus_on_bus(node: NodeView) -> list[str] | None:
     """Their addresses, or None if the bus could not be read."""

@@ -15,13 +15,13 @@ def _files(context: click.Context, parameter: click.Parameter, written: tuple[st
 
 @click.command("inspect")
 @click.argument("inputs", metavar="PROBE=FILE...", nargs=-1, required=True, callback=_files)
-@click.option("--runbook", default="audit", show_default=True, help="Take the checks and their parameters from here.")
+@click.option("--runbook", help="Take the checks and their parameters from here, not from the audit and the plugins.")
 @choice_options
 @report_options
 @config_option
 def command(
     inputs: dict[str, str],
-    runbook: str,
+    runbook: str | None,
     only: tuple[str, ...],
     skip: tuple[str, ...],
     variables: dict[str, str],
@@ -39,6 +39,7 @@ def command(
       nvidia-smi     nvidia-smi -q -x        kernel-log  dmesg or journalctl -k
       nvlink-status  nvidia-smi nvlink -s    dcgm-diag   dcgmi diag -r N -j
       nvidia-topo    nvidia-smi topo -m      smartctl    smartctl -a -j DEVICE
+      nccl-tests     all_reduce_perf         gpu-burn    gpu_burn SECONDS
 
     \b
     Examples:

@@ -8,7 +8,10 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+from rackvet.config.document import Document
 from rackvet.config.inventory import Inventory
+from rackvet.config.params import validate_params
+from rackvet.config.plugins import load_checks
 from rackvet.config.settings import Settings
 from rackvet.engine.judge import Judgement
 from rackvet.engine.plan import Choices, make_plan, open_runbook
@@ -31,11 +34,12 @@ _PROMPT = re.compile(
 _ROOT_PROMPT = re.compile(r"# [a-z]")  # only on the first line: some tools start their own lines with #
 
 
-def inspect_files(files: Mapping[str, str], runbook: str, choices: Choices, settings: Settings) -> Recording:
+def inspect_files(files: Mapping[str, str], runbook: str | None, choices: Choices, settings: Settings) -> Recording:
     """`files` maps a probe's name to a path, or to - for stdin."""
     started = time.time()
     choices = replace(choices, profile=choices.profile or "generic")
-    plan = make_plan(open_runbook(runbook, settings, choices.variables), [Node(NODE)], Inventory(), choices, settings)
+    opened = open_runbook(runbook or _audit_and_more(settings), settings, choices.variables)
+    plan = make_plan(opened, [Node(NODE)], Inventory(), choices, settings)
     steps = [step for step in plan.steps if step.probes and LOGIN not in step.probes]
     probes = {probe.key: probe for step in steps for probe in step.probes}
     names = {probe.name for probe in probes.values()}
@@ -55,6 +59,21 @@ def inspect_files(files: Mapping[str, str], runbook: str, choices: Choices, sett
     plan = replace(plan, steps=tuple(step for step in plan.steps if step.id in fed))
     run = new_run(plan, {NODE: NodeOutcome(outcome.profile, fed)}, started, kind="inspect")
     return Recording(run, record_plan(plan), lambda _: record)
+
+
+def _audit_and_more(settings: Settings) -> Document:
+    """The audit, and each installed check that needs no parameter and reads a probe that the audit does not.
+
+    What the audit leaves out of its own probes' checks does not hold for just any node, such as that it is idle.
+    """
+    audited = {probe.name for step in open_runbook("audit", settings, {}).steps for probe in step.probes}
+    more = []
+    for name, check in load_checks(settings.plugins).items():
+        if all(parameter.default is not parameter.empty for parameter in check.parameters.values()):
+            probes = check.probes_for(validate_params(check, {}))
+            if probes and probes[0].name not in audited:
+                more.append({"use": name})
+    return Document("inspect", {"extends": "audit", "checks": more})
 
 
 def _listing(names: Sequence[str]) -> str:

@@ -1,0 +1,86 @@
+"""A real container on the node's GPUs."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, fail, ok, on_node, skip
+from rackvet_checks.gpus import about, read_gpus
+from rackvet_checks.load.running import Tool, load_check, load_probe
+
+STARTED = "rackvet: the container has started"
+HOW_TO_GET = "install it, or name another launcher"
+# What the launchers say when the GPU hook fails, as opposed to a pull or a permission.
+_NO_GPU_HOOK = re.compile(r"nvidia-container|could not select device driver|CDI device")
+_SET_UP = "Check the NVIDIA Container Toolkit, and restart Docker or containerd on the drained node."
+
+
+@dataclass(frozen=True)
+class Container:
+    started: bool
+    uuids: frozenset[str]
+    last_words: str
+
+
+def parse_container(evidence: Evidence) -> Container:
+    uuids = re.findall(r"^GPU \d+: .*\(UUID: (GPU-[\w-]+)\)", evidence.stdout, re.MULTILINE)
+    said = " ".join(evidence.stderr.split())[-300:]
+    return Container(STARTED in evidence.stdout.splitlines(), frozenset(uuids), said)
+
+
+def container_probe(image: str | None, command: str, launcher: str) -> Probe[Container] | None:
+    if not image:
+        return None
+    words = [*shlex.split(launcher), image, "sh", "-c", f"echo; echo {STARTED}; nvidia-smi -L\n{command}"]
+    return load_probe("container-gpu", shlex.join(words), parse_container, timeout=1800, variant=image)
+
+
+@load_check("container.gpu", container_probe, HOW_TO_GET)
+def container_gpu(
+    node: NodeView,
+    *,
+    image: Annotated[str, Field(pattern=r"^([^-\s].*)?$")] | None = None,
+    command: str = "true",
+    launcher: Tool = "docker run --rm --init --gpus all",
+) -> Outcomes:
+    """The site's container image starts, sees every GPU and runs its command.
+
+    On an idle node, `launcher` (such as `enroot start` or `apptainer exec --nv`) starts `image`, which lists its GPUs
+    and runs the shell `command`. A GPU that it does not see fails, as does a command that fails or hangs. An image
+    that cannot be pulled, or a launcher that this login may not use, is unknown.
+    """
+    probe = container_probe(image, command, launcher)
+    if not probe:
+        yield skip("no image is named")
+        return
+    evidence = node.evidence(probe)
+    container = parse_container(evidence)  # once it has started, exit status 127 is the command's own
+    next_command = on_node("nvidia-container-cli info")
+    if not container.started:
+        node.read(probe)  # raises if the launcher is missing
+        if not _NO_GPU_HOOK.search(evidence.stderr):
+            why = "it timed out" if evidence.timed_out else container.last_words
+            raise Blind(f"the container did not start: {why}", "Check that this login can pull and run the image.")
+        summary = "a container cannot be given the GPUs"
+        yield fail(
+            summary, action=Action.FIX_CONFIG, observed=container.last_words, advice=_SET_UP, command=next_command
+        )
+        return
+
+    gpus = read_gpus(node)
+    unseen = [gpu for gpu in gpus if gpu.uuid not in container.uuids]
+    for gpu in unseen:
+        advice = f"Check NVIDIA_VISIBLE_DEVICES in the image. {_SET_UP}"
+        yield fail("the container does not see the GPU", action=Action.FIX_CONFIG, advice=advice, **about(gpu))
+    if evidence.exit_status != 0 and not unseen:
+        yield fail(
+            f"the container's command {'hung' if evidence.timed_out else 'failed'}",
+            action=Action.CHECK_APPLICATION,
+            observed=container.last_words or None,
+            advice="If it fails on every node, suspect the image or the command: its CUDA may be too new, say.",
+            command=next_command,
+        )
+    yield ok(f"{image} sees {len(gpus)} GPUs and runs its command")

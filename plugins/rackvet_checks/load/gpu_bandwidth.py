@@ -1,0 +1,92 @@
+"""Copies to, from and between the GPUs, measured by nvbandwidth."""
+
+import re
+import shlex
+from statistics import median
+from typing import Annotated
+
+from pydantic import Field
+
+from rackvet.api import Blind, Evidence, NodeView, Outcomes, Probe, ok
+from rackvet_checks.load.figures import Figure, compare_figures, measured
+from rackvet_checks.load.running import (
+    Tool,
+    broke_off,
+    fit_to_judge,
+    gpu_figure,
+    load_check,
+    load_probe,
+    require_every_gpu,
+)
+
+BETWEEN_GPUS = "device_to_device_memcpy_write_ce"
+METRICS = {
+    "host_to_device_memcpy_ce": "host-to-GPU bandwidth",
+    "device_to_host_memcpy_ce": "GPU-to-host bandwidth",
+    BETWEEN_GPUS: "GPU-to-GPU bandwidth",
+}
+HOW_TO_GET = "build github.com/NVIDIA/nvbandwidth, and give its path"
+HOST_ADVICE = "Check the GPU's PCIe width and generation under load. If a power cycle does not help, call the vendor."
+PEER_ADVICE = "Check the GPU's NVLinks and their error counters. If a reset does not help, call the vendor."
+
+Matrix = list[list[float]]  # 0 where nothing was measured
+_MATRIX = re.compile(
+    r"^Running (\w+)\.\n(?:.*\(GB/s\)\n((?: +\d+)+) *\n((?: *\d+(?: +(?:\d+\.\d\d|N/A))+ *$\n?)*))?", re.M
+)
+
+
+def parse_nvbandwidth(evidence: Evidence) -> dict[str, Matrix]:
+    """By test, for those in METRICS. A test that was waived is left out."""
+    matrices = {}
+    for found in _MATRIX.finditer(evidence.stdout):
+        test, header, body = found.groups("")
+        if test not in METRICS or evidence.stdout.startswith("Waiv", found.end()):
+            continue
+        rows = [[0 if cell == "N/A" else float(cell) for cell in line.split()[1:]] for line in body.splitlines()]
+        width = len(header.split())
+        if {len(row) for row in rows} != {width} or (test == BETWEEN_GPUS and len(rows) != width):
+            raise Blind(f"the table of nvbandwidth's {test} is not whole")
+        matrices[test] = rows
+    if not matrices:
+        raise Blind("the output holds none of nvbandwidth's copy tests")
+    return matrices
+
+
+def by_gpu(test: str, matrix: Matrix) -> list[float]:
+    """Between GPUs it is the median over the partners, in the worse direction, so a slow GPU lowers only its own."""
+    columns = list(zip(*matrix, strict=True))
+    if test != BETWEEN_GPUS:
+        return [max(column) for column in columns]
+    ways = zip(matrix, columns, strict=True)
+    return [min(median([cell for cell in cells if cell] or [0]) for cells in both) for both in ways]
+
+
+def bandwidth_probe(tool: str) -> Probe[dict[str, Matrix]]:
+    return load_probe("nvbandwidth", shlex.join([tool, "-t", *METRICS]), parse_nvbandwidth, timeout=600)
+
+
+@load_check("gpu.bandwidth", bandwidth_probe, HOW_TO_GET, fleet=compare_figures)
+def bandwidth(
+    node: NodeView, *, tool: Tool = "nvbandwidth", floor: Annotated[float, Field(ge=0)] | None = None
+) -> Outcomes:
+    """Each GPU copies to and from the host, and to the other GPUs, at full speed.
+
+    Runs `tool` on an idle node. A GPU fails if it is well under its peers, on this node and others, or if a copy to or
+    from the host is under `floor` (GB/s; by default the profile's). An error or a hang fails the node.
+    """
+    probe = bandwidth_probe(tool)
+    evidence = fit_to_judge(node, probe)
+    if evidence.exit_status != 0:
+        yield from broke_off("nvbandwidth", evidence)
+        return
+    floor = node.profile["host_copy_floor"] if floor is None else floor
+    slowest = {}
+    for test, matrix in node.read(probe).items():
+        values = by_gpu(test, matrix)
+        require_every_gpu(node, len(values))
+        least, advice = (None, PEER_ADVICE) if test == BETWEEN_GPUS else (floor, HOST_ADVICE)
+        for index, value in enumerate(values):
+            figure = Figure("gpu.bandwidth", METRICS[test], round(value, 2), "GB/s", floor=least, advice=advice)
+            yield from measured(gpu_figure(node, index, figure))
+        slowest[METRICS[test]] = f"{min(values):.1f} GB/s or more"
+    yield ok("every GPU copies at the expected speed", observed=slowest)

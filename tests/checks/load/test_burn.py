@@ -1,0 +1,87 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rackvet.api import Evidence
+from rackvet.engine.judge import conclude, judge_node
+from rackvet_checks.load.burn import burn
+from rackvet_checks.load.burn_output import parse_burn, parse_samples
+from tests.support.judging import collect, judge, only, statuses, step, view
+from tests.support.required import capture, captures_in
+
+HEALTHY = "gpu-burn/a100-8gpu-ok.log"
+
+
+def judged(output):
+    return judge(burn, view({"gpu-burn:600s": output}))
+
+
+def output(last_work="9000", last_errors="0 ", verdict="OK"):
+    """Of three GPUs, of which the last may differ."""
+    records = [(1000, 1000, "0 "), (2000, 2000, "0 "), (9000, last_work, last_errors)]
+    progress = "".join(
+        f"\r50.0%  proc'd: {n} (500 Gflop/s) - {n} (500 Gflop/s) - {own} (500 Gflop/s)   errors: 0 - 0 - {e}  temps: "
+        for n, own, e in records
+    )
+    return f"{progress}\ndone\n\nTested 3 GPUs:\n\tGPU 0: OK\n\tGPU 1: OK\n\tGPU 2: {verdict}\n"
+
+
+def test_the_capture():
+    assert captures_in("gpu-burn") == {HEALTHY}
+    gpus = parse_burn(capture(HEALTHY)).gpus
+    assert [(gpu.trouble, 16800 < gpu.gflops < 17200) for gpu in gpus] == [(None, True)] * 8
+    assert statuses(judged(capture(HEALTHY))) == {"pass"}
+
+
+@given(st.integers(2, 200) | st.integers(2, 57000))
+def test_cut_output_never_passes_or_fails(missing):
+    assert statuses(judged(capture(HEALTHY)[:-missing])) == {"unknown"}
+
+
+@pytest.mark.parametrize(
+    ("text", "trouble"),
+    [
+        (output(verdict="FAULTY"), "computed wrong results"),
+        (output(last_errors="7  (WARNING!)").partition("done")[0], "computed wrong results"),
+        (output("-1", "0  (DIED!)"), "crashed"),
+        (output("2000"), "stalled"),
+    ],
+)
+def test_the_troubled_gpu_is_named(text, trouble):
+    result = only(judged(text))
+    assert (result.status, result.subject, result.summary) == ("fail", "GPU 2", f"the GPU {trouble} under load")
+
+
+def test_a_hang_fails_and_a_short_run_proves_nothing():
+    assert statuses(judged(output())) == {"pass"}
+    assert statuses(judged(Evidence("", output().partition("done")[0], exit_status=None, timed_out=True))) == {"fail"}
+    assert "too short" in only(judged(output().replace("2000", "1000").replace("9000", "1000"))).summary
+
+
+def test_a_missing_reading_keeps_its_place():
+    assert parse_samples("0, 61, [N/A], 1980\nwarning\n0, 62, 698.20, 1755\n0, 6") == {
+        0: {"temperature": [61, 62], "power": [None, 698], "clock": [1980, 1755]}
+    }
+
+
+def test_a_chatty_burn_is_thinned_on_the_node_and_keeps_its_error_and_samples(sim_node):
+    sim = sim_node()
+    healthy = output().partition("\r50")[0] + "\r" + output().split("\r")[1]
+    (sim.folder / "long").write_text(healthy * 5000 + output(last_errors="7  (WARNING!)"))
+    (sim.bin / "gpu_burn").write_text("#!/bin/sh\ncat ../long\n")
+    node, exhibits = collect(burn, sim, duration="1h"), {}
+    the_step = step(burn, duration="1h")
+    assert only(conclude(the_step, {sim.name: judge_node(the_step, node)}, exhibits)).subject == "GPU 2"
+    assert len(node.evidence(the_step.probes[0]).stdout) < 1000
+    assert [(row["interval"], len(row["power"])) for row in exhibits["soak"]] == [(60, 60)] * 8
+
+
+@pytest.mark.parametrize(("verdict", "status"), [("Pass", "pass"), ("Fail", "fail"), ("Skip", "unknown")])
+def test_dcgm_stands_in_for_a_missing_gpu_burn(sim_node, verdict, status):
+    sim = sim_node()
+    test = {"name": "diagnostic", "results": [{"entity_group": "GPU", "entity_id": 0, "status": verdict}]}
+    report = json.dumps({"DCGM Diagnostic": {"test_categories": [{"category": "Hardware", "tests": [test]}]}})
+    (sim.bin / "dcgmi").write_text(f"#!/bin/sh\ncase $* in *test_duration=600*) echo '{report}' ;; esac\n")
+    assert statuses(judge(burn, collect(burn, sim, tool="/no/gpu_burn"), tool="/no/gpu_burn")) == {status}

@@ -1,0 +1,58 @@
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rackvet.api import Blind, Evidence
+from rackvet_checks.load.gpu_bandwidth import BETWEEN_GPUS, bandwidth, by_gpu, parse_nvbandwidth
+from tests.support.judging import judge, only, statuses, view
+from tests.support.required import capture, captures_in
+
+OLD, ALL_TESTS = "nvbandwidth/d2d-8gpu-matrix-old.txt", "nvbandwidth/gh200-v0.6-all-tests.log"
+
+
+def parse(text):
+    return parse_nvbandwidth(Evidence("", text))
+
+
+def test_captures():
+    assert captures_in("nvbandwidth") == {OLD, ALL_TESTS}
+    cells = [cell for row in parse(capture(OLD))[BETWEEN_GPUS] for cell in row if cell]
+    assert (len(cells), min(cells), max(cells)) == (56, 274.89, 276.76)
+    assert parse(capture(ALL_TESTS)) == {
+        "host_to_device_memcpy_ce": [[369.36, 269.33, 412.11], [323.36, 299.33, 312.11]],
+        "device_to_host_memcpy_ce": [[295.15, 312.11]],
+    }
+    assert statuses(judge(bandwidth, view({"nvbandwidth": capture(OLD)}))) == {"pass"}
+
+
+def test_a_slow_gpu_does_not_lower_its_partners():
+    matrix = [[0 if a == b else 200 if 2 in (a, b) else 390 for a in range(4)] for b in range(4)]
+    assert by_gpu(BETWEEN_GPUS, matrix) == [390, 390, 200, 390]
+
+
+def test_a_waived_test_is_left_out():
+    assert parse(f"Running host_to_device_memcpy_ce.\nWaived:\n{capture(OLD)}").keys() == {BETWEEN_GPUS}
+
+
+@given(st.sampled_from([OLD, ALL_TESTS]), st.integers(0, 830))
+def test_cut_output_gives_no_wrong_figure(name, length):
+    whole, cut = parse(capture(name)), {}
+    with suppress(Blind):
+        cut = parse(capture(name)[:length])
+    assert all(matrix == whole[test][: len(matrix)] for test, matrix in cut.items())
+    assert BETWEEN_GPUS not in cut or cut == whole
+
+
+@pytest.mark.parametrize(
+    ("evidence", "status"),
+    [
+        (Evidence("", exit_status=None, timed_out=True), "fail"),
+        (Evidence("", "", "CUDA_ERROR_LAUNCH_FAILED", 1), "fail"),
+        (Evidence("", "garbage"), "unknown"),
+        (Evidence("", "", "sh: 9: nvbandwidth: not found", 127), "skip"),
+    ],
+)
+def test_runs_with_no_figure(evidence, status):
+    assert only(judge(bandwidth, view({"nvbandwidth": evidence}))).status == status

@@ -1,0 +1,39 @@
+import pytest
+
+from rackvet_checks.load.all_reduce import all_reduce
+from rackvet_checks.load.burn import burn
+from rackvet_checks.load.container import container_gpu
+from rackvet_checks.load.gpu_bandwidth import bandwidth
+from rackvet_sim.hardware import MODELS
+from rackvet_sim.parts.load import DECLARED, FAULTS
+from tests.support.judging import collect, judge, only
+
+CHECKS = {check.name: check for check in (all_reduce, bandwidth, burn, container_gpu)}
+
+
+def result(check, sim, **params):
+    params = {"image": DECLARED["container_image"]} if check is container_gpu else params
+    return only(judge(check, collect(check, sim, **params), **params))
+
+
+@pytest.mark.parametrize("profile", MODELS)
+def test_a_healthy_node_passes(sim_node, profile):
+    sim = sim_node(profile=profile)
+    assert [result(check, sim).status for check in CHECKS.values()] == ["pass"] * 4
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+def test_each_fault_is_found_on_a_single_node(sim_node, fault):
+    found = result(CHECKS[fault.check], sim_node(fault.name))
+    assert (found.status, found.subject) == ("fail", None if fault.check == "nccl.all_reduce" else "GPU 3")
+
+
+def test_a_busy_node_is_not_loaded(sim_node):
+    assert "the node is in use" in result(burn, sim_node("gpu-leftover")).summary
+
+
+def test_mig_and_missing_tools_are_skips(sim_node):
+    assert "MIG" in result(all_reduce, sim_node("mig-left-on")).summary
+    missing = result(bandwidth, sim_node(), tool="/no such/nvbandwidth")
+    assert missing.status == "skip"
+    assert missing.summary.startswith("/no such/nvbandwidth was not found; build")
