@@ -17,6 +17,7 @@ from pathlib import Path
 import yaml
 
 from rackvet_sim.cluster import Cluster, declared, known_faults
+from rackvet_sim.confine import CONTROLLER, shell_command
 from rackvet_sim.hardware import MODELS
 from rackvet_sim.redfish import RedfishServer
 from rackvet_sim.ssh_server import SshServer
@@ -110,6 +111,10 @@ def _write_site(cluster: Cluster, ssh_config: Path, redfish: RedfishServer) -> N
         settings["timeouts"] = {"nvidia-smi": "8s"}  # a stand-in that has not answered by then never will
     (cluster.folder / "config.yml").write_text(yaml.safe_dump(settings))
 
+    # For the tasks that a playbook runs on the controller.
+    (cluster.folder / "sh").write_text(f'#!/bin/sh\nexec {shlex.join(shell_command(CONTROLLER))} "$@"\n')
+    (cluster.folder / "sh").chmod(0o755)
+
     # So that the `ssh dgx03 ...` of a finding goes to the simulated node, and never to a real one of that name.
     if ssh := shutil.which("ssh", path=f"{os.environ.get('PATH', '')}:{os.defpath}"):
         wrapper = cluster.folder / "bin" / "ssh"
@@ -126,6 +131,8 @@ def _environment(folder: Path) -> dict[str, str]:
         ),
         "RACKVET_CONFIG": str(folder / "config.yml"),
         "RACKVET_STATE_DIR": str(folder / "state"),
+        "ANSIBLE_EXECUTABLE": str(folder / "sh"),
+        "ANSIBLE_PIPELINING": "1",
         "ANSIBLE_HOME": str(folder / "ansible"),
         "ANSIBLE_REMOTE_TMP": str(folder / "ansible" / "remote"),
         _FOLDER_VARIABLE: str(folder),

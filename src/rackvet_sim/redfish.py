@@ -20,7 +20,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from rackvet_sim.cluster import Cluster
-from rackvet_sim.redfish_tree import resources
+from rackvet_sim.effects import take_effect
+from rackvet_sim.redfish_tree import RESET, RESET_TYPES, resources
 
 ADDRESS = "127.0.0.1"
 USER = "admin"
@@ -83,8 +84,19 @@ class RedfishServer:
         }
 
     def reply(self, name: str, target: str, authorization: str) -> Reply:
+        return self.resource(name, target) if self._admits(authorization) else Reply(401)
+
+    def act(self, name: str, target: str, authorization: str, body: bytes) -> Reply:
+        if not self._admits(authorization):
+            return Reply(401)
+        if target != RESET or json.loads(body).get("ResetType") not in RESET_TYPES:
+            return Reply(400)
+        take_effect(self.cluster, name, "power-cycle")
+        return Reply(200)
+
+    def _admits(self, authorization: str) -> bool:
         expected = b"Basic " + base64.b64encode(f"{USER}:{self.password}".encode())
-        return self.resource(name, target) if secrets.compare_digest(authorization.encode(), expected) else Reply(401)
+        return secrets.compare_digest(authorization.encode(), expected)
 
     def resource(self, name: str, target: str) -> Reply:
         return look_up(resources(self.cluster.node(name)), target)
@@ -146,7 +158,13 @@ class _Handler(BaseHTTPRequestHandler):
         super().__init__(connection, (ADDRESS, 0), None)  # type: ignore[arg-type]
 
     def do_GET(self) -> None:
-        reply = self.bmcs.reply(self.name, self.path, self.headers.get("Authorization", ""))
+        self._send(self.bmcs.reply(self.name, self.path, self.headers.get("Authorization", "")))
+
+    def do_POST(self) -> None:
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self._send(self.bmcs.act(self.name, self.path, self.headers.get("Authorization", ""), body))
+
+    def _send(self, reply: Reply) -> None:
         self.send_response(reply.status)
         for header in (("Content-Type", "application/json"), ("Content-Length", str(len(reply.body))), *reply.headers):
             self.send_header(*header)

@@ -8,6 +8,8 @@ from rackvet_sim.parts import bmc
 
 ROOT = "/redfish/v1"
 SYSTEM = f"{ROOT}/Systems/DGX"
+RESET = f"{SYSTEM}/Actions/ComputerSystem.Reset"
+RESET_TYPES = ("On", "PowerCycle")
 CHASSIS = f"{ROOT}/Chassis/DGX"
 MANAGER = f"{ROOT}/Managers/BMC"
 READING_TYPES = {"degrees C": ("Temperature", "Cel"), "RPM": ("Rotational", "RPM"), "Volts": ("Voltage", "V")}
@@ -39,6 +41,7 @@ def resources(node: SimNode) -> Tree:
         Model=node.model.product,
         PowerState="Off" if node.has("node-down") else "On",
         Status=_status(),
+        Actions={"#ComputerSystem.Reset": {"target": RESET, "ResetType@Redfish.AllowableValues": list(RESET_TYPES)}},
         Links={"Chassis": [chassis], "ManagedBy": [manager]},
     )
     baseboard = tree.add(f"{ROOT}/Systems/HGX_Baseboard_0", Status=_status())

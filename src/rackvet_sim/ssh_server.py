@@ -1,7 +1,8 @@
-"""An SSH server for each simulated node, on loopback. A login runs a real shell among the node's stand-in tools."""
+"""An SSH server for each simulated node, on loopback. A login runs among the node's stand-in tools."""
 
 import logging
 import os
+import re
 import selectors
 import signal
 import socket
@@ -17,8 +18,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from paramiko.common import AUTH_FAILED, AUTH_SUCCESSFUL, OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED, OPEN_SUCCEEDED
 
 from rackvet_sim.cluster import Cluster
+from rackvet_sim.confine import shell_command
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
+
+# How rackvet's transports hand over the probes. Any other command, and so any playbook's, gets the confined shell.
+_PROBES = re.compile(rb"exec /bin/sh -s|echo [\w+/=]+ \| base64 -d \| /bin/sh -s")
 
 
 class SshServer:
@@ -86,7 +91,7 @@ class SshServer:
             node = self._cluster.render(name)
             pipe = subprocess.PIPE
             with subprocess.Popen(
-                [b"/bin/sh", b"-c", command],
+                [*(["/bin/sh"] if _PROBES.fullmatch(command) else shell_command(node.bin)), "-c", command],
                 stdin=pipe,
                 stdout=pipe,
                 stderr=pipe,

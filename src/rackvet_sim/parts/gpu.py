@@ -63,6 +63,8 @@ def _changes(node: SimNode, fault: str) -> Tree:
         case "ecc-off":
             counts = _same(NA, "dram_correctable dram_uncorrectable", "ecc_errors/volatile/")
             return counts | _same("Disabled", "current_ecc pending_ecc", "ecc_mode/")
+        case "persistence-off":
+            return {"persistence_mode": "Disabled"}
         case "mig-left-on":
             return _same("Enabled", "current_mig pending_mig", "mig_mode/") | {"utilization/gpu_util": NA}
         case "gpu-leftover":
@@ -254,7 +256,10 @@ def smi_xml(node: SimNode) -> str:
 
 def _install_driver(node: SimNode) -> None:
     architecture = node.model.architecture
-    banner = f"NVRM version: NVIDIA UNIX Open Kernel Module for {architecture}  {node.driver}  Release Build"
+    module = (
+        f"{architecture} Kernel Module" if node.has("peermem-missing") else f"Open Kernel Module for {architecture}"
+    )
+    banner = f"NVRM version: NVIDIA UNIX {module}  {node.driver}  Release Build"
     node.file("/proc/driver/nvidia/version", f"{banner}\nGCC version:  gcc version 12.3.0\n")
     on_disk = UPGRADED_DRIVER if node.has("driver-mismatch") else node.driver
     for library in ("libnvidia-ml", "libcuda"):

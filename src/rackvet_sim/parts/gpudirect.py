@@ -16,7 +16,8 @@ SLURMD = "/proc/3120"
 
 
 def install(node: SimNode) -> None:
-    node.file("/sys/module/nvidia_peermem/version", f"{node.driver}\n")
+    if not node.has("peermem-missing"):
+        node.file("/sys/module/nvidia_peermem/version", f"{node.driver}\n")
     limit = 8 * 2**20 if node.has("memlock-low") else "unlimited"
     node.file(f"{SLURMD}/comm", "slurmd\n")
     node.file(f"{SLURMD}/limits", f"{'Max locked memory':<26}{limit:<21}{limit:<21}bytes     \n")

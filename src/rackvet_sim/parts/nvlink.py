@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from rackvet_sim.hardware import Gpu, Hca
-from rackvet_sim.node import FAULTY_GPU, Fault, SimNode
+from rackvet_sim.node import FAULTY_GPU, OLDER_DRIVER, Fault, SimNode
 from rackvet_sim.parts.gpu import visible_gpus
 
 FAULTS = [
@@ -103,5 +103,6 @@ def install(node: SimNode) -> None:
         stopped = node.has("fabric-manager-down") and not node.has("fabric-not-joined")
         unit = f"LoadState=loaded\nActiveState={'failed' if stopped else 'active'}\n"
     node.answer("systemctl", "show -p LoadState -p ActiveState nvidia-fabricmanager.service", unit)
-    version = f"Fabric Manager version is : {node.driver}\n" if node.model.fabric_manager else ""
+    release = OLDER_DRIVER if node.has("fabric-manager-old") else node.driver
+    version = f"Fabric Manager version is : {release}\n" if node.model.fabric_manager else ""
     node.answer("nv-fabricmanager", "--version", version)
