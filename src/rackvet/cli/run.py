@@ -49,6 +49,7 @@ def command(
     from rackvet.engine.audit import run_plan
     from rackvet.engine.plan import Choices, prepare
     from rackvet.report.commands import describe_plan
+    from rackvet.report.notify import notify
 
     output = Output(format_name, files, strict)
     settings = site_settings(transport=transport, ssh_config=ssh_config, fanout=fanout)
@@ -59,4 +60,7 @@ def command(
         return 0
     with progress(len(plan.nodes), quiet=quiet) as advance:
         recording = run_plan(plan, settings, seconds=deadline, on_node_done=advance, warn=warn)
-    return output.deliver(recording, quiet=quiet)
+    try:
+        return output.deliver(recording, quiet=quiet)
+    finally:  # the history now has this news as told
+        notify(recording.run, settings, warn)

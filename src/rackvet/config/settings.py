@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError, ValidationInfo
 
 from rackvet.api import Duration
 from rackvet.config.document import Strict, explain_invalid, lowered, read_document
@@ -16,6 +16,12 @@ from rackvet.model.errors import ConfigError
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     return Path((info.context or {}).get("folder", "")) / path.expanduser()
+
+
+def _web_address(url: SecretStr) -> SecretStr:
+    if not url.get_secret_value().lower().startswith(("http://", "https://")):
+        raise ValueError("each has to start with https:// or http://; Apprise URLs go under notify")
+    return url
 
 
 SitePath = Annotated[Path, AfterValidator(_beside_the_file)]
@@ -34,6 +40,8 @@ class Settings(Strict):
     vars: dict[str, Any] = Field(default_factory=dict)
     retention: Annotated[Duration, Field(gt=0)] = 90 * 86400
     plugins: SitePath | None = None
+    notify: list[SecretStr] = Field(default_factory=list)
+    webhooks: list[Annotated[SecretStr, AfterValidator(_web_address)]] = Field(default_factory=list)
 
 
 def settings_path(given: Path | None) -> Path | None:
