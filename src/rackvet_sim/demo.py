@@ -106,7 +106,7 @@ def _write_site(cluster: Cluster, ssh_config: Path, redfish: RedfishServer) -> N
     }
     ansible = {"ansible_python_interpreter": sys.executable, "ansible_pipelining": True}
     (cluster.folder / "hosts.yml").write_text(yaml.safe_dump({"dgx": {"hosts": hosts, "vars": ansible}}))
-    settings = {"inventory": "hosts.yml", "ssh_config": str(ssh_config), "vars": declared()}
+    settings = {"inventory": "hosts.yml", "ssh_config": str(ssh_config), "scheduler": "none", "vars": declared()}
     if any(cluster.node(name).has("smi-hang") for name in cluster.names):
         settings["timeouts"] = {"nvidia-smi": "8s"}  # a stand-in that has not answered by then never will
     (cluster.folder / "config.yml").write_text(yaml.safe_dump(settings))

@@ -11,7 +11,7 @@ import pytest
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 CAPTURES = Path(os.environ.get("RACKVET_TEST_CAPTURES", CHECKOUT.parent / "shared" / "captures"))
-SYSTEM_PATH = f"{os.environ['PATH']}:{CHECKOUT / '.venv/bin'}:/usr/sbin:/sbin"
+SYSTEM_PATH = f"{os.environ['PATH']}:{CHECKOUT / '.venv/bin'}:{CHECKOUT / '.venv/k8s/bin'}:/usr/sbin:/sbin"
 
 
 def absent(reason):

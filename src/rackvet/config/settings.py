@@ -32,6 +32,7 @@ class Settings(Strict):
     host_vars: dict[str, Any] = Field(default_factory=dict, repr=False)
     transport: Annotated[Literal["ssh", "openssh", "ansible"], BeforeValidator(lowered)] = "ssh"
     ssh_config: SitePath | None = None
+    scheduler: Annotated[Literal["slurm", "kubernetes", "none"] | None, BeforeValidator(lowered)] = None
     fanout: int = Field(default=64, ge=1)
     sudo: bool = True
     timeouts: dict[str, Timeout] = Field(default_factory=dict)

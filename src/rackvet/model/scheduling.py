@@ -1,0 +1,42 @@
+"""What a scheduler says of a node and of a job. Times are seconds since the epoch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class NodeState:
+    state: str  # in the scheduler's own words: IDLE+DRAIN, Ready,SchedulingDisabled
+    schedulable: bool = True  # can be given work now; a node that is down but not drained may come back by itself
+    drained: bool = False  # drained or cordoned: gets no new work until someone resumes it. It may still be busy.
+    busy: bool = False
+    reason: str | None = None  # why it is drained or down
+    by: str | None = None
+    since: float | None = None
+    resources: Mapping[str, int] = field(default_factory=dict)  # Slurm's GRES, or Kubernetes' allocatable devices
+    groups: tuple[str, ...] = ()  # Slurm's partitions, or Kubernetes' node roles
+    jobs: tuple[str, ...] = ()  # job ids or pods, as far as the caller may see them
+    own_job: str | None = None  # which of `jobs` is the caller's own allocation
+    conditions: Mapping[str, str] = field(default_factory=dict)  # Kubernetes' abnormal ones, with their messages
+    unready_daemons: Mapping[str, str] = field(default_factory=dict)  # by DaemonSet, what its pod here is doing
+
+
+@dataclass(frozen=True)
+class ClusterState:
+    """One reading of the scheduler, taken at the start of a run and stored with it."""
+
+    scheduler: str  # slurm or kubernetes
+    nodes: Mapping[str, NodeState] = field(default_factory=dict)
+    problem: str | None = None  # why it could not be read; `nodes` is then empty
+
+
+@dataclass(frozen=True)
+class SchedulerJob:
+    """A job that has started. The components of a heterogeneous job count as one job."""
+
+    id: str
+    state: str  # RUNNING, FAILED, NODE_FAIL...
+    nodes: tuple[str, ...]
+    started: float
+    ended: float | None = None
+    gpus: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # indexes by node, where the scheduler says
