@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 from typing_extensions import TypedDict, Unpack
 
-from rackvet.model.check import Check, Exhibit, Fact, NodeView, Outcome, Peer, Remember
+from rackvet.model.check import Check, Exhibit, Fact, NodeView, Outcome, Peer, Remember, Round, Rounds
 from rackvet.model.duration import format_duration, parse_duration
 from rackvet.model.node import Bmc, Node
 from rackvet.model.peers import PeerValue, compare_with_peers
@@ -33,6 +33,8 @@ __all__ = [
     "Remember",
     "Request",
     "Result",
+    "Round",
+    "Rounds",
     "Status",
     "ToolMissing",
     "Trouble",
@@ -56,16 +58,18 @@ def check(
     *,
     probes: Sequence[Probe[Any] | Callable[..., Probe[Any] | None]],
     fleet: Callable[..., Iterable[Result | Exhibit]] | None = None,
+    rounds: Callable[..., Rounds] | None = None,
 ) -> Callable[[Callable[..., Iterable[Outcome]]], Check]:
     """Declare a check: a pure generator over a NodeView, whose keyword-only arguments are its runbook parameters.
 
     A probe may be given as a function of some of those parameters, which returns None if there is nothing to run.
     `rackvet inspect` runs the check when it has a file for the first probe. `fleet` is called once, with a Peer for
-    each Fact that the nodes yielded and the parameters that it names.
+    each Fact that the nodes yielded and the parameters that it names. `rounds` is called in the same way, for a test
+    between nodes: they wait for each other, and it may yield a Round to run commands on them.
 
     A pass or skip is dropped when the same check finds a problem on that node, so end with an unconditional `ok`.
     """
-    return lambda judge: Check(name, judge, tuple(probes), fleet)
+    return lambda judge: Check(name, judge, tuple(probes), fleet, rounds)
 
 
 class _Details(TypedDict, total=False):

@@ -2,13 +2,13 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from rackvet.model.check import Exhibit, Fact, NodeView, Peer, Remember, wanted_by
+from rackvet.model.check import Exhibit, Fact, NodeView, Peer, Remember, Round, wanted_by
 from rackvet.model.probe import Blind
 from rackvet.model.result import Action, Result, Status
 from rackvet.model.step import Step
@@ -25,6 +25,7 @@ class Judgement:
     facts: list[Peer[Any]] = field(default_factory=list)
     memory: Any = None
     blind: Blind | None = None  # why the check could not finish
+    shared: list[Result | Exhibit] = field(default_factory=list)  # what rounds that it led said of the whole cluster
 
 
 def judge_node(step: Step, view: NodeView) -> Judgement:
@@ -64,6 +65,31 @@ def judge_fleet(step: Step, peers: Sequence[Peer[Any]], exhibits: Exhibits) -> l
         return [unknown_result(_broken(error), step, None)]
 
 
+def judge_rounds(step: Step, judgements: Mapping[str, Judgement], answer: Callable[[int, Round], Any]) -> None:
+    """Plays a test of several rounds, and adds its results to the judgements of the nodes that took part."""
+    rounds = step.check.rounds
+    assert rounds
+    lead = next(iter(judgements.values()))
+    played, reply = 0, None
+    try:
+        test = rounds([peer for found in judgements.values() for peer in found.facts], **wanted_by(rounds, step.params))
+        while True:
+            outcome, reply = test.send(reply), None
+            if isinstance(outcome, Round):
+                played += 1
+                reply = answer(played, outcome)
+            elif isinstance(outcome, Exhibit):
+                lead.shared.append(Exhibit(outcome.name, _as_json(outcome.rows)))
+            else:
+                signed = _sign(outcome, step, outcome.node)
+                (judgements[signed.node].results if signed.node else lead.shared).append(signed)
+    except StopIteration:
+        pass
+    except (Exception, SystemExit) as error:
+        for judgement in judgements.values():
+            judgement.blind = error.with_traceback(None) if isinstance(error, Blind) else _broken(error)
+
+
 def unknown_result(blind: Blind, step: Step, node: str | None) -> Result:
     return Result(Status.UNKNOWN, str(blind), action=Action.FIX_CONFIG, advice=blind.advice, node=node, check=step.id)
 
@@ -71,12 +97,18 @@ def unknown_result(blind: Blind, step: Step, node: str | None) -> Result:
 def conclude(step: Step, judgements: Mapping[str, Judgement], exhibits: Exhibits | None = None) -> list[Result]:
     """All results of one check: each node's own, then what only the fleet shows. Adds to `exhibits`."""
     by_node: dict[str | None, list[Result]] = defaultdict(list)
+    exhibits = {} if exhibits is None else exhibits
     for node, judgement in judgements.items():
         by_node[node] += judgement.results
+        for outcome in judgement.shared:
+            if isinstance(outcome, Exhibit):
+                exhibits.setdefault(outcome.name, []).extend(outcome.rows)
+            else:
+                by_node[None].append(outcome)
         if judgement.blind:
             by_node[node].append(unknown_result(judgement.blind, step, node))
     peers = [peer for judgement in judgements.values() for peer in judgement.facts]
-    for result in judge_fleet(step, peers, {} if exhibits is None else exhibits):
+    for result in judge_fleet(step, peers, exhibits):
         by_node[result.node].append(result)
 
     results: list[Result] = []

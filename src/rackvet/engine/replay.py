@@ -13,7 +13,7 @@ from rackvet.config.runbook import load_runbook
 from rackvet.config.settings import Settings
 from rackvet.engine.plan import Choices, Plan, make_plan, open_runbook
 from rackvet.engine.recording import new_run, record_plan
-from rackvet.engine.waves import audit_node
+from rackvet.engine.rounds import judge_records
 from rackvet.model.changes import apply_silences
 from rackvet.model.check import Check
 from rackvet.model.node import Node
@@ -39,7 +39,7 @@ def replay(recording: Recording, runbook: str | None, choices: Choices, settings
         return replace(found, evidence={key: value for key, value in found.evidence.items() if key not in stale})
 
     was = recording.run
-    outcomes = {node.name: audit_node(plan, node, record(node.name)) for node in plan.nodes}
+    outcomes = judge_records(plan, record)
     run = replace(new_run(plan, outcomes, 0, kind="replay"), id=was.id, started=was.started, duration=was.duration)
     return Recording(apply_silences(run, recording.plan.silences), record_plan(plan), record)
 

@@ -29,12 +29,12 @@ class NodeOutcome:
 
 
 def waves(plan: Plan, node: Node) -> Iterator[list[Step]]:
-    """All passive checks whose needs are judged go together. Intrusive checks and playbooks follow, one at a time."""
+    """All passive checks whose needs are judged go together. The others follow, one at a time."""
     pending = [step for step in plan.steps if plan.applies(step, node)]
     while pending:
         waiting = {step.id for step in pending}
-        ready = [step for step in pending if waiting.isdisjoint(step.needs)]
-        wave = [step for step in ready if not any(map(_runs_alone, step.probes))] or ready[:1]
+        ready = [step for step in pending if waiting.isdisjoint(step.needs + step.after)]
+        wave = [step for step in ready if not (step.check.rounds or any(map(_runs_alone, step.probes)))] or ready[:1]
         yield wave
         done = {step.id for step in wave}
         pending = [step for step in pending if step.id not in done]
@@ -52,32 +52,60 @@ def probes_of(steps: Sequence[Step], node: Node) -> list[Probe[Any]]:
     return [probe for key, probe in probes.items() if key != LOGIN.key]
 
 
-def audit_node(plan: Plan, node: Node, record: NodeRecord, collect: Collect | None = None) -> NodeOutcome:
+class Walk:
     """Adds what it collects to the record. With no `collect`, it judges the record as it is."""
-    judgements = {
-        step.id: _skipped(step, node, f"only for {step.nodes}") for step in plan.steps if not plan.applies(step, node)
-    }
-    blocked: dict[str, str] = {}  # by check id: why those that need it cannot run
-    view = _view(plan, node, record)
-    for wave in waves(plan, node):
-        runnable = []
-        for step in wave:
-            if reason := next((blocked[need] for need in step.needs if need in blocked), None):
-                blocked[step.id] = reason
-                judgements[step.id] = _skipped(step, node, reason)
-            else:
-                runnable.append(step)
-        if collect:
-            _gather(record, [p for p in probes_of(runnable, node) if p.key not in record.evidence], collect)
-            view = _view(plan, node, record, view)
-        for step in runnable:
-            judgement = judgements[step.id] = _judge(step, replace(view, remembered=record.memories.get(step.id)))
-            statuses = {result.status for result in judgement.results}
-            if Status.FAIL in statuses:
-                blocked[step.id] = f"needs {step.id}, which failed"
-            elif Status.UNKNOWN in statuses or judgement.blind:
-                blocked[step.id] = f"needs {step.id}, which is unknown"
-    return NodeOutcome(view.profile.name, judgements)
+
+    def __init__(self, plan: Plan, node: Node, record: NodeRecord, collect: Collect | None = None) -> None:
+        self.node = node
+        self.record = record
+        self.waits_at: Step | None = None  # a test of several rounds
+        self.judgements = {
+            s.id: _skipped(s, node, f"only for {s.nodes}") for s in plan.steps if not plan.applies(s, node)
+        }
+        self._view = _view(plan, node, record)
+        self._blocked: dict[str, str] = {}  # by check id: why those that need it cannot run
+        self._failed: set[str] = set()
+        self._stops = self._take_waves(plan, collect)
+
+    def advance(self) -> NodeOutcome | None:
+        """Goes on to the end, or gives None where it has to wait for other nodes."""
+        self.waits_at = next(self._stops, None)
+        return None if self.waits_at else NodeOutcome(self._view.profile.name, self.judgements)
+
+    def _take_waves(self, plan: Plan, collect: Collect | None) -> Iterator[Step]:
+        node, record = self.node, self.record
+        for wave in waves(plan, node):
+            runnable = [step for step in wave if not self._is_held_back(step)]
+            if collect:
+                _gather(record, [p for p in probes_of(runnable, node) if p.key not in record.evidence], collect)
+                self._view = _view(plan, node, record, self._view)
+            for step in runnable:
+                judgement = _judge(step, replace(self._view, remembered=record.memories.get(step.id)))
+                self.judgements[step.id] = judgement
+                if step.check.rounds and judgement.facts:
+                    yield step
+                statuses = {result.status for result in judgement.results}
+                if Status.FAIL in statuses:
+                    self._failed.add(step.id)
+                    self._blocked[step.id] = f"needs {step.id}, which failed"
+                elif Status.UNKNOWN in statuses or judgement.blind:
+                    self._blocked[step.id] = f"needs {step.id}, which is unknown"
+
+    def _is_held_back(self, step: Step) -> bool:
+        """If so, it is judged as skipped."""
+        causes = [*(id_ for id_ in step.unless_failed if id_ in self._failed), *step.needs]
+        if reason := next((self._blocked[id_] for id_ in causes if id_ in self._blocked), None):
+            self._blocked[step.id] = reason
+            self.judgements[step.id] = _skipped(step, self.node, reason)
+        return bool(reason)
+
+
+def audit_node(plan: Plan, node: Node, record: NodeRecord, collect: Collect | None = None) -> NodeOutcome:
+    """One node by itself, so a test of several rounds gives no result."""
+    walk = Walk(plan, node, record, collect)
+    while not (outcome := walk.advance()):
+        pass
+    return outcome
 
 
 def _gather(record: NodeRecord, probes: Sequence[Probe[Any]], collect: Collect) -> None:

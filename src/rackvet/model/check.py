@@ -1,7 +1,7 @@
 """A check, and the view of a node that it judges."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -44,6 +44,19 @@ class Peer(Generic[T]):
     node: str
     profile: str
     fact: T
+
+
+@dataclass(frozen=True)
+class Round:
+    """Yielded by a test of several rounds: a probe for each of some nodes, to run on all of them at once.
+
+    The `yield` gives back, by node, the parsed output or the Blind that says why there is none.
+    """
+
+    probes: Mapping[str, Probe[Any]]
+
+
+Rounds = Generator[Round | Result | Exhibit, Any, None]
 
 
 class NotCollected(Blind):
@@ -134,6 +147,7 @@ class Check:
     judge: Callable[..., Iterable[Outcome]]
     probes: tuple[Probe[Any] | Callable[..., Probe[Any] | None], ...]
     fleet: Callable[..., Iterable[Result | Exhibit]] | None = None
+    rounds: Callable[..., Rounds] | None = None
 
     @property
     def doc(self) -> str:

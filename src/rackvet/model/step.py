@@ -24,6 +24,10 @@ class Step:
     action: Action | None = None
     advice: str | None = None
     source: str = ""  # file and line, for error messages
+    # Globs in a runbook, and ids in a plan, where `after` includes the other.
+    after: tuple[str, ...] = ()
+    unless_failed: tuple[str, ...] = ()
+    partners: str | None = None  # nodes that join the run only for this check, and for what it needs
 
 
 @dataclass(frozen=True)
