@@ -41,6 +41,7 @@ def test_merged_keys_keep_their_lines_and_can_be_overridden(write):
         ("a:\n\tb: 1", "f.yml:2:", "not tabs"),
         ("a: 1\nb: {{ x }}", "f.yml:2:", "quotes"),
         ("a: 1\nb: {{ x }}/y", "f.yml:2:", "quotes"),
+        ("a:\N{NO-BREAK SPACE}1\nb: 2", "f.yml:2:", "line 1 has a no-break space"),
         ("a: 1\nnodes: @login", "f.yml:2:", "quotes"),
         ("a: 1\nrun: echo a: b", "f.yml:2:", "quotes"),
         ('a: 1\nb: "open\nc: 2\nd: 3\n', "f.yml:2:", "quoted scalar"),

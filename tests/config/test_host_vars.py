@@ -59,6 +59,8 @@ def test_the_inventory_s_password_wins_over_the_environment_s(monkeypatch):
     [
         ({"ansible_host": "-oProxyCommand=x"}, "not a valid ansible_host"),
         ({"ansible_user": "-oProxyCommand=x"}, "not a valid user name"),
+        ({"Ansible_User": "ops"}, "write it as ansible_user"),
+        ({"bmc_host\N{NO-BREAK SPACE}": "bmc.example"}, "write it as bmc_host"),
         ({"ansible_port": "ssh"}, "ansible_port has to be a number"),
         ({"ansible_ssh_common_args": "-o 'open"}, "No closing quotation"),
         ({"ansible_host": "{{ gone }}"}, "'gone' is undefined"),

@@ -248,6 +248,7 @@ DOUBLING = "vars:\n  v0: [xxxxxxxx]\n" + "".join(
         ("vars: {a: }\nchecks:\n- id: a\n  run: ls {{ a }}", 4, "--var a=VALUE"),
         ("vars: {a: b}\nchecks:\n- id: a\n  run: ls {{ a | upper }}", 4, "no expressions"),
         ("extends: base.yml\nvars:\n  pin: 12.10", 3, '"12.10"'),
+        ("extends: base.yml\nvars:\n  level: 9", 3, "1 or 2"),
         ("extends: base.yml\nvars:\n  levl: 2", 3, "did you mean 'level'?"),
         ("vars:\n  a: '{{ b }}'\n  b: '{{ a }}'\n" + ENTRY, 2, "a cycle in vars: a -> b -> a"),
         (DOUBLING + ENTRY, 18, "limit of 1 MB"),
@@ -270,6 +271,9 @@ def test_a_mistake_is_pinned_on_the_file_that_made_it(load, write, refusal):
 
 
 def test_a_bad_var_is_refused(load, refusal):
+    assert refusal(load, "extends: base.yml", level="9").startswith("--var level: ")
+    text = "checks: [{use: toy.driver, with: {level: '{{ level }}'}}]"
+    assert refusal(load, text, Settings(vars={"level": 9})).startswith("vars: level, in the site settings: ")
     assert "did you mean 'level'?" in refusal(load, "extends: base.yml", levl="2")
     assert "write a list as [a, b]" in refusal(load, "extends: base.yml", names="[a")
 

@@ -53,6 +53,7 @@ def test_where_quoting_cannot_work_only_plain_values_go(template):
         render(template, "a[$(echo x)]")
 
 
-def test_nul_is_refused():
+@pytest.mark.parametrize("value", ["a\0b", b"\xff".decode(errors="surrogateescape")], ids=ascii)
+def test_what_is_not_text_is_refused(value):
     with pytest.raises(ValueError, match="NUL"):
-        render("echo {{ v }}", "a\0b")
+        render("echo {{ v }}", value)

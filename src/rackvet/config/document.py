@@ -1,5 +1,6 @@
 """A YAML file that remembers its line numbers, so that every mistake in it can be pointed at."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -68,7 +69,7 @@ def read_document(path: Path) -> Document:
     except Refused as error:
         raise ConfigError(f"{path}:{error.line}: {error}") from None
     except yaml.MarkedYAMLError as error:
-        raise ConfigError(_syntax_error(path, error)) from None
+        raise ConfigError(_syntax_error(path, content, error)) from None
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1
         raise ConfigError(f"{path}:{line}: not UTF-8 text, or it holds a control character; save it as UTF-8") from None
@@ -77,7 +78,7 @@ def read_document(path: Path) -> Document:
     return document
 
 
-def _syntax_error(path: Path, error: yaml.MarkedYAMLError) -> str:
+def _syntax_error(path: Path, content: bytes, error: yaml.MarkedYAMLError) -> str:
     problem = ", ".join(filter(None, (error.context, error.problem)))
     never_closed = "end of stream" in problem or "stream end" in problem or "simple key" in problem
     mark = (error.context_mark if never_closed else None) or error.problem_mark
@@ -86,6 +87,9 @@ def _syntax_error(path: Path, error: yaml.MarkedYAMLError) -> str:
     hint = "check the indentation, and put quotes round a value that starts with a sign or holds `: `"
     if "'\\t'" in problem:
         hint = "use spaces, not tabs"
+    elif (position := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+        line = content.count(b"\n", 0, position) + 1
+        hint = f"line {line} has a no-break space, as from a web page"
     return f"{path}:{mark.line + 1 if mark else 1}: not valid YAML: {problem}; {hint}"
 
 
@@ -143,7 +147,7 @@ def explain_invalid(
 
 def _is_union_member(part: str) -> bool:
     """Pydantic names these in an error's location, as if they were keys."""
-    return "[" in part or part.removeprefix("constrained-") in ("str", "int", "float", "bool")
+    return bool(re.fullmatch(r".*\[.*|(constrained-)?(str|int|float|bool)", part))
 
 
 def _keys_at(model: Any, location: Location) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -13,7 +14,7 @@ from rackvet.config.playbook_check import playbook_check
 from rackvet.config.programs import user_path
 from rackvet.config.runbook_schema import Entry
 from rackvet.config.shell_check import Expect, shell_check
-from rackvet.config.variables import Variables
+from rackvet.config.variables import Variables, sole_variable
 from rackvet.model.check import Check
 from rackvet.model.errors import ConfigError, suggest
 from rackvet.model.probe import LOGIN, PlaybookProbe, Probe
@@ -67,7 +68,7 @@ class WrittenEntry:
         check = self._check(entry, checks)  # so that a misspelt name does not quietly disable nothing
         if not entry.enabled:
             return None
-        params, probes = self._bind(check, entry.params or {})
+        params, probes = self._bind(check, entry.params or {}, variables)
 
         def timed(probe: Probe[Any]) -> Probe[Any]:
             timeout = entry.timeout or timeouts.get(probe.name, probe.timeout)
@@ -97,7 +98,9 @@ class WrittenEntry:
         for key in (key for key in self.data if key not in known):
             raise self.error((key,), f"unknown key {key!r}{suggest(key, known)}")
 
-    def _bind(self, check: Check, written: Mapping[str, Any]) -> tuple[dict[str, Any], tuple[Probe[Any], ...]]:
+    def _bind(
+        self, check: Check, written: Mapping[str, Any], variables: Variables
+    ) -> tuple[dict[str, Any], tuple[Probe[Any], ...]]:
         given = {name: value for name, value in written.items() if value is not None}
         # 12.8 can stand for "12.8", but what YAML made of 12.10 cannot.
         lossless = not any(self._misread(("with", name)) for name in given)
@@ -105,7 +108,7 @@ class WrittenEntry:
             params = validate_params(check, given, numbers_as_text=lossless)
             return params, check.probes_for(params)
         except ValidationError as error:
-            raise explain_invalid(error, params_model(check), lambda place: self._locate(("with", *place))) from None
+            raise explain_invalid(error, params_model(check), partial(self._locate_value, variables)) from None
         except ValueError as error:
             raise self.error(("with",), str(error)) from None
         except Exception as error:  # a plugin's annotations and probe factories can raise anything
@@ -157,6 +160,13 @@ class WrittenEntry:
             return check
         hint = suggest(self._use, checks) or "; `rackvet checks` lists them"
         raise self.error(("use",), f"unknown check {entry.use!r}{hint}")
+
+    def _locate_value(self, variables: Variables, parameter: Location) -> tuple[Document, Location]:
+        """A bad value that came from a variable has to be fixed where that was set."""
+        written = self.data.get("with")
+        if parameter and isinstance(written, dict) and (name := sole_variable(written.get(parameter[0]))):
+            return variables.origins[name], ("vars", name, *parameter[1:])
+        return self._locate(("with", *parameter))
 
     def _locate(self, location: Location) -> tuple[Document, Location]:
         """The runbook that had the last word on this part of the entry."""

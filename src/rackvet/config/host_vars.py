@@ -87,10 +87,13 @@ class _HostVars:
 
     def __init__(self, name: str, variables: Mapping[str, Any]) -> None:
         self._variables = {"inventory_hostname": name, "inventory_hostname_short": name.partition(".")[0], **variables}
+        self._misspelt = {usual: key for key in variables if (usual := key.strip().lower()) != key}
 
     def text(self, *names: str) -> str | None:
         name = next((name for name in names if self._variables.get(name) is not None), None)
         if name is None:
+            for key in (self._misspelt[name] for name in names if name in self._misspelt):
+                raise ConfigError(f"Ansible would ignore the variable {key!r}; write it as {names[0]}")
             return None
         value = self._resolve(self._variables[name], (name,))
         if not isinstance(value, str | int):

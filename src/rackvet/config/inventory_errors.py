@@ -8,6 +8,11 @@ import yaml
 
 _END = r"(?= \[(?:WARNING|ERROR)\]| Origin: | Failed to parse inv|$)"
 _QUOTING = re.compile(r"(got:|host definition|section entry:|for the tag) '?(.*)")  # what follows may be a password
+_FILLER = re.compile(r"^Failed to parse inventory: |^We were unable .*(?=Syntax Error)| The error appears to be.*")
+_HINTS = {
+    "host range": "; Ansible writes a range as dgx[01:16]",
+    "Invalid host pattern": "; if this is YAML, the file's name has to end in .yml",
+}
 
 
 def variable_files(inventory: Path) -> list[Path]:
@@ -24,9 +29,9 @@ def explain_failure(path: Path, complaints: str) -> str:
         locked = (file for file in files if file.is_file() and file.read_bytes().startswith(b"$ANSIBLE_VAULT"))
         return f"{next(locked, path)}: the vault did not open; check ANSIBLE_VAULT_PASSWORD_FILE"
 
-    reason = _reason(path, text).removeprefix("Failed to parse inventory: ")
+    reason = _FILLER.sub("", _reason(path, text))
     place = _place(path, text, reason)
-    hint = "; Ansible writes a range as dgx[01:16]" if "host range" in reason else ""
+    hint = next((hint for words, hint in _HINTS.items() if words in reason), "")
     shown = _QUOTING.sub(r"\1 ...", reason)[:300]
     return f"{place}: the inventory does not parse: {shown}{hint}"
 
@@ -49,7 +54,7 @@ def _place(path: Path, text: str, reason: str) -> str:
     if given := re.search(rf"{re.escape(str(path))}:\d+", text):
         return given[0]
     if "YAML" in reason:
-        for file in variable_files(path):
+        for file in ([path] if path.suffix in (".yml", ".yaml") and path.is_file() else []) + variable_files(path):
             try:
                 yaml.compose(file.read_bytes(), yaml.SafeLoader)
             except (yaml.YAMLError, RecursionError) as error:

@@ -27,6 +27,8 @@ def ansible_environment() -> dict[str, str]:
     """With the Ansible that was installed beside rackvet first on PATH. Ansible needs a UTF-8 locale to start."""
     files = {name: os.environ.get(name, "") for name in ("ANSIBLE_CONFIG", "ANSIBLE_VAULT_PASSWORD_FILE")}
     return {
+        # Before 2.19, Ansible also passes over a folder's .ini files, whose nodes would quietly go unchecked.
+        "ANSIBLE_INVENTORY_IGNORE": ".pyc,.pyo,.swp,.bak,~,.rpm,.md,.txt,.rst,.orig,.cfg,.retry",
         **os.environ,
         **{name: str(user_path(path).absolute()) for name, path in files.items() if path},  # it runs elsewhere
         "PATH": os.pathsep.join((sysconfig.get_path("scripts"), search_path())),

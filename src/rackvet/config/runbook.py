@@ -99,6 +99,8 @@ def _variables(chain: Chain, site: Mapping[str, Any], overrides: Mapping[str, st
             raise document.error(("vars", name), str(error)) from None
         except RecursionError:
             raise document.error(("vars", name), "the variables are nested too deeply") from None
+    variables.origins = {name: Document(f"vars: {name}, in the site settings", None) for name in site} | origins
+    variables.origins |= {name: Document(f"--var {name}", None) for name in overrides}
     return variables
 
 

@@ -24,8 +24,8 @@ def fill_command(pieces: Sequence[str], values: Sequence[Sequence[str]]) -> str:
     A word with special characters goes through a shell variable. So even where the quotes round it are misjudged,
     the shell does not read it as code.
     """
-    if any(_HOLE in text for texts in (pieces, *values) for text in texts):
-        raise ValueError("a command cannot hold a NUL character")
+    if any(re.search(r"[\0\ud800-\udfff]", text) for texts in (pieces, *values) for text in texts):
+        raise ValueError("a command cannot hold a NUL character, or bytes that are not UTF-8")
     names: dict[str, str] = {}
 
     def spell(word: str, inside: str) -> str:

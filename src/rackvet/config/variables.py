@@ -4,12 +4,19 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from rackvet.config.document import Document
 from rackvet.config.shell_words import fill_command
 from rackvet.model.errors import suggest
 
 MAX_EXPANSION = 1024 * 1024  # characters, over all the uses of all the variables of one runbook
 # Go templates, as in `docker ps --format '{{.Names}}'` or `{{json .}}`, belong to the command and are left alone.
 _PLACEHOLDER = re.compile(r"\{\{(?!-?\s*(?:(?:\w+\s+)*\.|(?:end|else)[\s}-]))([^{}]*)\}\}")
+
+
+def sole_variable(value: Any) -> str | None:
+    """The variable's name, if the value is one placeholder and nothing else."""
+    whole = _PLACEHOLDER.fullmatch(value.strip()) if isinstance(value, str) else None
+    return whole[1].strip() if whole else None
 
 
 class Variables:
@@ -19,6 +26,7 @@ class Variables:
         """Templates may use other variables. Literals are taken as they are, and win."""
         self.values = dict(literals)
         self.used: set[str] = set()
+        self.origins: dict[str, Document] = {}  # where each was last set
         self._templates = templates
         self._settling: list[str] = []
         self._expansion = 0
@@ -40,8 +48,8 @@ class Variables:
             return [self.render(item) for item in value]
         if not isinstance(value, str):
             return value
-        if whole := _PLACEHOLDER.fullmatch(value.strip()):
-            return self._use(whole[1].strip())
+        if name := sole_variable(value):
+            return self._use(name)
         return _PLACEHOLDER.sub(lambda placeholder: " ".join(self._words(placeholder[1].strip())), value)
 
     def render_command(self, template: str) -> str:
