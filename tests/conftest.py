@@ -33,6 +33,7 @@ def _no_real_site(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RACKVET_CONFIG", str(folder / "config.yml"))
         patch.setenv("RACKVET_STATE_DIR", str(folder / "state"))
+        patch.setenv("SLURM_CONF", str(folder / "config.yml"))  # an empty file names no controller
         for name in ("RACKVET_BMC_PASSWORD", "SLURM_JOB_ID"):
             patch.delenv(name, raising=False)
         yield

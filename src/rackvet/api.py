@@ -13,18 +13,21 @@ from rackvet.model.node import Bmc, Node
 from rackvet.model.peers import PeerValue, compare_with_peers
 from rackvet.model.probe import LOGIN, Blind, Evidence, Probe, Request, ToolMissing, Trouble
 from rackvet.model.result import Action, CommonCause, Result, Status
+from rackvet.model.scheduling import ClusterState, NodeState, SchedulerJob
 
 __all__ = [
     "LOGIN",
     "Action",
     "Blind",
     "Bmc",
+    "ClusterState",
     "CommonCause",
     "Duration",
     "Evidence",
     "Exhibit",
     "Fact",
     "Node",
+    "NodeState",
     "NodeView",
     "Outcomes",
     "Peer",
@@ -35,6 +38,7 @@ __all__ = [
     "Result",
     "Round",
     "Rounds",
+    "SchedulerJob",
     "Status",
     "ToolMissing",
     "Trouble",

@@ -59,7 +59,7 @@ def seconds(_: click.Context, __: click.Parameter, written: str | None) -> float
 
 
 def nodes_option(command: Command) -> Command:
-    help_text = "These nodes: dgx[01-16],dgx20 or @group."
+    help_text = "These nodes: dgx[01-16],dgx20, @group or @partition."
     return click.option("-w", "--nodes", "include", metavar="NODESET", multiple=True, help=help_text)(command)
 
 
@@ -68,6 +68,7 @@ def selection_options(command: Command) -> Command:
         click.option("-i", "--inventory", type=FILE, help="An Ansible inventory: a file, a folder or a script."),
         nodes_option,
         click.option("-x", "--exclude", metavar="NODESET", multiple=True, help="Not these nodes."),
+        click.option("--job", metavar="ID", help="The nodes of this job of the scheduler."),
         click.option("--local", is_flag=True, help="This machine, without SSH."),
     )(command)
 

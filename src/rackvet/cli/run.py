@@ -20,6 +20,7 @@ def command(
     inventory: Path | None,
     include: tuple[str, ...],
     exclude: tuple[str, ...],
+    job: str | None,
     local: bool,
     only: tuple[str, ...],
     skip: tuple[str, ...],
@@ -43,6 +44,7 @@ def command(
     Examples:
       rackvet run audit -i hosts.ini
       rackvet run audit -w 'dgx[01-32]' --only 'gpu.*' -o report.json
+      rackvet run audit --job 4711
       rackvet run audit --local --var cuda=12.8
     """
     from rackvet.config.selection import Selection
@@ -53,7 +55,7 @@ def command(
 
     output = Output(format_name, files, strict)
     settings = site_settings(transport=transport, ssh_config=ssh_config, fanout=fanout)
-    selection = Selection(inventory, include, exclude, local)
+    selection = Selection(inventory, include, exclude, local, job)
     plan = prepare(runbook, selection, Choices(only, skip, variables, profile), settings)
     if dry_run:
         show(describe_plan(plan))

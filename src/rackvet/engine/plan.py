@@ -16,7 +16,9 @@ from rackvet.model.errors import ConfigError, suggest
 from rackvet.model.node import Node, Profile
 from rackvet.model.nodeset import expand
 from rackvet.model.probe import LOGIN, Probe
+from rackvet.model.scheduling import ClusterState, SchedulerJob
 from rackvet.model.step import Runbook, Step
+from rackvet.scheduler.reading import read_scheduler
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Plan:
     profiles: Mapping[str, Profile]
     scopes: Mapping[str, frozenset[str]]  # by check id, for the checks that have `nodes`
     inventory: Inventory = field(default_factory=Inventory)
+    cluster: ClusterState | None = None
+    job: SchedulerJob | None = None
 
     def applies(self, step: Step, node: Node) -> bool:
         return step.id not in self.scopes or node.name in self.scopes[step.id]
@@ -51,8 +55,9 @@ def prepare(runbook: str, selection: Selection, choices: Choices, settings: Sett
     opened = open_runbook(runbook, settings, choices.variables)
     if settings.ssh_config and not settings.ssh_config.exists():
         raise ConfigError(f"the SSH configuration {settings.ssh_config} does not exist")
-    inventory, nodes = select_nodes(selection, settings)
-    return make_plan(opened, nodes, inventory, choices, settings)
+    cluster, job = read_scheduler(selection, settings)
+    inventory, nodes = select_nodes(selection, settings, cluster, job)
+    return replace(make_plan(opened, nodes, inventory, choices, settings), cluster=cluster, job=job)
 
 
 def make_plan(

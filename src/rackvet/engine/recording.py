@@ -32,6 +32,8 @@ def new_run(
         kind,
         interrupted,
         exhibits=exhibits,
+        cluster=plan.cluster.of(node.name for node in plan.nodes) if plan.cluster else None,
+        job=plan.job,
     )
 
 

@@ -28,7 +28,8 @@ def replay(recording: Recording, runbook: str | None, choices: Choices, settings
         opened = open_runbook(runbook, settings, choices.variables)
     else:
         opened = _stored_runbook(recording, settings, choices.variables)
-    plan = _plan(recording, opened, choices, settings)
+    was = recording.run
+    plan = replace(_plan(recording, opened, choices, settings), cluster=was.cluster, job=was.job)
 
     # Output of another command is no evidence. Both sides are built now, so a newer rackvet's wording does not count.
     commands = {probe.key: probe.command for step in as_run.steps for probe in step.probes}
@@ -38,7 +39,6 @@ def replay(recording: Recording, runbook: str | None, choices: Choices, settings
         found = recording.record(node)
         return replace(found, evidence={key: value for key, value in found.evidence.items() if key not in stale})
 
-    was = recording.run
     outcomes = judge_records(plan, record)
     run = replace(new_run(plan, outcomes, 0, kind="replay"), id=was.id, started=was.started, duration=was.duration)
     return Recording(apply_silences(run, recording.plan.silences), record_plan(plan), record)

@@ -121,7 +121,9 @@ def _gather(record: NodeRecord, probes: Sequence[Probe[Any]], collect: Collect) 
 
 
 def _view(plan: Plan, node: Node, record: NodeRecord, earlier: NodeView | None = None) -> NodeView:
-    view = earlier or NodeView(node.name, plan.profiles["generic"], record.evidence, record.now)
+    view = earlier or NodeView(
+        node.name, plan.profiles["generic"], record.evidence, record.now, cluster=plan.cluster, job=plan.job
+    )
     identity = Identity("", None, None)
     with suppress(Blind, KeyError, ValueError):
         identity = IDENTITY.parse(view.evidence(IDENTITY))

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from rackvet.model.node import Profile
 from rackvet.model.probe import Blind, Evidence, Probe, ToolMissing
 from rackvet.model.result import Result
+from rackvet.model.scheduling import ClusterState, NodeState, SchedulerJob
 
 T = TypeVar("T")
 
@@ -74,7 +75,14 @@ class NodeView:
     uptime: float | None = None
     boot_id: str | None = None
     remembered: Any = None
+    cluster: ClusterState | None = None  # None with no scheduler, and with --local
+    job: SchedulerJob | None = None  # the one named with --job
     _parsed: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def state(self) -> NodeState | None:
+        """What the scheduler said of this node at the start of the run. If None, `cluster` tells why."""
+        return self.cluster.nodes.get(self.name) if self.cluster else None
 
     def has(self, probe: Probe[Any]) -> bool:
         """Whether the probe applied to this node, whatever came of it."""

@@ -15,6 +15,13 @@ _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:-]{0,252}")
 _GROUP = re.compile(r"@([^\s,!&^]*)")
 
 
+class UnknownGroup(ConfigError):
+    def __init__(self, group: str, groups: Iterable[str]) -> None:
+        hint = suggest(group, groups) if groups else "; groups come from an inventory (-i) or the scheduler"
+        super().__init__(f"there is no group {group!r}{hint}")
+        self.group = group
+
+
 def valid_name(name: str, what: str = "node name") -> str:
     """Names end up in argument lists and in commands that people paste."""
     if not _NAME.fullmatch(name):
@@ -29,8 +36,7 @@ def expand(nodeset: str, groups: Mapping[str, Sequence[str]]) -> list[str]:
     named = _GROUP.findall(pattern)
     for group in named:
         if group not in groups:
-            hint = suggest(group, groups) if groups else "; groups come from an inventory (-i)"
-            raise ConfigError(f"there is no group {group!r}{hint}")
+            raise UnknownGroup(group, groups)
     resolver = RESOLVER_NOGROUP
     if groups and (named or "*" in pattern or "?" in pattern):
         members = {group: ",".join(groups[group]) for group in (*named, "all") if group in groups}

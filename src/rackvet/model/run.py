@@ -9,6 +9,7 @@ from typing import Any
 
 from rackvet.model.findings import find_causes, group_findings
 from rackvet.model.result import Finding, Result, Status, worst
+from rackvet.model.scheduling import ClusterState, SchedulerJob
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Run:
     interrupted: bool = False
     cleared: tuple[Result, ...] = ()  # as they were last seen
     exhibits: Mapping[str, list[Any]] = field(default_factory=dict)
+    cluster: ClusterState | None = None  # what the scheduler said of these nodes at the start
+    job: SchedulerJob | None = None
 
     @cached_property
     def findings(self) -> list[Finding]:

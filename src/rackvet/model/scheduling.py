@@ -1,7 +1,7 @@
 """What a scheduler says of a node and of a job. Times are seconds since the epoch."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,17 @@ class ClusterState:
     scheduler: str  # slurm or kubernetes
     nodes: Mapping[str, NodeState] = field(default_factory=dict)
     problem: str | None = None  # why it could not be read; `nodes` is then empty
+
+    @property
+    def groups(self) -> dict[str, list[str]]:
+        groups = {"all": list(self.nodes)} if self.nodes else {}
+        for name, state in self.nodes.items():
+            for group in set(state.groups) - {"all"}:
+                groups.setdefault(group, []).append(name)
+        return groups
+
+    def of(self, names: Iterable[str]) -> "ClusterState":
+        return replace(self, nodes={name: self.nodes[name] for name in names if name in self.nodes})
 
 
 @dataclass(frozen=True)
