@@ -144,7 +144,7 @@ UsePAM no
 StrictModes no
 PermitUserRC no
 PermitOpen {" ".join(f"{address}:*" for address in list(self.addresses.values())[:ADDRESSES_A_SERVER])}
-MaxStartups 1000
+{"" if "MaxStartups" in self._options else "MaxStartups 1000"}
 SetEnv HOME={self.folder}
 ForceCommand exec /bin/sh {self.folder}/enter
 """

@@ -1,6 +1,7 @@
 """Running a playbook through ansible-runner, with the same SSH rules as the other transports."""
 
 import json
+import math
 import os
 import shlex
 import signal
@@ -20,6 +21,14 @@ from rackvet.model.node import Node
 Event = Mapping[str, Any]
 GROUP = "rackvet_batch"
 
+_SUPERVISOR = Path(__file__).with_name("play.sh")
+_WIND_DOWN_SECONDS = 3
+# Extra variables outrank the site's own. The default is for a task that is delegated to some other host.
+_ENFORCED = {
+    "ansible_ssh_args": "{{ rackvet_ssh_args | default('-oBatchMode=yes') }}",
+    "ansible_ssh_host_key_checking": True,
+}
+
 
 class Ansible:
     def __init__(self, inventory: str | None, ssh: SshConfig) -> None:
@@ -37,17 +46,20 @@ class Ansible:
         """Runs a file, or plays, on these nodes with these extra variables. Returns Ansible's own error, if any."""
         import ansible_runner
 
-        watcher = _Watcher(on_event, should_stop)
-        with tempfile.TemporaryDirectory(prefix="rackvet-ansible-") as scratch:
-            hosts = {node.name: {**self._connection(node), **variables} for node, variables in nodes.items()}
+        with tempfile.TemporaryDirectory(prefix="rackvet-ansible-", ignore_cleanup_errors=True) as scratch:
+            watcher = _Watcher(on_event, should_stop, Path(scratch, "pid"))
+            hosts = {node.name: {**self._connection(node, scratch), **variables} for node, variables in nodes.items()}
             own_inventory = Path(scratch, "hosts.json")
             own_inventory.write_text(json.dumps({GROUP: {"hosts": hosts}}))
             if not isinstance(playbook, str):
                 Path(scratch, "play.json").write_text(json.dumps(playbook))
+                playbook = str(Path(scratch, "play.json"))
+            inventories = [f"--inventory={path}" for path in (self._inventory, own_inventory) if path]
             ansible_runner.run(
                 private_data_dir=scratch,
-                playbook=playbook if isinstance(playbook, str) else str(Path(scratch, "play.json")),
-                cmdline=shlex.join(f"--inventory={path}" for path in (self._inventory, own_inventory) if path),
+                binary="/bin/sh",
+                cmdline=shlex.join([str(_SUPERVISOR), scratch, playbook, *inventories]),
+                extravars=_ENFORCED,
                 limit=GROUP,
                 forks=len(nodes),
                 envvars={
@@ -67,12 +79,12 @@ class Ansible:
             )
         return watcher.error
 
-    def _connection(self, node: Node) -> dict[str, Any]:
+    def _connection(self, node: Node, scratch: str) -> dict[str, Any]:
         if node.local:
             return {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}
-        options = [*self.ssh.options(node), *verbosity(self.ssh.resolve(node))]
+        options = [*self.ssh.options(node), *verbosity(self.ssh.resolve(node)), f"-oXAuthLocation={scratch}"]
         variables = {
-            "ansible_ssh_args": shlex.join(options),
+            "rackvet_ssh_args": shlex.join(options),
             "ansible_host": node.host,
             "ansible_port": node.port,
             "ansible_user": node.user,
@@ -83,27 +95,26 @@ class Ansible:
 
 
 class _Watcher:
-    def __init__(self, on_event: Callable[[str, Event], None], should_stop: Callable[[], bool]) -> None:
+    def __init__(self, on_event: Callable[[str, Event], None], should_stop: Callable[[], bool], pid_file: Path) -> None:
         self.error = ""
         self._on_event = on_event
         self._should_stop = should_stop
-        self._pid: int | None = None
+        self._pid_file = pid_file
+        self._kill_at = math.inf
 
     def handle(self, event: Event) -> bool:
         kind = event.get("event", "")
-        if kind == "playbook_on_start":
-            self._pid = event.get("pid")
-        elif kind in ("error", "verbose") and not self.error and "ERROR" in event.get("stdout", ""):
+        if kind in ("error", "verbose") and not self.error and "ERROR" in event.get("stdout", ""):
             self.error = event["stdout"].strip().splitlines()[0][:300]
         self._on_event(kind, event.get("event_data", {}))
         return False  # keep the event off the disk
 
     def cancel(self) -> bool:
-        if not self._should_stop():
-            return False
-        if self._pid:  # Ansible's workers have sessions of their own, which ansible-runner's KILL would miss
-            with suppress(ProcessLookupError):
-                os.kill(self._pid, signal.SIGTERM)
-            self._pid = None
-            time.sleep(0.3)
-        return True
+        """TERM first: ansible-runner's KILL would miss Ansible's workers."""
+        if self._kill_at == math.inf and self._should_stop():
+            with suppress(FileNotFoundError, ValueError):  # play.sh has yet to write it
+                pid = int(self._pid_file.read_text())
+                self._kill_at = time.monotonic() + _WIND_DOWN_SECONDS
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGTERM)
+        return time.monotonic() > self._kill_at

@@ -17,7 +17,7 @@ from rackvet.collect.workers import in_background
 from rackvet.model.node import Node
 from rackvet.model.probe import LOGIN, Evidence, PlaybookProbe, Probe, Request, Trouble
 
-_THROTTLE_PAUSES = (0.2, 0.5, 1, 2, 4)  # sshd's MaxStartups drops logins before the banner
+_THROTTLE_PAUSES = (0.2, 0.5, 1, 2, 4, 4, 4)  # sshd's MaxStartups drops logins before the banner
 _FAIR_WAIT = 5  # with less time than this left, silence says nothing about a node
 
 
@@ -69,17 +69,17 @@ class Collector:
         return {LOGIN.key: login, **{probe.key: not_run(probe, reason) for probe in probes}, **evidence}
 
     def _log_in(self, node: Node, script: Script) -> Reply:
-        reply = Reply(trouble=Trouble.TIMEOUT)
+        reply = Reply(trouble=Trouble.TIMEOUT, streamed=False)
         for pause in (*_THROTTLE_PAUSES, 0):
             if self._why_stopped():
-                return Reply(trouble=Trouble.TIMEOUT, streamed=False)
+                break
             deadline = min(time.monotonic() + script.seconds + SILENCE_SECONDS, self._deadline)
             reply = self._routes.run(
                 node, Job(script.text, script.last_line, script.max_bytes, deadline, self._cancelled)
             )
             if reply.trouble is not Trouble.DROPPED or reply.output or any(p.intrusive for p in script.probes):
                 break
-            self._cancelled.wait(pause * random.uniform(0.5, 1.5))
+            self._cancelled.wait(min(pause * random.uniform(0.5, 1.5), self._deadline - time.monotonic()))
         return reply
 
     def _fetch_all(self, node: Node, probes: Sequence[Probe[Any]]) -> dict[str, Evidence]:

@@ -6,15 +6,27 @@
 # one has survived SIGKILL in an earlier run.
 # shellcheck shell=sh disable=SC2154,SC2016
 
+# We may not signal a root process, but sudo kills its command on ALRM. So sudo gets a process group that our KILL
+# misses, under a `timeout` that holds the file as descriptor 7 for as long as the command lives.
 prelude='as_root() {
   tool=$(command -v "$1") || { echo "$1: not found" >&2; return 127; }
   shift
-  [ -n "$SUDO" ] || { "$tool" "$@"; return; }
-  sudo -n "$tool" "$@" && return
-  set -- $? "$tool" "$@"
-  status=$1; shift
-  case $status in 1 | 127) sudo -n -l "$@" >/dev/null 2>&1 || { echo "rackvet: sudo refused: $*" >&2; status=1; } ;; esac
-  return "$status"
+  set -- "$tool" "$@"
+  [ -n "$SUDO" ] || { "$@"; return; }
+  { sudo_said=$(
+    trap "kill -s ALRM \$!" TERM
+    timeout -s ALRM 0 sudo -n "$@" 2>&1 <&3 >&4 7>&9 9>&- &
+    wait $!
+  ); } 3<&0 4>&1
+  sudo_status=$?
+  [ -z "$sudo_said" ] || printf "%s\n" "$sudo_said" >&2
+  case $sudo_status:$sudo_said in
+    1:*sudo*" is required" | 1:*sudo*"must have a tty"*) ;;
+    1:?* | 127:*) sudo -n -l "$@" >/dev/null 2>&1 && return "$sudo_status" ;;
+    *) return "$sudo_status" ;;
+  esac
+  echo "rackvet: sudo refused: $*" >&2
+  return 1
 }; '
 
 # Runs under timeout, with $1 the stem of the output files, $2 the cap and $3 the command. The readers outlast TERM
@@ -24,9 +36,10 @@ keep() { trap "" TERM; exec stdbuf -o0 head -c "$1"; }
 { { sh -c "$3" 4>&-; echo $? >"$1.rc"; } 2>&1 >&4 | keep 65537 >"$1.err" 4>&-; } 4>&1 |
   keep "$2" >"$1.out"'
 
-holders() { # PATTERN: the ids of the processes whose descriptor 9 matches it
-  # shellcheck disable=SC2012
-  ls -l /proc/[0-9]*/fd/9 2>/dev/null | while read -r line; do
+descriptors() { ls -l /proc/[0-9]*/fd/9 /proc/[0-9]*/fd/7 2>/dev/null; }
+
+holders() { # PATTERN: the ids of the processes whose line in `descriptors` matches it
+  descriptors | while read -r line; do
     # shellcheck disable=SC2254
     case $line in $1) line=${line#*/proc/} && printf '%s ' "${line%%/*}" ;; esac
   done
@@ -44,7 +57,7 @@ run() { # NUMBER TAG SECONDS GRACE BYTES COMMAND; fails if the command hung
   outcome=$?
   kill -s KILL -- "-$!"
   read -r ended _ </proc/uptime
-  if read -r status <"$dir/$1.rc"; then
+  if [ "$outcome" -ne 1 ] && read -r status <"$dir/$1.rc"; then # 1: the output could not be stored
     echo "$1 exit $status $began $ended"
   else
     echo "$1 killed $outcome $began $ended"
@@ -81,7 +94,7 @@ scratch_folder() { # the first with room, because a full disk is one of the thin
 }
 
 signal_ours() { # SIGNAL; fails if nothing of ours is left
-  ours=$(holders "*/${dir##*/}/*")
+  ours=$(holders "*/fd/9 -> */${dir##*/}/*")
   # shellcheck disable=SC2086
   [ -n "$ours" ] && { kill -s "$1" $ours 2>/dev/null || :; }
 }
@@ -96,18 +109,18 @@ main() {
     command -v $tool >/dev/null || { echo "$tool, a part of coreutils, was not found" >&2 && exit 97; }
   done
   [ -z "$SUDO" ] || [ "$(id -u)" != 0 ] || SUDO=
-  dir=$(scratch_folder) || exit 97
   trap : HUP INT TERM PIPE
-  survivors=$(ls -l /proc/[0-9]*/fd/9 2>/dev/null)
-  printf '\n@@%s start\n' "$nonce"
+  dir=$(scratch_folder) || exit 97
+  survivors=$(descriptors)
 
-  if ! {
+  if ! printf '\n@@%s start\n' "$nonce" || ! {
     exec 9>>"$dir/$mark" 2>/dev/null
     probes
     while sleep 1; do echo tick; done &
   } | emit; then
     signal_ours TERM # a load test stops its load only on TERM
     while [ "$longest_grace" -gt 0 ] && sleep 1 && signal_ours 0; do longest_grace=$((longest_grace - 1)); done
+    signal_ours KILL # and again below, for what forked meanwhile
   fi
   signal_ours KILL
   rm -rf "$dir"

@@ -1,6 +1,7 @@
 """The `openssh` transport: one `ssh` process a node."""
 
 import re
+from dataclasses import replace
 from functools import partial
 
 from rackvet.collect.process import run_process, script_failed
@@ -11,15 +12,15 @@ from rackvet.model.probe import Trouble
 
 NEVER_PROMPT = {"SSH_ASKPASS_REQUIRE": "never", "LC_ALL": "C.UTF-8"}  # a jump host's ssh does not inherit BatchMode
 
-# ssh exits 255 for all of these. The first match wins.
+# ssh exits 255 for all of these. The first match wins. A login banner is among the lines, so words alone are no match.
 _MESSAGES = (
     (Trouble.CHANGED_KEY, r"Host key for .* has changed|.*HOST IDENTIFICATION HAS CHANGED|.*REVOKED HOST KEY"),
     (Trouble.UNKNOWN_KEY, r"No \S+ host key is known|Host key verification failed"),
     (Trouble.DENIED, r".*Permission denied \(|.*Too many authentication failures"),
     (Trouble.NAME, r".*(Could not resolve hostname|Name or service not known|failure in name resolution)"),
-    (Trouble.REFUSED, r".*Connection refused"),
-    (Trouble.NO_ROUTE, r".*(No route to host|Host is down)"),
-    (Trouble.TIMEOUT, r".*(timed out|Timeout, server .* not responding)"),
+    (Trouble.REFUSED, r".*: Connection refused\.?$"),
+    (Trouble.NO_ROUTE, r".*: (No route to host|Host is down)\.?$"),
+    (Trouble.TIMEOUT, r"(.*: )?(Connection|Operation) (to .* )?timed out|Timeout, server .* not responding"),
     (Trouble.DROPPED, r".*(Connection (closed|reset)|closed by remote host|Broken pipe)"),
 )
 
@@ -36,7 +37,8 @@ class OpenSshTransport:
         host = self._config.resolve(node)
         command = [self._config.program, *self._config.options(node), *verbosity(host)]
         command += [*self._config.destination(node), REMOTE_SHELL]
-        return run_process(command, job, partial(diagnose, host), NEVER_PROMPT)
+        reply = run_process(command, job, partial(diagnose, host), NEVER_PROMPT)
+        return replace(reply, streamed=not host.is_proxied)  # the silence may be the proxy's
 
 
 def verbosity(host: HostConfig) -> list[str]:

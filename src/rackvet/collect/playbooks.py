@@ -8,10 +8,14 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from rackvet.collect.ansible import Ansible, Event
+from rackvet.collect.ansible import GROUP, Ansible, Event
 from rackvet.collect.batcher import Batcher
 from rackvet.model.node import Node
 from rackvet.model.probe import Evidence, PlaybookProbe
+
+# No other event tells that a host was taken out of the play, as `any_errors_fatal` does for another host's failure.
+_LAST_TASK = "rackvet: the end"
+_LAST_PLAY = {"hosts": GROUP, "gather_facts": False, "tasks": [{"name": _LAST_TASK, "ansible.builtin.debug": {}}]}
 
 
 class Playbooks:
@@ -32,20 +36,23 @@ class Playbooks:
 
         def on_event(kind: str, event: Event) -> None:
             for name, account in accounts.items():
-                if kind == "playbook_on_stats" or event.get("host") == name:
+                if event.get("host", name) == name:
                     account.note(name, kind, event)
 
-        error = self._ansible.run_playbook(
-            probe.playbook,
-            {node: {} for node, _ in batch},
-            on_event,
-            lambda: self._cancelled.is_set() or time.monotonic() > deadline,
-            {"ANSIBLE_TASK_TIMEOUT": str(math.ceil(probe.timeout))},
-        )
+        try:
+            error = self._ansible.run_playbook(
+                [{"ansible.builtin.import_playbook": probe.playbook}, _LAST_PLAY],
+                {node: {} for node, _ in batch},
+                on_event,
+                lambda: self._cancelled.is_set() or time.monotonic() > deadline,
+                {"ANSIBLE_TASK_TIMEOUT": str(math.ceil(probe.timeout))},
+            )
+        except OSError as trouble:  # such as a full disk on the controller
+            error = str(trouble)
         duration = round(time.monotonic() - began, 2)
         for node, answer in batch:
             account = accounts[node.name]
-            problem = account.unreachable or ("" if account.finished else error or "it was stopped before its end")
+            problem = account.error or ("" if account.finished else error or "it was stopped before its end")
             stdout = json.dumps({"ok": account.ok, "failed": account.failed, "error": problem}, indent=1)
             answer.set_result(Evidence(probe.command, stdout, duration=duration, timed_out=account.hung))
 
@@ -56,23 +63,31 @@ class _Account:
     def __init__(self) -> None:
         self.ok = 0
         self.failed: list[dict[str, str]] = []
-        self.unreachable = ""
+        self.error = ""  # why the tasks say nothing about the host
         self.hung = False
         self.finished = False
 
     def note(self, host: str, kind: str, event: Event) -> None:
         result = event.get("res") or {}
-        if kind == "runner_on_ok" and not event["task_action"].endswith("gather_facts"):
+        if kind == "runner_on_ok" and event["task"] == _LAST_TASK:
+            self.finished = True
+        elif kind == "runner_on_ok" and not event["task_action"].endswith("gather_facts"):
             self.ok += 1
         elif kind == "runner_on_unreachable":
-            self.unreachable = _message(result)
+            self.error = _message(result)
         elif kind == "runner_on_failed" and not event.get("ignore_errors"):
             self.hung |= "timedout" in result
             self.failed.append({"name": event["task"], "message": _message(result)})
+            if _could_not_run(event["task_action"], result):
+                self.error = _message(result)
         elif kind == "playbook_on_stats":
-            self.finished = True
-            if not event["failures"].get(host):
-                self.failed.clear()  # they were rescued
+            del self.failed[: len(self.failed) - event["failures"].get(host, 0)]  # the earlier ones were rescued
+            self.finished |= bool(self.failed)
+
+
+def _could_not_run(action: str, result: Event) -> bool:
+    """The node has no Python, or sudo wants a password."""
+    return action.endswith("gather_facts") or "module_stderr" in result or "sudo password" in _message(result)
 
 
 def _message(result: Event) -> str:

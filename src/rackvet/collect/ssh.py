@@ -2,13 +2,16 @@
 
 import errno
 import logging
+import math
 import os
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import wait
 from contextlib import closing, contextmanager, suppress
 from functools import cache
+from itertools import islice
 
 import paramiko
 
@@ -17,6 +20,7 @@ from rackvet.collect.openssh import OpenSshTransport
 from rackvet.collect.process import script_failed
 from rackvet.collect.ssh_config import HostConfig, SshConfig
 from rackvet.collect.transport import POLL_SECONDS, REMOTE_SHELL, SILENCE_SECONDS, Intake, Job, Reply
+from rackvet.collect.workers import in_background
 from rackvet.model.node import Node
 from rackvet.model.probe import Trouble
 
@@ -51,27 +55,28 @@ class SshTransport:
         files = f"{host.get('userknownhostsfile')} {host.get('globalknownhostsfile')}".split()
         with self._loading:
             known_hosts = self._known_hosts(tuple(files))
-        if known_hosts.needs_openssh or any(host.get(option) for option in _OPENSSH_ONLY):
+        has_master = os.path.exists(host.get("controlpath"))  # noqa: PTH110 - Path("") is the working directory
+        if known_hosts.needs_openssh or has_master or any(host.get(option) for option in _OPENSSH_ONLY):
             return self._openssh.run(node, job)
-        reply = self._connect(host, known_hosts, job)
-        if reply.trouble in _SECOND_OPINION and self._config.program and not job.is_over:
+        watchdog = _Watchdog(job)
+        reply = watchdog.watch(lambda: self._connect(host, known_hosts, job, watchdog))
+        if reply.trouble in _SECOND_OPINION and self._config.program and not watchdog.fired:
             return self._openssh.run(node, job)
         return reply
 
-    def _connect(self, host: HostConfig, known_hosts: KnownHosts, job: Job) -> Reply:
-        seconds = max(0.1, min(host.connect_seconds, job.deadline - time.monotonic()))
+    def _connect(self, host: HostConfig, known_hosts: KnownHosts, job: Job, watchdog: "_Watchdog") -> Reply:
         try:
-            link = socket.create_connection((host.get("hostname"), int(host.get("port"))), seconds)
+            link = socket.create_connection((host.get("hostname"), int(host.get("port"))), host.connect_seconds)
         except (socket.gaierror, UnicodeError) as error:
             return Reply(trouble=Trouble.NAME, detail=f"{host.get('hostname')}: {error.args[-1]}")
         except TimeoutError:
-            return Reply(trouble=Trouble.TIMEOUT, detail=f"no connection in {seconds:.0f} s")
+            return Reply(trouble=Trouble.TIMEOUT, detail=f"no connection in {host.connect_seconds} s")
         except OSError as error:
             return Reply(trouble=_ERRNOS.get(error.errno or 0, Trouble.CONTROLLER), detail=str(error.strerror))
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
         intake = Intake(job)
-        with link, closing(paramiko.Transport(link)) as session, _Watchdog(link, job, seconds) as watchdog:
+        with link, closing(paramiko.Transport(link)) as session, watchdog.guarding(link, host.connect_seconds):
             session.banner_timeout = session.handshake_timeout = session.auth_timeout = SILENCE_SECONDS * 10
             link.settimeout(2)  # paramiko's own 0.1 s makes every idle connection cost CPU
             try:
@@ -79,38 +84,33 @@ class SshTransport:
                 if refusal := _verify(host, known_hosts, session.get_remote_server_key()):
                     return refusal
                 watchdog.allow(SILENCE_SECONDS)
-                if not self._log_in(host, session):
+                if self._log_in(host, session):
+                    return _execute(session, job, intake, watchdog)
+                if not watchdog.fired:
                     return Reply(trouble=Trouble.DENIED, detail=f"no key of {host.get('user')} was accepted")
-                return _execute(session, job, intake, watchdog)
             except paramiko.ssh_exception.IncompatiblePeer as error:
                 return Reply(trouble=Trouble.CONTROLLER, detail=str(error))
             except (paramiko.SSHException, OSError, EOFError):
-                if watchdog.fired:
-                    return intake.reply(Trouble.TIMEOUT, "it accepted the connection, and then went silent")
-                return intake.reply(Trouble.DROPPED, "the node closed the connection")
+                if not watchdog.fired:
+                    return intake.reply(Trouble.DROPPED, "the node closed the connection")
+        return intake.reply(Trouble.TIMEOUT, "it accepted the connection, and then went silent")
 
     def _log_in(self, host: HostConfig, session: paramiko.Transport) -> bool:
-        with self._keys(host) as keys:
-            for key in keys:
-                try:
+        with closing(self._keys(host)) as keys:
+            for key in islice(keys, 5):  # sshd hangs up after six
+                with suppress(paramiko.AuthenticationException):
                     session.auth_publickey(host.get("user"), key)
-                except paramiko.AuthenticationException:
-                    if not session.is_active():
-                        break
-                if session.is_authenticated():
-                    return True
-        return False
+                if session.is_authenticated() or not session.is_active():
+                    break
+        return session.is_authenticated()
 
-    @contextmanager
-    def _keys(self, host: HostConfig) -> Iterator[list[paramiko.PKey]]:
+    def _keys(self, host: HostConfig) -> Generator[paramiko.PKey, None, None]:
         with self._loading:
             keys = [key for file in host.options.get("identityfile", []) if (key := self._key(file))]
-        own_agent = "identityagent" in host.options or host.get("identitiesonly") == "yes"
-        if own_agent or not os.environ.get("SSH_AUTH_SOCK"):
-            yield keys
-            return
-        with closing(paramiko.Agent()) as agent:  # one for each login, since threads cannot share its connection
-            yield [*keys, *agent.get_keys()][:5]  # sshd hangs up after six
+        yield from keys
+        if "identityagent" not in host.options and host.get("identitiesonly") != "yes":
+            with closing(paramiko.Agent()) as agent:  # one for each login, since threads cannot share its connection
+                yield from agent.get_keys()
 
 
 def _load_key(file: str) -> paramiko.PKey | None:
@@ -135,7 +135,7 @@ def _execute(session: paramiko.Transport, job: Job, intake: Intake, watchdog: "_
     with suppress(OSError):  # a login that ends at once still has something to say
         channel.sendall(job.script)
         channel.shutdown_write()
-    watchdog.allow(float("inf"))
+    watchdog.allow(math.inf)
     channel.settimeout(POLL_SECONDS)
     while not (reply := intake.early_reply()):
         chunk = None
@@ -155,30 +155,41 @@ def _execute(session: paramiko.Transport, job: Job, intake: Intake, watchdog: "_
 class _Watchdog:
     """Shuts the socket when time is up. Nothing else ends paramiko's untimed waits on a frozen server."""
 
-    def __init__(self, link: socket.socket, job: Job, seconds: float) -> None:
+    def __init__(self, job: Job) -> None:
         self.fired = False
-        self._link = link
         self._job = job
-        self._finished = threading.Event()
-        self.allow(seconds)
+        self._link: socket.socket | None = None
+        self._limit = math.inf
 
     def allow(self, seconds: float) -> None:
         self._limit = time.monotonic() + seconds
 
-    def __enter__(self) -> "_Watchdog":
-        threading.Thread(target=self._watch, daemon=True).start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._finished.set()
+    def watch(self, login: Callable[[], Reply]) -> Reply:
+        """The login has a thread of its own, since a resolver or an agent can hold it beyond our reach."""
+        attempt = in_background(login)
+        while not (self._job.is_over or time.monotonic() > self._limit):
+            if wait([attempt], POLL_SECONDS * 2).done:
+                return attempt.result()
+        self.fired = True
+        if not self._link:
+            return Reply(trouble=Trouble.TIMEOUT, detail="no connection by the deadline")
         self._shut()
+        if wait([attempt], 3).done:
+            return attempt.result()
+        return Reply(trouble=Trouble.CONTROLLER, detail="the login is stuck on this machine; check the ssh-agent")
 
-    def _watch(self) -> None:
-        while not self._finished.wait(POLL_SECONDS * 2):
-            if self._job.is_over or time.monotonic() > self._limit:
-                self.fired = True
-                self._shut()
+    @contextmanager
+    def guarding(self, link: socket.socket, seconds: float) -> Iterator[None]:
+        self._link = link
+        self.allow(seconds)
+        if self.fired:  # nobody waits for this login any more
+            self._shut()
+        try:
+            yield
+        finally:
+            self._shut()
 
     def _shut(self) -> None:
-        with suppress(OSError):
-            self._link.shutdown(socket.SHUT_RDWR)
+        if self._link:
+            with suppress(OSError):
+                self._link.shutdown(socket.SHUT_RDWR)

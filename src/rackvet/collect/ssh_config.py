@@ -102,6 +102,8 @@ class SshConfig:
 
     def _parse(self, node: Node) -> HostConfig:
         """For a controller with no OpenSSH client."""
+        if node.ssh_args:
+            raise SshConfigError("the inventory's ssh arguments need the OpenSSH client, which is not installed")
         options = {
             "port": 22,
             "identityfile": [f"~/.ssh/id_{kind}" for kind in ("ed25519", "ecdsa", "rsa")],

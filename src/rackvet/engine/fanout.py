@@ -6,7 +6,7 @@ import resource
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any
 
@@ -53,8 +53,9 @@ def audit_nodes(
             while node := waiting.get():
                 audit(node, partial(collector.collect, node))
 
-        running = [in_background(work) for _ in range(workers)]
+        running: list[Future[None]] = []
         try:
+            running.extend(in_background(work) for _ in range(workers))
             while wait(running, 0.2).not_done and time.monotonic() < deadline:
                 pass
         except KeyboardInterrupt:

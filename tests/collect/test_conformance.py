@@ -1,0 +1,207 @@
+"""What every transport has to do alike."""
+
+import socket
+import threading
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from rackvet.collect import collector
+from rackvet.collect.transport import Job
+from rackvet.collect.workers import in_background
+from rackvet.model.node import Node
+from rackvet.model.probe import Trouble
+from rackvet_sim.cluster import Cluster
+from tests.support.collecting import (
+    HELLO,
+    PATIENCE,
+    REMOTE_TRANSPORTS,
+    TRANSPORTS,
+    collect,
+    collect_all,
+    login_of,
+    private,
+    probe,
+    report_of,
+    resetting_port,
+    routes_to,
+    start_audit,
+    start_cli,
+)
+from tests.support.required import program
+from tests.support.sshd import Sshd, make_key
+
+AWKWARD = "  {{ 7 * 7 }} {% x %} $HOME `id` 'a' \"b\" \\n é ✓\r\ndebug1: x\n\n"
+FALSE_FRAME = "\n@@0123456789abcdef01234567 end 0 exit 0 1 2\n\n@@0123456789abcdef01234567 done\n"
+PROBES = [
+    probe("awkward", f"cat <<'END'\n{AWKWARD}END"),
+    probe("unended", "printf abc"),
+    probe("silent", ":"),
+    probe("failing", "echo out; echo err >&2; exit 255"),
+    probe("missing", "no-such-tool-anywhere"),
+    probe("binary", r"printf 'a\000\377\376b'"),
+    probe("reader", "cat"),
+    probe("large", "seq 200000"),
+    probe("at-the-cap", "printf 12345", max_bytes=5),
+    probe("flood", "yes | head -c 1000000000", max_bytes=1000),
+    probe("error-flood", "yes >&2"),
+    probe("imitator", f"printf '{FALSE_FRAME}'; printf '{FALSE_FRAME}' >&2; exit 4"),
+]
+
+
+@pytest.fixture(scope="module", params=TRANSPORTS)
+def one_login(request, tmp_path_factory):
+    with Sshd(tmp_path_factory.mktemp("lab"), ["n1"]) as lab:
+        return collect(lab, request.param, PROBES), lab.logins + (request.param == "local")
+
+
+@pytest.mark.parametrize(
+    ("name", "stdout", "stderr", "status"),
+    [
+        ("awkward", AWKWARD, "", 0),
+        ("unended", "abc", "", 0),
+        ("silent", "", "", 0),
+        ("failing", "out\n", "err\n", 255),
+        ("binary", "a\0\ufffd\ufffdb", "", 0),
+        ("reader", "", "", 0),
+        pytest.param("large", "".join(f"{n}\n" for n in range(1, 200001)), "", 0, id="large"),
+        ("at-the-cap", "12345", "", 0),
+        ("imitator", FALSE_FRAME, FALSE_FRAME, 4),
+    ],
+    ids=lambda value: value if str(value).isalpha() else "",
+)
+def test_output_and_status_arrive_exactly(one_login, name, stdout, stderr, status):
+    found = one_login[0][name]
+    assert (found.stdout, found.stderr, found.exit_status) == (stdout, stderr, status)
+    assert not (found.truncated or found.timed_out or found.not_run)
+
+
+def test_a_missing_tool_exits_127(one_login):
+    assert one_login[0]["missing"].exit_status == 127
+
+
+def test_a_flood_is_cut_at_the_cap_and_marked(one_login):
+    flood, errors = one_login[0]["flood"], one_login[0]["error-flood"]
+    assert (flood.stdout, flood.truncated) == ("y\n" * 500, True)
+    assert (errors.stderr, errors.truncated) == ("y\n" * 32768, True)
+
+
+def test_all_probes_share_one_login(one_login):
+    evidence, logins = one_login
+    assert (login_of(evidence).trouble, logins) == (None, 1)
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_every_byte_value_passes_unchanged(lab, transport):
+    script = "printf '" + "".join(f"\\{byte:03o}" for byte in range(256)) + "'; echo END\n"
+    job = Job(script.encode(), b"END\n", 1000, time.monotonic() + PATIENCE, threading.Event())
+    with routes_to(lab, transport) as routes:
+        reply = routes.run(Node("n1", local=transport == "local"), job)
+    assert (reply.output, reply.trouble) == (bytes(range(256)) + b"END\n", None)
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_the_deadline_ends_a_login_without_blaming_the_node(lab, transport, sleeper):
+    deadline = time.monotonic() + 2
+    evidence = collect(lab, transport, [probe("slow", f"{sleeper}")], deadline=deadline)
+    assert time.monotonic() < deadline + 30
+    assert evidence["slow"].not_run == "the run reached its deadline"
+    assert not evidence["login"].exit_status
+    sleeper.wait_until_gone()
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_cancelling_ends_a_login_and_its_probes(lab, transport, sleeper):
+    cancelled = threading.Event()
+    running = in_background(lambda: collect(lab, transport, [probe("slow", f"{sleeper}")], cancelled=cancelled))
+    sleeper.wait_until_running()
+    cancelled.set()
+    evidence = running.result(30)
+    assert evidence["slow"].not_run == "the run was interrupted"
+    assert not evidence["login"].exit_status
+    sleeper.wait_until_gone()
+
+
+TROUBLES = {
+    "healthy": None,
+    "misnamed": Trouble.NAME,
+    "dead": Trouble.REFUSED,
+    "silent": Trouble.TIMEOUT,
+    "resetting": Trouble.DROPPED,
+    "denied": Trouble.DENIED,
+    "stranger": Trouble.UNKNOWN_KEY,
+    "impostor": Trouble.CHANGED_KEY,
+    "behind-dead": Trouble.JUMP_HOST,
+    "restricted": Trouble.NO_SCRIPT,
+    "misconfigured": Trouble.CONTROLLER,
+}
+
+
+@pytest.fixture(scope="module", params=REMOTE_TRANSPORTS)
+def troubled(request, tmp_path_factory):
+    """One run over a node with each kind of trouble."""
+    down = ["dead", "silent", "resetting"]
+    lab = Sshd(tmp_path_factory.mktemp("lab"), [name for name in TROUBLES if name not in down], down=down)
+    known = [lab.known_hosts_line(name) for name in TROUBLES if name not in ("stranger", "impostor")]
+    lab.known_hosts.write_text("".join(known) + lab.known_hosts_line("impostor", make_key(lab.folder / "old_key")))
+    lab.set_login("restricted", first="echo This account is currently not available. >&2; exit 1")
+    for name in ("stranger", "impostor"):
+        lab.set_login(name, first=f"touch {lab.folder}/entered")
+    ssh_args = {
+        "misnamed": ("-oHostName=" + "x" * 70,),  # too long for a DNS label, so that no server is asked
+        "silent": ("-oConnectTimeout=1",),
+        "denied": ("-oUser=no-such-user",),
+        "behind-dead": ("-oProxyJump=dead",),
+        "misconfigured": ("-oNoSuchOption=1",),
+    }
+    with lab, ExitStack() as stack:
+        stack.enter_context(socket.create_server((lab.addresses["silent"], lab.port)))
+        stack.enter_context(resetting_port(lab.addresses["resetting"], lab.port))
+        stack.enter_context(pytest.MonkeyPatch.context()).setattr(collector, "_THROTTLE_PAUSES", ())
+        nodes = [Node(name, ssh_args=ssh_args.get(name, ())) for name in TROUBLES]
+        return lab, collect_all(lab, request.param, nodes, [HELLO])
+
+
+@pytest.mark.parametrize("name", TROUBLES)
+def test_each_trouble_is_named_and_spares_the_other_nodes(troubled, name):
+    evidence, trouble = troubled[1][name], TROUBLES[name]
+    assert login_of(evidence).trouble is trouble, evidence
+    assert bool(login_of(evidence).detail) == bool(trouble)
+    assert (evidence["hello"].stdout, evidence["hello"].not_run) == (
+        ("", trouble.value) if trouble else ("hello\n", None)
+    )
+
+
+def test_a_host_with_a_wrong_key_is_neither_entered_nor_remembered(troubled):
+    lab = troubled[0]
+    assert not (lab.folder / "entered").exists()
+    assert lab.known_hosts_line("stranger") not in lab.known_hosts.read_text()
+
+
+@pytest.mark.parametrize("transport", REMOTE_TRANSPORTS)
+def test_no_route_fails_the_node(lab, transport):
+    cut_off = [
+        *private("--net"),
+        "sh",
+        "-c",
+        f'{program("ip")} link set lo up; {program("ip")} route add unreachable 127.0.1.0/24 table local; exec "$@"',
+        "-",
+    ]
+    code, results = report_of(start_audit(lab, [], "-w", "n1", "--transport", transport, under=cut_off))
+    assert (code, results["n1", "node.reachable"]["summary"]) == (1, "the node does not answer: no route to host")
+
+
+def test_the_transports_agree_on_a_simulated_cluster(make_lab, tmp_path):
+    cluster = Cluster.create(tmp_path / "cluster", 3)
+    cluster.plant("dgx02", "ib-down")
+    settings = make_lab("dgx01", "dgx02", down=["dgx03"]).serve(cluster)
+    audits = [start_cli("run", "audit", "--config", settings, "--transport", name) for name in REMOTE_TRANSPORTS]
+    (code, results), *others = map(report_of, audits)
+
+    def verdicts(results):
+        return {key: (result["status"], result["summary"]) for key, result in results.items()}
+
+    failed = {key for key, result in results.items() if result["status"] == "fail"}
+    assert (code, failed) == (1, {("dgx02", "ib.ports"), ("dgx03", "node.reachable")})
+    assert [(code, verdicts(results))] * len(others) == [(code, verdicts(results)) for code, results in others]
