@@ -3,6 +3,7 @@
 from rackvet.config.programs import find_program
 from rackvet.config.settings import Settings
 from rackvet.scheduler.interface import Scheduler, SchedulerError, one_line
+from rackvet.scheduler.kubernetes import Kubernetes
 from rackvet.scheduler.slurm import Slurm
 
 __all__ = ["Scheduler", "SchedulerError", "one_line", "open_scheduler"]
@@ -12,4 +13,4 @@ def open_scheduler(settings: Settings, *, implied: bool = False) -> Scheduler | 
     """`implied`: the command line names a job or a partition, which stands for Slurm unless the settings differ."""
     if settings.scheduler == "slurm" or (settings.scheduler is None and implied and find_program("scontrol")):
         return Slurm()
-    return None
+    return Kubernetes() if settings.scheduler == "kubernetes" else None

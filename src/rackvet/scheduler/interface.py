@@ -33,7 +33,7 @@ class Scheduler(Protocol):
         """Lifts a drain, whoever set it. Slurm refuses for a node that is in service."""
 
 
-def ask(command: Sequence[str], deadline: float, environment: Mapping[str, str] | None = None) -> str:
+def ask(command: Sequence[str], deadline: float, environment: Mapping[str, str] | None = None, stdin: str = "") -> str:
     name = command[0]
     program = find_program(name)
     if not program:
@@ -41,7 +41,7 @@ def ask(command: Sequence[str], deadline: float, environment: Mapping[str, str] 
     try:
         done = subprocess.run(
             [program, *command[1:]],
-            stdin=subprocess.DEVNULL,
+            input=stdin,
             capture_output=True,
             encoding="utf-8",
             errors="replace",

@@ -88,7 +88,7 @@ def parse_job(text: str) -> list[JobPart]:
         times = re.search(r"^ +StartTime=(\S+) EndTime=(\S+)", record, re.MULTILINE)
         if not state or not times:
             raise _unrecognised("scontrol", record)
-        gpus = {}
+        gpus: dict[str, tuple[int, ...]] = {}
         for hosts, gres in re.findall(r"^ +Nodes=(\S+) CPU_IDs=.* GRES=(\S*)", record, re.MULTILINE):
             if ranges := re.findall(r"(?:^|,)gpu\b[^(,]*\(IDX:(\d[\d,-]*)\)", gres):
                 gpus |= dict.fromkeys(_hosts(hosts), tuple(RangeSet(",".join(ranges)).intiter()))
