@@ -1,13 +1,17 @@
 """The history commands, on local runs of a shell check whose answer is in a file."""
 
 import json
+import resource
+import signal
 import socket
+import sqlite3
 import subprocess
 import zipfile
+from contextlib import closing, contextmanager
 
 import pytest
 
-from tests.support.commands import PROGRAM, rackvet
+from tests.support.commands import PROGRAM, installed, rackvet
 from tests.support.offline import write
 from tests.support.required import wait_until
 
@@ -124,15 +128,74 @@ def test_the_report_comes_even_if_the_store_does_not_work(site, damage):
     assert store.read_text() == (damage or "a file where the folder should be")
 
 
-def test_a_second_run_does_not_overlap_the_first(site):
-    waits = "checks: [{id: wait, run: 'touch began; while [ ! -e go ]; do sleep 0.1; done'}]"
-    runbook = write(site.folder / "slow.yml", waits)
-    with subprocess.Popen([PROGRAM, "run", runbook, "--local"], stdout=subprocess.DEVNULL) as first:
-        wait_until((site.folder / "began").exists, "the first run is under way")
-        second = rackvet("run", runbook, "--local")
+def test_a_newer_store_is_left_untouched_by_every_command(site):
+    site.run(10)
+    store = site.folder / "state" / "history.sqlite"
+    with closing(sqlite3.connect(store)) as connection:
+        connection.execute("PRAGMA user_version = 99")
+    before = store.read_bytes()
+    answers = [site.run(95), *map(rackvet, ("history", "report", "silence")), rackvet("silence", "--remove", "1")]
+    assert [(done.code, "newer rackvet" in done.err) for done in answers] == [(1, True), *[(2, True)] * 4]
+    assert "the number is over 90" in answers[0].out
+    assert store.read_bytes() == before
+
+
+def test_a_store_that_cannot_grow_loses_one_run_and_not_its_news(site):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
+
+    site.run(10)
+    (site.folder / "used").write_text("95\n")
+    done = installed("run", site.runbook, "--local", "--quiet", preexec_fn=limit_files)
+    assert (done.code, "the number is over 90" in done.out, "was not stored" in done.err) == (1, True, True)
+    assert "[new]" in site.run(95, "--quiet").out
+    assert [run["verdict"] for run in rackvet("history", "--format", "json").json["runs"]] == ["fail", "pass"]
+
+
+SLOW = """
+    checks:
+      - {id: quick, run: "true"}
+      - {id: slow, run: "touch began; while [ -e hold ]; do sleep 0.1; done; false", needs: [quick], timeout: 5m}
+"""
+
+
+@contextmanager
+def held_run(site):
+    """A run of slow.yml that has finished one check, and waits in the next until the block ends."""
+    (site.folder / "began").unlink(missing_ok=True)
+    (site.folder / "hold").touch()
+    command = [PROGRAM, "run", write(site.folder / "slow.yml", SLOW), "--local", "--quiet", "--format", "json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as run:
+        try:
+            wait_until((site.folder / "began").exists, "the run is under way")
+            yield run
+        finally:
+            (site.folder / "hold").unlink()
+            run.communicate()
+
+
+def test_a_second_run_does_not_overlap_the_first_unless_that_was_killed(site):
+    with held_run(site) as first:
+        second = rackvet("run", "slow.yml", "--local")
+        assert (second.code, "still going" in second.err) == (3, True)
         assert site.run(10).code == 0  # another runbook may
-        (site.folder / "go").touch()
-    assert (first.returncode, second.code, "still going" in second.err) == (0, 3, True)
+        first.kill()
+    assert rackvet("run", "slow.yml", "--local").code == 1
+    assert [run["runbook"] for run in rackvet("history", "--format", "json").json["runs"]] == ["slow", "nightly"]
+
+
+def test_ctrl_c_reports_and_stores_what_was_collected_and_clears_nothing(site):
+    assert rackvet("run", write(site.folder / "slow.yml", SLOW), "--local").code == 1
+    with held_run(site) as run:
+        run.send_signal(signal.SIGINT)
+        report = json.loads(run.stdout.read())
+    statuses = {result["check"]: result["status"] for result in report["results"]}
+    assert (run.returncode, statuses["quick"], statuses["slow"], report["cleared"]) == (130, "pass", "unknown", [])
+    assert rackvet("report", "--format", "json").json == report
+    assert "(interrupted)" in rackvet("history").out
+    assert [f["change"] for f in rackvet("run", "slow.yml", "--local", "--format", "json").json["findings"]] == [
+        "ongoing"
+    ]
 
 
 def rewritten(source, target, name, change):

@@ -14,6 +14,7 @@ from rackvet.store.runs import summarise
 STARTED = datetime(2026, 3, 1, 2, 15, tzinfo=timezone.utc)
 SILENCE = Silence("dgx05", "*", STARTED + timedelta(days=7), "disk on order", "operator")
 CHECKS = ("gpu.count", "gpu.xid", "ib.ports", "host.disk")
+PARAMS = {"most": 0, "ignore": [], "roce": None}
 HOSTILE = (
     "=cmd()|' /C calc'!A0;+1 </script><script>window.ran=1</script><img src=x onerror=window.ran=1> @channel <!here> "
     '[link](http://127.0.0.1/) {{ 7 * 7 }} "quoted" ]]> &amp; \x1b]0;title\x07\x1b[2J\x00\udc80\u202e\r\n# next \\n'
@@ -32,7 +33,7 @@ def recording_of(*problems, nodes=6, checks=CHECKS, output="raw output of {node}
     passes = [Result(Status.PASS, "fine", node=n, check=c) for n in names for c in checks if (n, c) not in taken]
     profiles = dict.fromkeys(names, "dgx-h100")
     run = Run("20260301-021500-ab12", "audit", STARTED, 4.2, profiles, checks, (*problems, *passes), **run_fields)
-    plan = RecordedPlan({}, {c: RecordedCheck(f"The rule of {c}.", {"most": 3}, (c,)) for c in checks}, {}, {}, {}, {})
+    plan = RecordedPlan({}, {c: RecordedCheck(f"The rule of `{c}`.", PARAMS, (c,)) for c in checks}, {}, {}, {}, {})
 
     def record(node):
         return NodeRecord(evidence={c: Evidence(f"probe {c}", output.replace("{node}", node)) for c in checks})

@@ -26,6 +26,10 @@ class RecordedCheck:
     params: Mapping[str, Any]
     probes: tuple[str, ...]
 
+    @property
+    def set_params(self) -> dict[str, Any]:
+        return {name: value for name, value in self.params.items() if value not in (None, "", [], {})}
+
 
 @dataclass(frozen=True)
 class RecordedPlan:

@@ -52,8 +52,8 @@ def _judgement(recording: Recording, node: str, check: str) -> Iterator[str]:
                 yield f"  {plain(result.advice.replace('{node}', node))}"
     if recorded := recording.plan.checks.get(check):
         yield from ("", "Rule:", textwrap.indent(recorded.rule or "(see the runbook)", "  "))
-        if params := {name: value for name, value in recorded.params.items() if value is not None}:
-            yield f"  Parameters: {plain(params)}"
+        if recorded.set_params:
+            yield f"  Parameters: {plain(recorded.set_params)}"
     peers = defaultdict(list)
     for result in results:
         if result.node and result.node != node:

@@ -37,11 +37,10 @@ def page_data(report: Report, recording: Recording) -> dict[str, Any]:
 
 def _check(recording: Recording, check: str) -> dict[str, Any]:
     recorded = recording.plan.checks.get(check)
-    params = {name: value for name, value in recorded.params.items() if value is not None} if recorded else {}
     return {
         "id": plain(check),
         "rule": plain_lines(recorded.rule) if recorded else "",
-        "params": plain(params),
+        "params": plain(recorded.set_params) if recorded else "",
         "probes": recorded.probes if recorded else (),
     }
 

@@ -118,6 +118,11 @@ function badge(status) {
   return element("span", { className: `badge ${status}` }, status);
 }
 
+function ruleParagraph(text) {
+  const parts = text.split(/`([^`]+)`/).map((part, position) => (position % 2 ? element("code", {}, part) : part));
+  return element("p", { className: "quiet" }, parts);
+}
+
 function probeParts(probe) {
   const command = element("details", {}, element("summary", {}, "Command"), element("pre", {}, probe.command));
   return [
@@ -140,7 +145,7 @@ function checkPanel(node, check, found) {
       {},
       element("ul", {}, found.map((result) => element("li", {}, `${result.status}: ${sentence(result)}`))),
       element("h4", {}, "Rule"),
-      (check.rule || "See the runbook.").split("\n\n").map((paragraph) => element("p", { className: "quiet" }, paragraph)),
+      (check.rule || "See the runbook.").split("\n\n").map(ruleParagraph),
       check.params && element("p", { className: "quiet" }, `Parameters: ${check.params}`),
       probes.flatMap(probeParts),
       data.run && [

@@ -1,0 +1,95 @@
+"""Times the history commands on a year of nightly audits of 128 nodes, and measures the store.
+
+Run it with `python benchmarks/history.py`; it needs about 1 GB in the temporary folder. The nodes of two real audits of
+the demo cluster are copied to make the nights. The ratios are to the same command on a store of two nights.
+"""
+
+import os
+import random
+import resource
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+
+from rackvet.store.codec import pack_record
+from rackvet.store.database import Database
+from rackvet.store.runs import load_run, save_run
+
+NIGHTS = 365
+NODES = [f"dgx{number:03}" for number in range(1, 129)]
+SICK_A_NIGHT = 3
+FAULTS = ("dgx01:xid-79", "dgx02:ib-down", "dgx03:fabric-manager-down", "dgx04:remap-pending")
+COMMANDS = ("history", "history -w dgx003", "history -w dgx[001-128]", "history --lemons", "diff last~1 last")
+RACKVET = (sys.executable, "-m", "rackvet")
+
+
+def real_audits(folder):
+    """The nodes when healthy and when sick. A first audit gives the checks of rates their baseline."""
+    audit = "rackvet run audit >/dev/null"
+    plant = " ".join(f"--plant {fault}" for fault in FAULTS)
+    script = f'{audit}; {audit}; rackvet demo {plant}; {audit}; cp -r "$RACKVET_STATE_DIR" "$0"'
+    demo = ["demo", "--healthy", "--nodes", str(len(FAULTS)), "--", "sh", "-c", script, folder]
+    subprocess.run([*RACKVET, *demo], check=True, stderr=subprocess.DEVNULL)
+    return [load_run(Database(folder), name) for name in ("last~1", "last")]
+
+
+def copies(recording):
+    """Results and packed evidence for each of NODES."""
+    sources = list(recording.run.profiles)
+    copied = {}
+    for position, node in enumerate(NODES):
+        source = sources[position % len(sources)]
+        results = [replace(result, node=node) for result in recording.run.results if result.node == source]
+        copied[node] = results, pack_record(recording.record(source), recording.plan.commands)
+    return copied
+
+
+def fill(database, healthy, sick, nights):
+    chance = random.Random(1)
+    well, ill = copies(healthy), copies(sick)
+    for night in range(nights):
+        nodes = well | {node: ill[node] for node in chance.sample(NODES, SICK_A_NIGHT)}
+        run = replace(
+            healthy.run,
+            id=f"night-{night}",
+            started=healthy.run.started - timedelta(days=nights - night),
+            profiles=dict.fromkeys(NODES, "dgx-h100"),
+            results=tuple(result for results, _ in nodes.values() for result in results),
+        )
+        records = {node: record for node, (_, record) in nodes.items()}
+        save_run(database, run, healthy.plan, records, {}, retention=NIGHTS * 86400)
+
+
+def cpu_seconds(command, database):
+    """Of the whole process, start-up included; the least of three."""
+    environment = {**os.environ, "RACKVET_STATE_DIR": str(database.path.parent), "RACKVET_CONFIG": os.devnull}
+    times = []
+    for _ in range(3):
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        subprocess.run([*RACKVET, *command.split()], env=environment, check=True, stdout=subprocess.DEVNULL)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        times.append(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
+    return min(times)
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        healthy, sick = real_audits(Path(folder) / "demo")
+        small, year = Database(Path(folder) / "small"), Database(Path(folder) / "year")
+        fill(small, healthy, sick, 2)
+        fill(year, healthy, sick, NIGHTS)
+        size = year.path.stat().st_size
+        print(
+            f"{NIGHTS} runs of {len(healthy.run.checks)} checks on {len(NODES)} nodes: {size / 1e6:.0f} MB, "
+            f"{size / NIGHTS / len(NODES) / 1e3:.1f} kB for each node in each run"
+        )
+        for command in COMMANDS:
+            seconds = cpu_seconds(command, year)
+            print(f"{command:26}{seconds:.2f} s of CPU ({seconds / cpu_seconds(command, small):.1f} x two runs)")
+
+
+if __name__ == "__main__":
+    main()

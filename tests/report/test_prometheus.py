@@ -1,0 +1,101 @@
+import subprocess
+from dataclasses import replace
+
+import httpx
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.reports import HOSTILE, SILENCE, STARTED, hostile, mixed, problem, recording_of, rendered
+from tests.support.required import CHECKOUT, free_port, program, wait_until
+
+
+def samples_of(text):
+    found = [
+        ((sample.name, *(value for _, value in sorted(sample.labels.items()) if value)), sample.value)
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+        if sample.name.startswith("rackvet_")
+    ]
+    assert len(found) == len(dict(found)), "a series is repeated"
+    return dict(found)
+
+
+def promtool(*arguments, **options):
+    done = subprocess.run([program("promtool"), *arguments], capture_output=True, text=True, timeout=60, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_each_node_and_check_has_one_series_with_its_worst_status():
+    samples = samples_of(rendered(mixed(), "prometheus"))
+    assert {key[1:3]: code for key, code in samples.items() if key[0] == "rackvet_check_status" and code} == {
+        ("gpu.xid", "dgx03"): 3,
+        ("gpu.count", "dgx03"): 3,
+        ("ib.ports", "dgx02"): 1,
+        ("gpu.xid", "dgx04"): 2,
+        ("host.disk", "dgx05"): 3,
+        ("ib.ports", "dgx06"): -1,
+    }
+    assert [key[1:3] for key in samples if key[0] == "rackvet_check_silenced"] == [("host.disk", "dgx05")]
+    assert samples["rackvet_node_status", "dgx04", "audit"] == 2
+    assert samples["rackvet_nodes", "audit", "fail"] == 2
+    assert samples["rackvet_last_run_timestamp_seconds", "audit"] == STARTED.timestamp()
+    assert samples["rackvet_run_duration_seconds", "audit"] == 4.2
+
+
+def test_a_check_is_marked_silenced_only_if_all_its_problems_are():
+    partly = recording_of(problem("dgx01", "gpu.xid", "a"), problem("dgx01", "gpu.xid", "b", silence=SILENCE))
+    assert "rackvet_check_silenced{" not in rendered(partly, "prometheus")
+
+
+def test_no_label_holds_text_from_a_node():
+    assert "cmd" not in rendered(hostile(), "prometheus")
+
+
+def test_promtool_and_node_exporter_accept_every_series(tmp_path):
+    recording = mixed()
+    results = (*recording.run.results, problem(None, "ib.ports", "no subnet manager"))
+    metrics = rendered(replace(recording, run=replace(recording.run, runbook=HOSTILE, results=results)), "prometheus")
+    promtool("check", "metrics", input=metrics)
+
+    (tmp_path / "rackvet.prom").write_text(metrics)
+    address = f"127.0.0.1:{free_port()}"
+    collectors = ["--collector.disable-defaults", "--collector.textfile", f"--collector.textfile.directory={tmp_path}"]
+
+    def scrape():
+        try:
+            return httpx.get(f"http://{address}/metrics", trust_env=False).text
+        except httpx.TransportError:
+            return None
+
+    with subprocess.Popen([program("prometheus-node-exporter"), f"--web.listen-address={address}", *collectors]) as it:
+        try:
+            scraped = wait_until(scrape, "node_exporter answers")
+        finally:
+            it.kill()
+    assert "node_textfile_scrape_error 0" in scraped
+    assert samples_of(scraped) == samples_of(metrics)
+
+
+def test_the_example_alerts_notice_a_dead_cron_and_respect_silences(tmp_path):
+    def scenario(series, *expectations):
+        return {
+            "interval": "5m",
+            "input_series": [{"series": name, "values": f"{value}+0x340"} for name, value in series],
+            "promql_expr_test": [
+                {
+                    "expr": f'count(ALERTS{{alertname="{alert}", alertstate="firing"}}) or vector(0)',
+                    "eval_time": moment,
+                    "exp_samples": [{"value": firing}],
+                }
+                for alert, moment, firing in expectations
+            ],
+        }
+
+    lines = rendered(mixed(), "prometheus").splitlines()
+    series = [line.rsplit(" ", 1) for line in lines if not line.startswith("#")]
+    series = [(name, 0 if "timestamp" in name else value) for name, value in series]  # promtool's clock starts at 0
+    dead, fails = "RackvetNotRunning", "RackvetCheckFails"
+    tests = [scenario(series, (dead, "25h", 0), (dead, "27h", 1), (fails, "1h", 2)), scenario([], (dead, "1h", 1))]
+    rules = [str(CHECKOUT / "examples/cron/alerts.yml")]
+    (tmp_path / "test.yml").write_text(yaml.dump({"rule_files": rules, "evaluation_interval": "5m", "tests": tests}))
+    promtool("test", "rules", tmp_path / "test.yml")
