@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs bench clean
+.PHONY: demo test lint docs pictures bench clean
 
 demo: .venv/base.installed
 	$(BIN)/rackvet demo -o demo-report.html
@@ -18,6 +18,9 @@ lint: .venv/lint.installed
 
 docs: .venv/base.installed
 	$(BIN)/python -m tests.support.manual > docs/checks.md
+
+pictures: .venv/test.installed
+	$(BIN)/python -m tests.support.pictures
 
 clean:
 	rm -rf .venv dist demo-report.html
