@@ -4,13 +4,15 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timezone
 from typing import Any
 
 from rackvet.model.findings import group_findings
 from rackvet.model.nodeset import fold
 from rackvet.model.result import Finding, Result, Silence, Status
 from rackvet.model.run import Run
+from rackvet.model.scheduling import NodeState, SchedulerJob
+from rackvet.report.scheduling import activities, activity, exclusion
 
 Report = dict[str, Any]
 
@@ -31,7 +33,10 @@ def report_of(run: Run) -> Report:
         "interrupted": run.interrupted,
         "checks": list(run.checks),
         "counts": {status.value: counts[status] for status in Status},
-        "nodes": {node: {"status": run.statuses[node].value, "profile": name} for node, name in run.profiles.items()},
+        "nodes": {node: _node(run, node) for node in run.profiles},
+        "scheduler": {"name": run.cluster.scheduler, "problem": run.cluster.problem} if run.cluster else None,
+        "job": _job(run.job) if run.job else None,
+        "exclude": exclusion(run),
         "findings": findings_of(run),
         "cleared": cleared_of(run.cleared),
         "results": [result_of(result) for result in run.results],
@@ -42,7 +47,10 @@ def report_of(run: Run) -> Report:
 def findings_of(run: Run) -> list[Report]:
     wanted = {check for result in run.results for check in result.see_also}
     beside = {(result.node, result.check): result for result in run.results if result.check in wanted}
-    return [_finding(finding, beside, is_named=run.kind != "inspect") for finding in run.findings]
+    return [
+        _finding(finding, beside, is_named=run.kind != "inspect") | {"activity": activities(run, finding.nodes)}
+        for finding in run.findings
+    ]
 
 
 def cleared_of(results: Sequence[Result]) -> list[Report]:
@@ -69,6 +77,26 @@ def result_of(result: Result) -> Report:
         "action": result.action.value if result.action else None,
         "silenced": bool(result.silence),
     }
+
+
+def _node(run: Run, name: str) -> Report:
+    node: Report = {"status": run.statuses[name].value, "profile": run.profiles[name]}
+    state = run.cluster.nodes.get(name) if run.cluster else None
+    return node | {"scheduler": _state(state)} if state else node
+
+
+def _state(state: NodeState) -> Report:
+    why = {"reason": state.reason, "by": state.by, "since": _moment(state.since)}
+    return {"activity": activity(state), "state": state.state, **why, "jobs": list(state.jobs)}
+
+
+def _job(job: SchedulerJob) -> Report:
+    times = {"started": _moment(job.started), "ended": _moment(job.ended)}
+    return {"id": job.id, "state": job.state, "nodes": fold(job.nodes), **times}
+
+
+def _moment(seconds: float | None) -> str | None:
+    return None if seconds is None else timestamp(datetime.fromtimestamp(seconds, timezone.utc))
 
 
 def _finding(finding: Finding, beside: Mapping[tuple[str | None, str], Result], *, is_named: bool = True) -> Report:

@@ -22,6 +22,9 @@ def render(report: Report) -> str:
         "| --- | --- |",
         *(f"| {status} | {_code(fold(by_status[status]))} |" for status in wording.WORST_FIRST if status in by_status),
     ]
+    if report["scheduler"]:
+        lines += ["", _escaped(wording.scheduler_summary(report)), ""]
+        lines += [f"- {_code(nodes)} {_escaped(doing)}" for nodes, doing in wording.scheduler_rows(report)]
     for finding in report["findings"]:
         lines += _finding(report, finding)
     if not report["findings"]:
@@ -30,6 +33,8 @@ def render(report: Report) -> str:
         lines += ["", "## Cleared", "", *(f"- {_brief(finding)}" for finding in report["cleared"])]
     if skipped := wording.skipped_everywhere(report):
         lines += ["", _escaped(skipped)]
+    if report["exclude"]:
+        lines += ["", f"{wording.EXCLUDE}: {_code(report['exclude'])}"]
     return "\n".join(lines) + "\n"
 
 

@@ -23,6 +23,9 @@ def render(report: Report, width: int | None = None, *, only_news: bool = False)
     ]
     if len(report["nodes"]) > 1:
         lines += ["", *_node_map(report)]
+    if report["scheduler"] and not only_news:
+        lines += ["", wording.scheduler_summary(report)]
+        lines += [f"{_INDENT}{nodes} {doing}" for nodes, doing in wording.scheduler_rows(report)]
     findings = [finding for finding in report["findings"] if wording.is_news(finding) or not only_news]
     for finding in findings:
         lines += ["", *_finding(report, finding, width)]
@@ -34,6 +37,8 @@ def render(report: Report, width: int | None = None, *, only_news: bool = False)
         lines += ["", f"{wording.counted(known, 'finding')} ongoing or silenced: rackvet report {report['run_id']}"]
     if not only_news and (skipped := wording.skipped_everywhere(report)):
         lines += ["", click.style(skipped, dim=True)]
+    if report["exclude"]:
+        lines += ["", f"{wording.EXCLUDE}:", click.style(plain(report["exclude"]), fg="cyan")]
     text = "\n".join(lines) + "\n"
     return text if width else click.unstyle(text)
 

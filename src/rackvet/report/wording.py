@@ -4,11 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from rackvet.model.duration import format_duration
-from rackvet.model.nodeset import expand
+from rackvet.model.nodeset import expand, fold
 from rackvet.report.document import Report, plain
+from rackvet.report.scheduling import activity
 
 WORST_FIRST = ("fail", "unknown", "warn", "pass", "skip")
+EXCLUDE = "To keep a job off the unfit nodes"
 _MOST_DETAILS = 5
+_MOST_SCHEDULER_ROWS = 20
+_ACTIVITIES = ("busy", "idle", "unlisted", "down", "draining", "drained")
 
 
 def counted(count: int, noun: str) -> str:
@@ -88,7 +92,39 @@ def details(finding: Report) -> list[str]:
     for note in finding["notes"]:
         nodes = f" on {note['nodes']}" if note["nodes"] != finding["nodes"] else ""
         lines.append(plain(f"{note['check']}{nodes}: {note['summary']}"))
+    if doing := finding.get("activity"):
+        parts = (name if len(doing) == 1 else f"{nodes} {name}" for name, nodes in doing.items())
+        lines.append(plain(f"scheduler: {', '.join(parts)}"))
     return lines
+
+
+def scheduler_summary(report: Report) -> str:
+    name, problem, job = report["scheduler"]["name"].capitalize(), report["scheduler"]["problem"], report["job"]
+    counts = Counter(state["activity"] for state in _scheduler_states(report).values())
+    tallied = ", ".join(f"{counts[doing]:,} {doing}" for doing in _ACTIVITIES if counts[doing])
+    text = f"{name} could not be read: {problem}" if problem else f"{name}: {tallied}"
+    if job:
+        window = f"from {job['started']} to {job['ended']}" if job["ended"] else f"since {job['started']}"
+        text += f"; job {job['id']} is {job['state']}, on {job['nodes']} {window}"
+    return plain(text)
+
+
+def scheduler_rows(report: Report) -> list[tuple[str, str]]:
+    """Node sets, each with what it was doing and, if it is out of service, who took it out and why."""
+    alike: dict[str, list[str]] = defaultdict(list)
+    for node, state in sorted(_scheduler_states(report).items(), key=lambda row: _ACTIVITIES.index(row[1]["activity"])):
+        who = "".join(f" {word} {state[word]}" for word in ("by", "since") if state.get(word))
+        alike[state["activity"] + who + (f": {state['reason']}" if state.get("reason") else "")].append(node)
+    rows = [(plain(fold(nodes)), plain(doing)) for doing, nodes in alike.items()][:_MOST_SCHEDULER_ROWS]
+    if rest := [node for nodes in list(alike.values())[_MOST_SCHEDULER_ROWS:] for node in nodes]:
+        rows.append((plain(fold(rest)), "out of service too (--format json gives the reasons)"))
+    return rows
+
+
+def _scheduler_states(report: Report) -> dict[str, Report]:
+    if report["scheduler"]["problem"]:
+        return {}
+    return {name: node.get("scheduler", {"activity": activity(None)}) for name, node in report["nodes"].items()}
 
 
 def skipped_everywhere(report: Report) -> str:

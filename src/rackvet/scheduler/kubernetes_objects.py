@@ -69,7 +69,8 @@ def _cordon(metadata: Object) -> tuple[str | None, str | None, float | None]:
     }
     if MANAGER in owners:
         return metadata.get("annotations", {}).get(REASON), MANAGER, owners[MANAGER]
-    return None, *next(iter(owners.items()), (None, None))
+    by, since = next(iter(owners.items()), (None, None))
+    return None, by, since
 
 
 def _devices(quantities: Mapping[str, str]) -> dict[str, int]:

@@ -31,6 +31,7 @@ def only_nodes(recording: Recording, nodes: Collection[str]) -> Recording:
             profiles={node: profile for node, profile in run.profiles.items() if node in nodes},
             results=tuple(result for result in run.results if result.node is None or result.node in nodes),
             cleared=tuple(result for result in run.cleared if result.node is None or result.node in nodes),
+            cluster=run.cluster.of(nodes) if run.cluster else None,
         ),
         plan=replace(recording.plan, set_profiles={n: p for n, p in recording.plan.set_profiles.items() if n in nodes}),
         trend=(),
