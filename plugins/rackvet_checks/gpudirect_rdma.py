@@ -149,7 +149,7 @@ def rdma(
             "if a bandwidth test shows no loss.",
             command=on_node("cat /proc/cmdline"),
         )
-    if not (host.peermem or _has_dma_buf(node, host)):
+    if not (host.peermem or has_dma_buf(node, host)):
         yield fail(
             "neither nvidia_peermem nor DMA-BUF is available",
             action=Action.FIX_CONFIG,
@@ -163,7 +163,7 @@ def rdma(
     yield ok(f"GPUDirect RDMA is available through {'nvidia_peermem' if host.peermem else 'DMA-BUF'}")
 
 
-def _has_dma_buf(node: NodeView, host: Host) -> bool:
+def has_dma_buf(node: NodeView, host: Host) -> bool:
     module = node.read(KERNEL_MODULE)
     if module is None or host.kernel is None:
         raise Blind("the kernel's version could not be read" if module else "the NVIDIA kernel module is not loaded")

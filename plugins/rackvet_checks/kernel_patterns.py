@@ -16,6 +16,7 @@ class Kind(str, Enum):
     EDAC = "edac"
     MCE = "mce"
     AER = "aer"
+    MLX5 = "mlx5"
     OOM = "oom"
     HUNG_TASK = "hung-task"
 
@@ -84,10 +85,15 @@ MESSAGES = (
         f"[^ ]+ {_ADDRESS}: AER: (Multiple )?{_AER_SEVERITY} error (message )?(?P<code>received)(:| from) "
         f"(?P<device>{_ADDRESS})",
     ),
+    (
+        Kind.MLX5,
+        f"mlx5_core (?P<device>{_ADDRESS})[: ].*(?P<detail>Cable error, [A-Za-z ]*[a-z]|Cable unplugged|Link down"
+        "|Fatal error [0-9]+ detected|health compromised)",
+    ),
     (Kind.OOM, "Out of memory[^:]*: Kill"),
     (Kind.OOM, "Memory (?P<detail>cgroup) out of memory[^:]*: Kill"),
     (Kind.HUNG_TASK, "INFO: task .* blocked for more than"),
 )
 
 # The parts of those that differ from one repeat to the next.
-VARYING = "pid=[0-9]+|^[{][0-9]+[}]|task .* blocked"
+VARYING = "pid[= ][0-9]+|^[{][0-9]+[}]|task .* blocked"

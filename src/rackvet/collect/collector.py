@@ -53,15 +53,16 @@ class Collector:
         began = time.monotonic()
         reply = self._log_in(node, script)
         evidence = script.parse(reply.output)
+        logged_in = Evidence(LOGIN.command, duration=round((reply.first_heard or began) - began, 2))
         if len(evidence) == len(probes):
-            return {LOGIN.key: Evidence(LOGIN.command), **evidence}
+            return {LOGIN.key: logged_in, **evidence}
 
         started = script.started(reply.output)
         trouble = reply.trouble or Trouble.NO_SCRIPT
         # Silence is the node's fault only if it had a fair wait, and a transport that streams would have shown life.
         we_hung_up = started or self._cancelled.is_set() or self._deadline - began < _FAIR_WAIT
         if trouble is Trouble.TIMEOUT and (reason := self._why_stopped()) and (we_hung_up or not reply.streamed):
-            login = Evidence(LOGIN.command) if started else not_run(LOGIN, reason)
+            login = logged_in if started else not_run(LOGIN, reason)
         else:
             reason = f"{trouble.value} while the probes ran" if started else trouble.value
             detail = f"after the login: {reply.detail}" if started else reply.detail

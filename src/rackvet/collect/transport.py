@@ -35,6 +35,7 @@ class Reply:
     trouble: Trouble | None = None
     detail: str = ""
     streamed: bool = True  # False where a lack of output does not mean that the node was silent
+    first_heard: float | None = None  # on the time.monotonic() clock, where the output streams in
 
 
 class Transport(Protocol):
@@ -50,6 +51,7 @@ class Intake:
         self._output = bytearray()
         self._stderr = b""
         self._heard = time.monotonic()
+        self._first_heard: float | None = None
         self._complete = False
 
     @property
@@ -59,13 +61,14 @@ class Intake:
     def add(self, chunk: bytes) -> None:
         self._output += chunk
         self._heard = time.monotonic()
+        self._first_heard = self._first_heard or self._heard
         self._complete = self._job.last_line in self._output[-len(chunk) - len(self._job.last_line) :]
 
     def add_stderr(self, chunk: bytes) -> None:
         self._stderr = (self._stderr + chunk)[-65536:]
 
     def reply(self, trouble: Trouble | None = None, detail: str = "") -> Reply:
-        return Reply(bytes(self._output), trouble, detail)
+        return Reply(bytes(self._output), trouble, detail, first_heard=self._first_heard)
 
     def early_reply(self) -> Reply | None:
         """A reply, if there is no point in reading on."""

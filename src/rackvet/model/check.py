@@ -71,7 +71,7 @@ class NodeView:
     name: str
     profile: Profile
     _evidence: Mapping[str, Evidence]
-    now: float | None = None  # the controller's Unix time when the node's first output arrived
+    now: float | None = None  # the controller's Unix time when the login began; LOGIN's evidence has its duration
     uptime: float | None = None
     boot_id: str | None = None
     remembered: Any = None
