@@ -52,7 +52,7 @@ class SimNode:
     @property
     def environment(self) -> dict[str, str]:
         """What a login gets. The stand-ins come first on PATH, so they hide the real machine's tools."""
-        return {"PATH": f"{self.bin}:/usr/bin:/bin", "HOME": str(self.folder)}
+        return {"PATH": f"{self.bin}:/usr/bin:/bin", "HOME": str(self.folder), "TMPDIR": str(self.folder)}
 
     def has(self, fault: str) -> bool:
         return fault in self.faults

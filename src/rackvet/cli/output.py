@@ -62,7 +62,7 @@ class Output:
                 warn(f"{path} was not written: {error.strerror}")
                 delivered = False
         if not quiet or run.has_news or run.interrupted:
-            width = max(60, min(120, shutil.get_terminal_size().columns)) if _is_colour_terminal(sys.stdout) else None
+            width = max(60, min(120, shutil.get_terminal_size().columns)) if is_colour_terminal(sys.stdout) else None
             is_text = self._format == "text"
             delivered &= show(
                 text.render(report, width, only_news=quiet) if is_text else render(report, self._format, recording)
@@ -92,7 +92,7 @@ def warn(message: str) -> None:
 @contextmanager
 def progress(total: int, *, quiet: bool = False) -> Iterator[Callable[[], None]]:
     """Yields what to call as each node finishes."""
-    if quiet or not _is_colour_terminal(sys.stderr):
+    if quiet or not is_colour_terminal(sys.stderr):
         yield lambda: None
         return
     from rich.console import Console
@@ -104,6 +104,6 @@ def progress(total: int, *, quiet: bool = False) -> Iterator[Callable[[], None]]
         yield lambda: bar.advance(task)
 
 
-def _is_colour_terminal(stream: object) -> bool:
+def is_colour_terminal(stream: object) -> bool:
     is_terminal = getattr(stream, "isatty", bool)()
     return is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"

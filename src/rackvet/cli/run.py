@@ -3,20 +3,22 @@ from pathlib import Path
 import click
 
 from rackvet.cli.options import choice_options, config_option, connection_options, selection_options, site_settings
-from rackvet.cli.output import Output, progress, report_options, show, warn
+from rackvet.cli.output import Output, report_options, show, warn
+from rackvet.cli.stages import run_with_progress
 
 
 @click.command("run")
-@click.argument("runbook")
+@click.argument("runbook", required=False)
 @selection_options
 @choice_options
 @connection_options
 @report_options
 @click.option("-q", "--quiet", is_flag=True, help="Print only what has changed, so that cron mails only news.")
 @click.option("--dry-run", is_flag=True, help="Print every command, and connect to nothing.")
+@click.option("--resume", metavar="RUN", help="Finish a burn-in whose rackvet died, in place of RUNBOOK.")
 @config_option
 def command(
-    runbook: str,
+    runbook: str | None,
     inventory: Path | None,
     include: tuple[str, ...],
     exclude: tuple[str, ...],
@@ -35,6 +37,7 @@ def command(
     strict: bool,
     quiet: bool,
     dry_run: bool,
+    resume: str | None,
 ) -> int:
     """Run a runbook's checks on the nodes.
 
@@ -46,22 +49,32 @@ def command(
       rackvet run audit -w 'dgx[01-32]' --only 'gpu.*' -o report.json
       rackvet run audit --job 4711
       rackvet run audit --local --var cuda=12.8
+      rackvet run burn-in -w 'dgx[05-08]' --var duration=4h -o certificate.html
+      rackvet run --resume last
     """
     from rackvet.config.selection import Selection
-    from rackvet.engine.audit import run_plan
     from rackvet.engine.plan import Choices, prepare
+    from rackvet.engine.resuming import prepare_again
     from rackvet.report.commands import describe_plan
     from rackvet.report.notify import notify
 
     output = Output(format_name, files, strict)
-    settings = site_settings(transport=transport, ssh_config=ssh_config, fanout=fanout)
+    connection = {"transport": transport, "ssh_config": ssh_config, "fanout": fanout}
+    settings = site_settings(**connection)
     selection = Selection(inventory, include, exclude, local, job)
-    plan = prepare(runbook, selection, Choices(only, skip, variables, profile), settings)
+    choices = Choices(only, skip, variables, profile)
+    if resume is not None:
+        if runbook or selection != Selection() or choices != Choices():
+            raise click.UsageError("--resume goes on with the run's own runbook, nodes and variables; leave them out")
+        plan, settings, resumed = prepare_again(resume, settings, **connection)
+    elif runbook is not None:
+        plan, resumed = prepare(runbook, selection, choices, settings), None
+    else:
+        raise click.UsageError("name a RUNBOOK, such as audit")
     if dry_run:
         show(describe_plan(plan))
         return 0
-    with progress(len(plan.nodes), quiet=quiet) as advance:
-        recording = run_plan(plan, settings, seconds=deadline, on_node_done=advance, warn=warn)
+    recording = run_with_progress(plan, settings, deadline, quiet=quiet, resumed=resumed)
     try:
         return output.deliver(recording, quiet=quiet)
     finally:  # the history now has this news as told

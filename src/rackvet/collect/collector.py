@@ -39,17 +39,27 @@ class Collector:
                 evidence |= self._run_script(node, group)
         for probe in probes:
             if isinstance(probe, PlaybookProbe):
-                ended = self._why_stopped()
+                ended = self.why_stopped()
                 evidence[probe.key] = not_run(probe, ended) if ended else self._routes.playbooks.run(probe, node)
         return evidence | (fetching.result() if fetching else {})
 
-    def _why_stopped(self) -> str | None:
+    def unstoppable(self) -> "Collector":
+        """One that goes on after Ctrl-C and the deadline, to clean up."""
+        return Collector(self._routes, sudo=self._sudo, cancelled=threading.Event())
+
+    def script(self, node: Node, probes: Sequence[Probe[Any]], nonce: str = "") -> Script:
+        return Script(node, probes, sudo=self._sudo, nonce=nonce)
+
+    def pause(self, seconds: float) -> None:
+        self._cancelled.wait(min(seconds, self._deadline - time.monotonic()))
+
+    def why_stopped(self) -> str | None:
         if self._cancelled.is_set():
             return "the run was interrupted"
         return "the run reached its deadline" if time.monotonic() >= self._deadline else None
 
     def _run_script(self, node: Node, probes: Sequence[Probe[Any]]) -> dict[str, Evidence]:
-        script = Script(node, probes, sudo=self._sudo)
+        script = self.script(node, probes)
         began = time.monotonic()
         reply = self._log_in(node, script)
         evidence = script.parse(reply.output)
@@ -61,7 +71,7 @@ class Collector:
         trouble = reply.trouble or Trouble.NO_SCRIPT
         # Silence is the node's fault only if it had a fair wait, and a transport that streams would have shown life.
         we_hung_up = started or self._cancelled.is_set() or self._deadline - began < _FAIR_WAIT
-        if trouble is Trouble.TIMEOUT and (reason := self._why_stopped()) and (we_hung_up or not reply.streamed):
+        if trouble is Trouble.TIMEOUT and (reason := self.why_stopped()) and (we_hung_up or not reply.streamed):
             login = logged_in if started else not_run(LOGIN, reason)
         else:
             reason = f"{trouble.value} while the probes ran" if started else trouble.value
@@ -72,7 +82,7 @@ class Collector:
     def _log_in(self, node: Node, script: Script) -> Reply:
         reply = Reply(trouble=Trouble.TIMEOUT, streamed=False)
         for pause in (*_THROTTLE_PAUSES, 0):
-            if self._why_stopped():
+            if self.why_stopped():
                 break
             deadline = min(time.monotonic() + script.seconds + SILENCE_SECONDS, self._deadline)
             reply = self._routes.run(
@@ -80,7 +90,7 @@ class Collector:
             )
             if reply.trouble is not Trouble.DROPPED or reply.output or any(p.intrusive for p in script.probes):
                 break
-            self._cancelled.wait(min(pause * random.uniform(0.5, 1.5), self._deadline - time.monotonic()))
+            self.pause(pause * random.uniform(0.5, 1.5))
         return reply
 
     def _fetch_all(self, node: Node, probes: Sequence[Probe[Any]]) -> dict[str, Evidence]:
@@ -98,7 +108,7 @@ class Collector:
         return evidence
 
     def _fetch(self, node: Node, probe: Probe[Any], earlier: Evidence | None) -> Evidence:
-        if reason := self._why_stopped():
+        if reason := self.why_stopped():
             return not_run(probe, reason)
         if probe.after and earlier and earlier.exit_status != 0:
             return not_run(probe, f"not run, because the {probe.after.name} probe failed")
@@ -107,7 +117,7 @@ class Collector:
         fetch = probe.fetch
         assert fetch
         answer: Future[Evidence] = in_background(lambda: fetch(request))
-        while not (reason := self._why_stopped()):
+        while not (reason := self.why_stopped()):
             try:
                 return replace(answer.result(0.25), duration=round(time.monotonic() - began, 2))
             except StillRunning:

@@ -32,9 +32,9 @@ users=$(sh -c "$busy_command") || not_run "could not tell whether the node is id
 class Script:
     """Passive probes run at once, except within a lane. Give an intrusive probe a script of its own."""
 
-    def __init__(self, node: Node, probes: Sequence[Probe[Any]], *, sudo: bool = True) -> None:
+    def __init__(self, node: Node, probes: Sequence[Probe[Any]], *, sudo: bool = True, nonce: str = "") -> None:
         self.probes = probes
-        self._nonce = secrets.token_hex(12)
+        self._nonce = nonce or secrets.token_hex(12)
         self._lanes: dict[object, list[int]] = defaultdict(list)
         for number, probe in enumerate(probes):
             self._lanes[probe.lane or number].append(number)

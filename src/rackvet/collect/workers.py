@@ -1,7 +1,8 @@
 """Daemon threads. ThreadPoolExecutor would join a stuck one, such as a DNS lookup, when Python exits."""
 
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -19,3 +20,19 @@ def in_background(work: Callable[[], T]) -> "Future[T]":
 
     threading.Thread(target=run, daemon=True).start()
     return future
+
+
+def in_parallel(work: Callable[[T], object], items: Sequence[T], width: int) -> None:
+    """Returns when all are done, with no more than `width` under way at a time."""
+    waiting = deque(items)
+
+    def worker() -> None:
+        while True:
+            try:
+                item = waiting.popleft()
+            except IndexError:
+                return
+            work(item)
+
+    for running in [in_background(worker) for _ in range(min(width, len(items)))]:
+        running.result()

@@ -56,7 +56,8 @@ class WrittenEntry:
 
     def portable(self, step: Step) -> dict[str, Any]:
         """The entry with nothing that depends on its file's place, or on a check that was disabled."""
-        data = {**self.data, "needs": list(step.needs)} if "needs" in self.data else self.data
+        waits = {"needs": step.needs, "after": step.after, "unless_failed": step.unless_failed}
+        data = {**self.data, **{key: list(ids) for key, ids in waits.items() if key in self.data}}
         probe = step.probes[0] if "playbook" in data else None
         return {**data, "playbook": probe.playbook} if isinstance(probe, PlaybookProbe) else data
 
@@ -87,6 +88,9 @@ class WrittenEntry:
             action=entry.remedy.action,
             advice=entry.remedy.advice,
             source=document.where(place),
+            after=tuple(entry.after),
+            unless_failed=tuple(entry.unless_failed),
+            partners=entry.partners,
         )
 
     def error(self, location: Location, message: str) -> ConfigError:

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from rackvet.config.document import Document, explain_invalid, read_document
 from rackvet.config.entry import WrittenEntry
+from rackvet.config.ordering import expand_globs
 from rackvet.config.programs import user_path
 from rackvet.config.runbook_schema import RunbookFile
 from rackvet.config.settings import Settings
@@ -55,6 +56,7 @@ def load_runbook(
 
     disabled = entries.keys() - steps.keys()
     steps = {id_: replace(s, needs=tuple(n for n in s.needs if n not in disabled)) for id_, s in steps.items()}
+    steps = expand_globs(steps.values(), entries.keys())
     name = chain[-1][1].name or re.sub(r"^[.-]|[^A-Za-z0-9_.-]", "_", Path(document.name).stem)[:100]
     stored = [entries[id_].portable(step) for id_, step in steps.items()]
     merged = {"schema": 1, "name": name, "vars": variables.values, "checks": stored}

@@ -50,6 +50,9 @@ class Entry(Strict):
     timeout: Timeout | None = None
     nodes: NodeSet | None = None
     needs: Texts = Field(default_factory=list)
+    after: Texts = Field(default_factory=list)
+    unless_failed: Texts = Field(default_factory=list)
+    partners: NodeSet | None = None
     severity: Annotated[Literal["fail", "warn"], BeforeValidator(lowered)] = "fail"
     required: bool = False
     enabled: bool = True

@@ -6,9 +6,10 @@ from dataclasses import replace
 from datetime import datetime, timezone
 
 from rackvet.config.settings import Settings
-from rackvet.engine.fanout import audit_nodes
+from rackvet.engine.fanout import OnStage, audit_nodes
 from rackvet.engine.plan import Plan
-from rackvet.engine.recording import new_run, record_plan
+from rackvet.engine.recording import new_run, new_run_id, record_plan
+from rackvet.engine.resuming import keep_track, unfinished_run
 from rackvet.model.changes import apply_silences
 from rackvet.model.node import Node
 from rackvet.model.nodeset import fold
@@ -18,6 +19,7 @@ from rackvet.store.database import Database, StoreError
 from rackvet.store.locks import exclusively
 from rackvet.store.runs import Memories, load_memories, save_run, trend_up_to
 from rackvet.store.silences import active_silences
+from rackvet.store.unfinished import Unfinished
 
 
 def run_plan(
@@ -26,6 +28,9 @@ def run_plan(
     *,
     seconds: float | None = None,
     on_node_done: Callable[[], None] = lambda: None,
+    on_stage: OnStage = lambda node, stage, seconds: None,
+    on_resumable: Callable[[str], None] = lambda run_id: None,
+    resumed: Unfinished | None = None,
     warn: Callable[[str], None],
 ) -> Recording:
     """Trouble with the history is only a warning: the report matters more."""
@@ -33,7 +38,8 @@ def run_plan(
     nodes = fold(node.name for node in plan.nodes)
     refusal = f"another run of {plan.runbook.name} on {nodes} is still going, so this one was not started"
     with exclusively(database, f"{plan.runbook.name} {nodes}", refusal):
-        started = time.time()
+        started = resumed.started if resumed else time.time()
+        run_id = resumed.id if resumed else new_run_id(started)
         recorded = record_plan(plan)
         memories: Memories = {}
         try:
@@ -50,8 +56,13 @@ def run_plan(
             packed[node.name] = pack_record(record, recorded.commands)
             on_node_done()
 
-        outcomes, interrupted = audit_nodes(plan, settings, seconds, memories, keep)
-        run = apply_silences(new_run(plan, outcomes, started, interrupted=interrupted), recorded.silences)
+        long_run = None
+        if plan.is_intrusive and plan.request:
+            long_run = keep_track(unfinished_run(plan, settings, run_id, started), settings, on_stage, warn)
+            on_resumable(run_id)
+        outcomes, interrupted = audit_nodes(plan, settings, seconds, memories, keep, long_run)
+        run = replace(new_run(plan, outcomes, started, interrupted=interrupted), id=run_id)
+        run = apply_silences(run, recorded.silences)
         recording = Recording(run, recorded, lambda node: unpack_record(packed[node], recorded.commands))
         try:
             if trouble:

@@ -1,27 +1,42 @@
 """Taking all nodes through a plan at once, until they finish, the deadline passes or the operator interrupts."""
 
 import math
-import queue
 import resource
+import secrets
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from rackvet.collect.collector import Collector, not_run
+from rackvet.collect.holds import Holds
 from rackvet.collect.routes import Routes
-from rackvet.collect.workers import in_background
+from rackvet.collect.workers import in_background, in_parallel
 from rackvet.config.settings import Settings
 from rackvet.engine.plan import Plan
-from rackvet.engine.waves import Collect, NodeOutcome, audit_node
+from rackvet.engine.rounds import play_next
+from rackvet.engine.waves import NodeOutcome, Walk, audit_node
 from rackvet.model.node import Node
 from rackvet.model.probe import LOGIN, Evidence, Probe
 from rackvet.model.recording import NodeRecord
 
 _FILES_A_NODE = 8  # pipes to ssh, and a BMC's socket
 _WIND_DOWN_SECONDS = 4
+
+OnStage = Callable[[str, str, float | None], None]  # a node, what it is at, and the most seconds that this may take
+
+
+@dataclass(frozen=True)
+class LongRun:
+    """What lets a run with intrusive probes be followed, and be finished by another process."""
+
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+    so_far: Mapping[str, NodeRecord] = field(default_factory=dict)
+    checkpoint: Callable[[Mapping[str, NodeRecord]], None] = lambda records: None
+    on_stage: OnStage = lambda node, stage, seconds: None
 
 
 def audit_nodes(
@@ -30,48 +45,126 @@ def audit_nodes(
     seconds: float | None,
     memories: Mapping[str, Mapping[str, Any]],
     on_done: Callable[[Node, NodeRecord], None],
+    long_run: LongRun | None = None,
 ) -> tuple[dict[str, NodeOutcome], bool]:
     """Each node's outcome, and whether the run was interrupted. `on_done` is called from the nodes' threads."""
     deadline = time.monotonic() + (seconds or math.inf)
     cancelled = threading.Event()
-    outcomes: dict[str, NodeOutcome] = {}
-    waiting: queue.SimpleQueue[Node | None] = queue.SimpleQueue()
-    workers = min(_affordable(settings.fanout), len(plan.nodes))
-    for item in (*plan.nodes, *[None] * workers):
-        waiting.put(item)
-
-    def audit(node: Node, collect: Collect) -> None:
-        record = NodeRecord(time.time(), memories.get(node.name, {}))
-        outcome = audit_node(plan, node, record, collect)
-        if outcomes.setdefault(node.name, outcome) is outcome:
-            on_done(node, record)
-
+    long_run = long_run or LongRun()
     with Routes(settings.transport, settings.ssh_config, plan.inventory.source, deadline, cancelled) as routes:
         collector = Collector(routes, sudo=settings.sudo, deadline=deadline, cancelled=cancelled)
-
-        def work() -> None:
-            while node := waiting.get():
-                audit(node, partial(collector.collect, node))
-
+        holds = routes.enter_context(Holds(long_run.id, collector))
+        fanout = _Fanout(plan, holds, long_run, memories, on_done)
         running: list[Future[None]] = []
         try:
-            running.extend(in_background(work) for _ in range(workers))
+            running.append(in_background(partial(fanout.run, settings.fanout)))
             while wait(running, 0.2).not_done and time.monotonic() < deadline:
                 pass
         except KeyboardInterrupt:
             cancelled.set()
-        for finished in wait(running, _WIND_DOWN_SECONDS).done:
+        for node in holds.nodes:
+            long_run.on_stage(node.name, "stopping the load", holds.seconds_to_release)
+        for finished in wait(running, _WIND_DOWN_SECONDS + holds.seconds_to_release).done:
             finished.result()
-
-    reason = "the run was interrupted" if cancelled.is_set() else "the run reached its deadline"
-    for node in plan.nodes:
-        if node.name not in outcomes:  # its thread is stuck where nothing can reach it, such as in a name lookup
-            audit(node, partial(_given_up, reason))
-    return dict(outcomes), cancelled.is_set()
+    fanout.give_up(collector.why_stopped() or "the run was stopped")
+    return dict(fanout.outcomes), cancelled.is_set()
 
 
-def _given_up(reason: str, probes: Sequence[Probe[Any]]) -> dict[str, Evidence]:
-    return {probe.key: not_run(probe, reason) for probe in (LOGIN, *probes)}
+class _Fanout:
+    """Each node goes at its own pace, except that at a test of several rounds it waits for all the others."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        holds: Holds,
+        long_run: LongRun,
+        memories: Mapping[str, Mapping[str, Any]],
+        on_done: Callable[[Node, NodeRecord], None],
+    ) -> None:
+        self.outcomes: dict[str, NodeOutcome] = {}
+        self._plan = plan
+        self._holds = holds
+        self._long_run = long_run
+        self._memories = memories
+        self._on_done = on_done
+        self._walks: dict[Node, Walk] = {}  # those that have started and not ended
+        for node in plan.nodes:
+            if node.name in long_run.so_far:  # a probe of the process that died may be running there
+                holds.adopt(node, max(probe.grace for step in plan.steps for probe in step.probes))
+
+    def run(self, fanout: int) -> None:
+        moving = self._plan.nodes
+        while moving:
+            in_parallel(self._advance, moving, _affordable(fanout))
+            waiting = list(self._walks.values())
+            moving = tuple(walk.node for walk in play_next(self._plan, waiting, self._collect_round)) if waiting else ()
+
+    def give_up(self, reason: str) -> None:
+        """On nodes whose threads are stuck where nothing can reach them, such as in a name lookup."""
+        for node in (node for node in self._plan.nodes if node.name not in self.outcomes):
+            walk = self._walks.get(node)
+            record = replace(walk.record, evidence=dict(walk.record.evidence)) if walk else self._first_record(node)
+            self._finish(node, record, audit_node(self._plan, node, record, partial(_given_up, reason, record)))
+
+    def _first_record(self, node: Node) -> NodeRecord:
+        return self._long_run.so_far.get(node.name) or NodeRecord(time.time(), self._memories.get(node.name, {}))
+
+    def _advance(self, node: Node) -> None:
+        if node not in self._walks:
+            self._walks[node] = Walk(self._plan, node, self._first_record(node), partial(self._collect, node))
+        walk = self._walks[node]
+        if outcome := walk.advance():
+            self._holds.release(node)
+            self._finish(node, walk.record, outcome)
+            del self._walks[node]
+        elif walk.waits_at:
+            self._long_run.on_stage(node.name, f"waiting for the others at {walk.waits_at.id}", None)
+
+    def _finish(self, node: Node, record: NodeRecord, outcome: NodeOutcome) -> None:
+        if self.outcomes.setdefault(node.name, outcome) is outcome:
+            self._long_run.on_stage(node.name, "done", None)
+            self._on_done(node, record)
+
+    def _collect(self, node: Node, probes: Sequence[Probe[Any]]) -> dict[str, Evidence]:
+        walk = self._walks[node]
+        self._long_run.on_stage(node.name, self._stage(walk), max(probe.timeout for probe in probes))
+        evidence = self._holds.collect(node, probes, walk.boot_id)
+        self._checkpoint({node: evidence})
+        return evidence
+
+    def _collect_round(self, probes: Mapping[Node, Probe[Any]]) -> dict[Node, Evidence]:
+        """On all nodes at once, whatever the fanout, since each waits for its partner."""
+        probe = max(probes.values(), key=lambda probe: probe.timeout)
+        for walk in self._walks.values():
+            if walk.waits_at and walk.waits_at.id == probe.name:
+                self._long_run.on_stage(walk.node.name, f"{self._stage(walk)}, {probe.variant}", probe.timeout)
+        found: dict[Node, dict[str, Evidence]] = {}
+
+        def collect(node: Node) -> None:
+            found[node] = self._holds.collect(node, [probes[node]], self._walks[node].boot_id)
+
+        in_parallel(collect, list(probes), _affordable(len(probes)))
+        self._checkpoint(found)
+        return {node: evidence[probes[node].key] for node, evidence in found.items()}
+
+    def _stage(self, walk: Walk) -> str:
+        if len(walk.wave) > 1:
+            return "passive checks"
+        late = [
+            step.id
+            for step in self._plan.steps
+            if (step.is_intrusive or step.after) and self._plan.applies(step, walk.node)
+        ]
+        check = walk.wave[0].id
+        return f"{check} ({late.index(check) + 1} of {len(late)})" if check in late else check
+
+    def _checkpoint(self, found: Mapping[Node, Mapping[str, Evidence]]) -> None:
+        records = {node: self._walks[node].record for node in found}
+        self._long_run.checkpoint({n.name: replace(r, evidence={**r.evidence, **found[n]}) for n, r in records.items()})
+
+
+def _given_up(reason: str, record: NodeRecord, probes: Sequence[Probe[Any]]) -> dict[str, Evidence]:
+    return {probe.key: not_run(probe, reason) for probe in (LOGIN, *probes) if probe.key not in record.evidence}
 
 
 def _affordable(fanout: int) -> int:

@@ -1,12 +1,13 @@
 """Everything that a run needs, validated before any node is touched."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
 from rackvet.config.document import Document, read_document
 from rackvet.config.inventory import Inventory
+from rackvet.config.ordering import guarding, narrowed
 from rackvet.config.plugins import load_checks
 from rackvet.config.profiles import find_profile, load_profiles
 from rackvet.config.runbook import find_runbook, load_runbook
@@ -32,6 +33,15 @@ class Choices:
 
 
 @dataclass(frozen=True)
+class PlanRequest:
+    """The arguments of `prepare`, with paths that hold in any folder."""
+
+    runbook: str
+    selection: Selection
+    choices: Choices
+
+
+@dataclass(frozen=True)
 class Plan:
     runbook: Runbook
     steps: tuple[Step, ...]  # those that were chosen
@@ -41,6 +51,12 @@ class Plan:
     inventory: Inventory = field(default_factory=Inventory)
     cluster: ClusterState | None = None
     job: SchedulerJob | None = None
+    partners: frozenset[str] = frozenset()  # those of `nodes` that were not selected, and are only there to test with
+    request: PlanRequest | None = None
+
+    @property
+    def is_intrusive(self) -> bool:
+        return any(step.is_intrusive for step in self.steps)
 
     def applies(self, step: Step, node: Node) -> bool:
         return step.id not in self.scopes or node.name in self.scopes[step.id]
@@ -55,9 +71,30 @@ def prepare(runbook: str, selection: Selection, choices: Choices, settings: Sett
     opened = open_runbook(runbook, settings, choices.variables)
     if settings.ssh_config and not settings.ssh_config.exists():
         raise ConfigError(f"the SSH configuration {settings.ssh_config} does not exist")
-    cluster, job = read_scheduler(selection, settings)
+    steps = _choose(opened.steps, choices)
+    # Even this machine is put under load only if the scheduler leaves it alone.
+    is_local = selection.local and not any(step.is_intrusive for step in steps)
+    cluster, job = read_scheduler(replace(selection, local=is_local), settings)
     inventory, nodes = select_nodes(selection, settings, cluster, job)
-    return replace(make_plan(opened, nodes, inventory, choices, settings), cluster=cluster, job=job)
+    partners: list[Node] = []
+    if named := tuple({step.partners for step in steps if step.partners}):
+        selected = {node.name for node in nodes}
+        _, partners = select_nodes(Selection(selection.inventory, named), settings, cluster)
+        partners = [node for node in partners if node.name not in selected]
+    plan = make_plan(opened, [*nodes, *partners], inventory, choices, settings)
+    anywhere = replace(selection, inventory=selection.inventory and selection.inventory.absolute())
+    request = PlanRequest(str(find_runbook(runbook).absolute()), anywhere, choices)
+    return with_partners(replace(plan, cluster=cluster, job=job, request=request), {node.name for node in partners})
+
+
+def with_partners(plan: Plan, partners: Collection[str]) -> Plan:
+    """These nodes are left only the checks that name partners, and the passive or needed ones that guard those."""
+    if not partners:
+        return plan
+    theirs = guarding(plan.steps, [step.id for step in plan.steps if step.partners])
+    everyone = frozenset(node.name for node in plan.nodes)
+    scopes = {s.id: plan.scopes.get(s.id, everyone).difference(partners) for s in plan.steps if s.id not in theirs}
+    return replace(plan, scopes={**plan.scopes, **scopes}, partners=frozenset(partners))
 
 
 def make_plan(
@@ -108,7 +145,7 @@ def _choose(steps: Sequence[Step], choices: Choices) -> list[Step]:
         raise ConfigError("--only and --skip leave no check to run")
     if any(not probe.fetch for step in steps if step.id in chosen for probe in step.probes[:1]):
         chosen |= {step.id for step in steps if LOGIN in step.probes} - skipped  # every check on a node needs the login
-    return [replace(s, needs=tuple(need for need in s.needs if need in chosen)) for s in steps if s.id in chosen]
+    return narrowed(steps, chosen)
 
 
 def _share_probes(steps: Sequence[Step]) -> tuple[Step, ...]:

@@ -16,15 +16,18 @@ from rackvet.model.run import Run
 from rackvet.store.codec import to_json
 
 
+def new_run_id(started: float) -> str:
+    return f"{datetime.fromtimestamp(started, timezone.utc):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
 def new_run(
     plan: Plan, outcomes: Mapping[str, NodeOutcome], started: float, *, kind: str = "run", interrupted: bool = False
 ) -> Run:
-    moment = datetime.fromtimestamp(started, timezone.utc)
     results, exhibits = assess(plan, outcomes)
     return Run(
-        f"{moment:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}",
+        new_run_id(started),
         plan.runbook.name,
-        moment,
+        datetime.fromtimestamp(started, timezone.utc),
         round(time.time() - started, 2),
         {node.name: outcomes[node.name].profile for node in plan.nodes},
         tuple(step.id for step in plan.steps),
@@ -41,11 +44,14 @@ def record_plan(plan: Plan) -> RecordedPlan:
     return RecordedPlan(
         plan.runbook.document,
         {
-            step.id: RecordedCheck(step.check.doc, json.loads(to_json(step.params)), tuple(p.key for p in step.probes))
+            step.id: RecordedCheck(
+                step.check.doc, json.loads(to_json(step.params)), tuple(p.key for p in step.probes), step.is_intrusive
+            )
             for step in plan.steps
         },
         {probe.key: probe.command for step in plan.steps for probe in (IDENTITY, *step.probes)},
         plan.profiles,
         {node.name: node.profile for node in plan.nodes if node.profile},
         {group: fold(members) for group, members in plan.inventory.groups.items()},
+        partners=tuple(sorted(plan.partners)),
     )

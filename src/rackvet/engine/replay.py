@@ -7,11 +7,12 @@ from typing import Any
 from rackvet.api import NodeView, Outcomes, unknown
 from rackvet.config.document import Document
 from rackvet.config.inventory import Inventory
+from rackvet.config.ordering import narrowed
 from rackvet.config.plugins import load_checks
 from rackvet.config.profiles import find_profile
 from rackvet.config.runbook import load_runbook
 from rackvet.config.settings import Settings
-from rackvet.engine.plan import Choices, Plan, make_plan, open_runbook
+from rackvet.engine.plan import Choices, Plan, make_plan, open_runbook, with_partners
 from rackvet.engine.recording import new_run, record_plan
 from rackvet.engine.rounds import judge_records
 from rackvet.model.changes import apply_silences
@@ -30,6 +31,7 @@ def replay(recording: Recording, runbook: str | None, choices: Choices, settings
         opened = _stored_runbook(recording, settings, choices.variables)
     was = recording.run
     plan = replace(_plan(recording, opened, choices, settings), cluster=was.cluster, job=was.job)
+    plan = with_partners(plan, recording.plan.partners)
 
     # Output of another command is no evidence. Both sides are built now, so a newer rackvet's wording does not count.
     commands = {probe.key: probe.command for step in as_run.steps for probe in step.probes}
@@ -70,9 +72,7 @@ def _stored_runbook(recording: Recording, settings: Settings, variables: Mapping
         entries.append(entry)
     data = {**recording.plan.runbook, "checks": entries, "extends": None}  # a bundle cannot name a file to read
     runbook = load_runbook(Document(f"the runbook of run {recording.run.id}", data), checks, Settings(), variables)
-    ran = set(recording.run.checks)
-    steps = [replace(s, needs=tuple(need for need in s.needs if need in ran)) for s in runbook.steps if s.id in ran]
-    return replace(runbook, steps=tuple(steps))
+    return replace(runbook, steps=tuple(narrowed(runbook.steps, recording.run.checks)))
 
 
 def _not_installed(node: NodeView) -> Outcomes:

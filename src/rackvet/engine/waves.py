@@ -59,13 +59,22 @@ class Walk:
         self.node = node
         self.record = record
         self.waits_at: Step | None = None  # a test of several rounds
+        self.wave: Sequence[Step] = ()
         self.judgements = {
-            s.id: _skipped(s, node, f"only for {s.nodes}") for s in plan.steps if not plan.applies(s, node)
+            s.id: _skipped(
+                s, node, "only a partner in this run" if node.name in plan.partners else f"only for {s.nodes}"
+            )
+            for s in plan.steps
+            if not plan.applies(s, node)
         }
         self._view = _view(plan, node, record)
         self._blocked: dict[str, str] = {}  # by check id: why those that need it cannot run
         self._failed: set[str] = set()
         self._stops = self._take_waves(plan, collect)
+
+    @property
+    def boot_id(self) -> str | None:
+        return self._view.boot_id
 
     def advance(self) -> NodeOutcome | None:
         """Goes on to the end, or gives None where it has to wait for other nodes."""
@@ -75,7 +84,7 @@ class Walk:
     def _take_waves(self, plan: Plan, collect: Collect | None) -> Iterator[Step]:
         node, record = self.node, self.record
         for wave in waves(plan, node):
-            runnable = [step for step in wave if not self._is_held_back(step)]
+            self.wave = runnable = [step for step in wave if not self._is_held_back(step)]
             if collect:
                 _gather(record, [p for p in probes_of(runnable, node) if p.key not in record.evidence], collect)
                 self._view = _view(plan, node, record, self._view)

@@ -25,6 +25,7 @@ class RecordedCheck:
     rule: str
     params: Mapping[str, Any]
     probes: tuple[str, ...]
+    intrusive: bool = False
 
     @property
     def set_params(self) -> dict[str, Any]:
@@ -42,6 +43,7 @@ class RecordedPlan:
     set_profiles: Mapping[str, str]  # by node, where it was not left to detection
     groups: Mapping[str, str]  # as node sets
     silences: tuple[Silence, ...] = ()
+    partners: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

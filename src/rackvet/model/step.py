@@ -24,10 +24,14 @@ class Step:
     action: Action | None = None
     advice: str | None = None
     source: str = ""  # file and line, for error messages
-    # Globs in a runbook, and ids in a plan, where `after` includes the other.
+    # Globs in a runbook's file, and ids once it is loaded. `after` then includes the other.
     after: tuple[str, ...] = ()
     unless_failed: tuple[str, ...] = ()
     partners: str | None = None  # nodes that join the run only for this check, and for what it needs
+
+    @property
+    def is_intrusive(self) -> bool:
+        return bool(self.check.rounds) or any(probe.intrusive for probe in self.probes)
 
 
 @dataclass(frozen=True)

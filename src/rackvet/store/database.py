@@ -30,6 +30,10 @@ MIGRATIONS = (
     CREATE TABLE memories (
         runbook TEXT NOT NULL, node TEXT NOT NULL, written REAL NOT NULL, memories BLOB NOT NULL,
         PRIMARY KEY (runbook, node));
+    CREATE TABLE unfinished (id TEXT PRIMARY KEY, started REAL NOT NULL, run BLOB NOT NULL);
+    CREATE TABLE checkpoints (
+        run TEXT NOT NULL REFERENCES unfinished ON DELETE CASCADE, node TEXT NOT NULL, record BLOB NOT NULL,
+        PRIMARY KEY (run, node));
     CREATE TABLE silences (id INTEGER PRIMARY KEY AUTOINCREMENT, until REAL NOT NULL, silence BLOB NOT NULL);
     CREATE TABLE outbox (id INTEGER PRIMARY KEY AUTOINCREMENT, target TEXT NOT NULL, message BLOB NOT NULL)
     """,

@@ -42,6 +42,7 @@ def save_run(
         run, still_open = track_changes(run, open_problems(store, run.runbook))
         store.execute("DELETE FROM runs WHERE started < ?", [oldest])  # first, so that a full disk has room again
         store.execute("DELETE FROM memories WHERE written < ?", [oldest])
+        store.execute("DELETE FROM unfinished WHERE id = ?", [run.id])
         seq = store.execute(
             "INSERT INTO runs (id, runbook, started, summary, plan, run) VALUES (?, ?, ?, ?, ?, ?)",
             [run.id, run.runbook, started, to_json(summarise(run)), pack(plan), pack(run)],

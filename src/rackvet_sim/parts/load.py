@@ -10,6 +10,7 @@ FAULTS = [
     Fault("slow-host-copy", "copies from the host to one GPU run at half speed", "gpu.bandwidth"),
     Fault("slow-all-reduce", "an all-reduce within the node runs at three quarters speed", "nccl.all_reduce"),
     Fault("container-hides-gpu", "containers do not get one of the GPUs", "container.gpu"),
+    Fault("errors-under-load", "a GPU passes every benchmark, but logs memory errors meanwhile", "burnin.errors"),
 ]
 DECLARED = {"container_image": "nvcr.io/nvidia/pytorch:25.02-py3"}
 
@@ -95,11 +96,22 @@ def _samples(node: SimNode) -> str:
     )
 
 
+def _errors_under_load(node: SimNode) -> list[tuple[float, str]]:
+    """One for each burn since the fault was planted. The stand-in notes their times."""
+    burns = node.folder / "burns"
+    times = map(float, burns.read_text().split()) if node.has("errors-under-load") and burns.exists() else ()
+    slot = node.gpus[FAULTY_GPU].address.removesuffix(".0")
+    message = f"NVRM: Xid (PCI:{slot}): 92, High single-bit ECC error rate"
+    return [(time, message) for time in times if time > node.faults["errors-under-load"]]
+
+
 def install(node: SimNode) -> None:
     all_reduce, host, peer, gflops = SPEEDS[node.model.generation]
     node.answer("all_reduce_perf", "* -g *", _all_reduce(node, all_reduce))
     node.answer("nvbandwidth", "-t *", _nvbandwidth(node, host, peer))
-    node.answer("gpu_burn", "*", _burn(node, gflops))
+    node.file("/simulated/gpu_burn", _burn(node, gflops))
+    node.respond("gpu_burn", "*", 'date +%s.%N >>"$ROOT/../burns"; cat "$ROOT/simulated/gpu_burn"')
+    node.kernel_log += _errors_under_load(node)
     node.answer("nvidia-smi", "--query-gpu=index,temperature.gpu,power.draw,clocks.sm --format=* -l *", _samples(node))
     hidden = FAULTY_GPU if node.has("container-hides-gpu") else None
     node.answer("docker", "run *", f"\nrackvet: the container has started\n{_listing(node, hidden)}")

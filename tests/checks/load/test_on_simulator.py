@@ -22,7 +22,7 @@ def test_a_healthy_node_passes(sim_node, profile):
     assert [result(check, sim).status for check in CHECKS.values()] == ["pass"] * 4
 
 
-@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+@pytest.mark.parametrize("fault", [fault for fault in FAULTS if fault.check in CHECKS], ids=lambda fault: fault.name)
 def test_each_fault_is_found_on_a_single_node(sim_node, fault):
     found = result(CHECKS[fault.check], sim_node(fault.name))
     assert (found.status, found.subject) == ("fail", None if fault.check == "nccl.all_reduce" else "GPU 3")

@@ -1,0 +1,163 @@
+"""Errors that appeared while the node was under load."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from pydantic import NonNegativeInt
+
+from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, Result, check, fail, ok, on_node, warn
+from rackvet_checks.burnin.ready import BASELINE, IDLE
+from rackvet_checks.gpus import about, has_no_gpu
+from rackvet_checks.ib_counters import COUNTERS, FEWEST_EVENTS
+from rackvet_checks.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, compute_ports
+from rackvet_checks.kernel_log import KERNEL_LOG, Event, folded
+from rackvet_checks.kernel_patterns import Kind
+from rackvet_checks.nvidia_smi import NVIDIA_SMI
+from rackvet_checks.nvlink_errors import NVLINK_ERRORS
+from rackvet_checks.nvlink_status import lacks_nvlink
+from rackvet_checks.xid import classify
+
+T = TypeVar("T")
+
+LOGGED = {Kind.AER: "PCIe error (AER)", Kind.EDAC: "memory error", Kind.MCE: "machine check", Kind.SXID: "SXid"}
+ADVICE = (
+    "It appeared during the burn-in, so do not accept the node even if the benchmarks passed. Power-cycle it and burn "
+    "it in again; if the error comes back, send the vendor the output of `sudo nvidia-bug-report.sh`."
+)
+SYMPTOMS = ("dcgm.diag", "gpu.burn", "gpu.bandwidth", "nccl.*", "container.gpu")
+
+
+def after(probe: Probe[T]) -> Probe[T]:
+    return replace(probe, variant="after")
+
+
+def _parse_boot_id(evidence: Evidence) -> str:
+    return evidence.stdout.split()[0]
+
+
+BOOT_ID = Probe("boot-id", 'cat "$SYSROOT/proc/sys/kernel/random/boot_id"', _parse_boot_id, "after")
+
+
+def _new(what: str, **details: Any) -> Result:
+    details = {"action": Action.INSPECT_HARDWARE, "advice": ADVICE, "explains": SYMPTOMS, **details}
+    return fail(f"{what} under load", **details)
+
+
+def _rise(before: Mapping[str, int], now: Mapping[str, int]) -> Counter[str]:
+    """A counter that fell was reset, so all that it holds is new."""
+    return +Counter({name: n - before.get(name, 0) if n >= before.get(name, 0) else n for name, n in now.items()})
+
+
+def _listed(rise: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} +{by}" for name, by in Counter(rise).most_common(3))
+
+
+def new_events(before: Sequence[Event], now: Sequence[Event]) -> list[Event]:
+    """By a later time stamp as well as by a higher count, since the log may have dropped old lines meanwhile."""
+    earlier = {event.key: event for event in folded(before)}
+    return [
+        event
+        for event in folded(now)
+        if not (old := earlier.get(event.key))
+        or event.count > old.count
+        or (event.last.since_boot or 0) > (old.last.since_boot or 0) + 1
+    ]
+
+
+def _kernel_log(node: NodeView) -> Iterator[Result]:
+    for event in new_events(node.read(KERNEL_LOG), node.read(after(KERNEL_LOG))):
+        what = LOGGED.get(event.kind)
+        if event.kind in (Kind.XID, Kind.OFF_THE_BUS):
+            xid = classify(event, {})
+            what = None if xid.category == "ignore" else f"Xid {xid.code} ({xid.meaning})"
+        if what:
+            command = on_node("sudo dmesg -T | tail -n 60")
+            yield _new(f"a new {what}", subject=event.device or None, observed=event.message[:160], command=command)
+
+
+def _gpus(node: NodeView, tolerated: int) -> Iterator[Result]:
+    if node.evidence(after(NVIDIA_SMI)).timed_out:
+        yield _new("the GPU driver hung", action=Action.REBOOT, command=on_node("sudo dmesg -T | tail -n 60"))
+        return
+    now = {gpu.address: gpu for gpu in node.read(after(NVIDIA_SMI)).present}
+    for was in node.read(NVIDIA_SMI).present:
+        advice = f"{ADVICE} The GPU has {was.identity}."
+        if not (gpu := now.get(was.address)):
+            yield _new("a GPU was lost", advice=advice, **about(was))
+            continue
+        counts = (
+            ("uncorrected ECC errors", was.memory.uncorrected, gpu.memory.uncorrected, 0),
+            ("corrected ECC errors", was.memory.corrected, gpu.memory.corrected, tolerated),
+            ("PCIe replays", was.pcie.replays, gpu.pcie.replays, max(tolerated, FEWEST_EVENTS - 1)),
+        )
+        for what, before, count, allowed in counts:
+            if (by := _rise({what: before or 0}, {what: count or 0})[what]) > allowed:
+                yield _new(f"new {what}", observed=f"+{by}", advice=advice, **about(was))
+
+
+def _nvlinks(node: NodeView, tolerated: int) -> Iterator[Result]:
+    now = {gpu.uuid: gpu.counts for gpu in node.read(after(NVLINK_ERRORS))}
+    for was in node.read(NVLINK_ERRORS):
+        details = {"subject": was.label, "part": was.uuid, "command": on_node("nvidia-smi nvlink -e")}
+        if was.counts is not None and was.uuid in now:
+            counts = now[was.uuid]
+            if counts is None:
+                yield _new("a GPU's NVLinks went down", **details)
+            elif (rise := _rise(was.counts, counts)).total() > tolerated:
+                yield _new("new NVLink errors", observed=_listed(rise), **details)
+
+
+def _ports(node: NodeView, tolerated: int, roce: bool) -> Iterator[Result]:
+    now = {port.name: port for port in node.read(after(IB_SYSFS))}
+    for was in compute_ports(node, ETHERNET if roce else INFINIBAND):
+        details: Any = {"subject": was.name, "action": Action.CHECK_FABRIC, "advice": COUNTERS["symbol_error"].advice}
+        port = now.get(was.name)
+        if not port or (was.active and not port.active) or (port.rate or 0) < (was.rate or 0):
+            yield _new(
+                "a compute port lost its link or its rate", explains=("ib.bandwidth", "nccl.multi_node"), **details
+            )
+            continue
+        if was.active and not (was.counters and port.counters):
+            raise Blind("a compute port's counters could not be read")
+        rise = _rise(was.counters, port.counters)
+        rise.pop("port_xmit_discards", None)  # congestion, which the tests cause
+        if rise["link_downed"] or rise.total() > tolerated:
+            yield _new("new link errors", observed=_listed(rise), explains=("nccl.multi_node",), **details)
+        elif any(port.counters.get(name) == 2**counter.bits - 1 for name, counter in COUNTERS.items()):
+            advice = "Clear it with `perfquery -R -C DEVICE`, and run the burn-in again."
+            yield warn(
+                "a saturated port counter hides new errors", action=Action.WATCH, subject=was.name, advice=advice
+            )
+
+
+@check("burnin.errors", probes=[*map(after, BASELINE), BOOT_ID])
+def errors(node: NodeView, *, max_corrected: NonNegativeInt = 0, roce: bool = False) -> Outcomes:
+    """No error appeared between burnin.ready and the end of the load.
+
+    Reads the kernel log and the counters again. A reboot, a lost GPU or link, or a new Xid, SXid, AER, memory, ECC,
+    NVLink or compute port error fails, even if every benchmark passed. `max_corrected` is how many corrected ECC,
+    NVLink or port errors one device may gain. Set `roce` where the compute fabric is Ethernet.
+    """
+    if not node.get(IDLE):
+        raise Blind("there is no reading from before the load", "Give this check `needs: [burnin.ready]`.")
+    if node.boot_id and node.read(BOOT_ID) != node.boot_id:
+        advice = (
+            "Read the end of the last boot's log and the BMC's event log. Power supplies and heat are the usual causes."
+        )
+        command = on_node("journalctl -b -1 -n 60")
+        yield _new("the node rebooted", advice=advice, command=command, explains=(*SYMPTOMS, "ib.bandwidth"))
+        return
+    readings = [_kernel_log(node), _ports(node, max_corrected, roce)]
+    if not has_no_gpu(node):
+        readings += [_gpus(node, max_corrected), *([] if lacks_nvlink(node) else [_nvlinks(node, max_corrected)])]
+    blind = None
+    for reading in readings:
+        try:
+            yield from reading
+        except Blind as unread:  # the others may still have something to say
+            blind = blind or unread
+    if blind:
+        raise blind
+    yield ok("no new error in the kernel log or the counters")

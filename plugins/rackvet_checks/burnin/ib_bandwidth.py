@@ -1,0 +1,255 @@
+"""The bandwidth of every compute port, measured between nodes."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from rackvet.api import (
+    Action,
+    Blind,
+    CommonCause,
+    Exhibit,
+    Fact,
+    NodeView,
+    Outcomes,
+    Peer,
+    Result,
+    Round,
+    Rounds,
+    ToolMissing,
+    check,
+    fail,
+    ok,
+    on_node,
+    skip,
+    unknown,
+    warn,
+)
+from rackvet_checks.burnin.pairing import MOST_RETESTS, End, Pair, Rail, ring_rounds
+from rackvet_checks.burnin.perftest import FIRST_TCP_PORT, FLAGS, Build, Outcome, build_probe, round_probe
+from rackvet_checks.gpudirect_rdma import HOST
+from rackvet_checks.gpus import has_no_gpu
+from rackvet_checks.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, Port, compute_ports
+from rackvet_checks.load.figures import Figure, Spread, figure_row
+from rackvet_checks.load.running import Tool
+from rackvet_checks.pci import PCI_DEVICES
+
+FLOOR_SHARE = 0.9  # of the port's rate
+NO_PARTNER = "no other node of this model is ready for the test; name two idle ones with --var partners=NODESET"
+SLOW_ADVICE = (
+    "It is slow with partners that are fast with others. Read the link's bit error rate with mlxlink, and the "
+    "adapter's PCIe link with `lspci -vv`. Clean and reseat the optics, then swap the cable, then the switch port."
+)
+SETUP_ADVICE = (
+    f"The nodes have to reach each other on TCP ports from {FIRST_TCP_PORT} up, one a rail, and the login needs an "
+    "unlimited `ulimit -l`. `rackvet explain {node} ib.bandwidth` shows what both ends printed."
+)
+ALL_SLOW = CommonCause(
+    "no pair of nodes is fast on some rail; likely cause: its switches, or a setting that all nodes share",
+    Action.CHECK_FABRIC,
+    "Check the rail's switches, and ACS and the IOMMU on the nodes. If this speed is normal here, lower `floor`.",
+    min_nodes=3,
+    min_share=1.0,
+)
+
+
+@dataclass(frozen=True)
+class Adapter:
+    name: str
+    flags: tuple[str, ...]
+    gpu_flags: tuple[str, ...]  # to use its GPU's memory, if it can
+
+
+@dataclass(frozen=True)
+class Member:
+    address: str
+    adapters: tuple[Adapter, ...]  # by rail
+    floor: float
+
+
+def _adapter(node: NodeView, port: Port, build: Build) -> Adapter:
+    devices = node.get(PCI_DEVICES) or []
+    above = next((set(device.bridges) for device in devices if device.address == port.address), set())
+    gpu = max((d for d in devices if d.is_gpu), key=lambda d: len(above.intersection(d.bridges)), default=None)
+    host = node.get(HOST)
+    gpu_flags: tuple[str, ...] = ()
+    if build.cuda and gpu and above.intersection(gpu.bridges) and host and (host.peermem or build.dma_buf):
+        gpu_flags = (f"--use_cuda_bus_id={gpu.address}", *(() if host.peermem else ("--use_cuda_dmabuf",)))
+    return Adapter(port.name, ("-d", port.device, "-i", str(port.number)), gpu_flags)
+
+
+class Group:
+    """Nodes that are alike, and so are paired with each other."""
+
+    def __init__(self, members: Mapping[str, Member]) -> None:
+        self.members = dict(members)
+        adapters = [member.adapters for member in members.values()]
+        self.rails = [Rail(list(members)) for _ in adapters[0]]
+        self.on_gpu = all(adapter.gpu_flags for own in adapters for adapter in own)
+        self.floor = min(member.floor for member in members.values())
+        self.metric = f"RDMA write bandwidth from {'GPU' if self.on_gpu else 'host'} memory"
+        self.errors: dict[tuple[str, int], Outcome] = {}  # by node and rail: the last test that gave no figure
+        self.blind: dict[str, Blind] = {}
+        self._ring = ring_rounds(list(members))
+        self._retests = 0
+
+    def next_pairs(self) -> list[tuple[int, Pair]]:
+        while self._ring:
+            if pairs := [pair for pair in self._ring.pop(0) if self.blind.keys().isdisjoint(pair)]:
+                return [(rail, pair) for rail in range(len(self.rails)) for pair in pairs]
+        if not self._retests:  # from here on the bar stays, so that no verdict is taken back
+            figures = [test.gbps for rail in self.rails for tests in rail.tests.values() for test in tests if test.gbps]
+            for rail in self.rails:
+                rail.least = max(self.floor, Spread.of(figures).least if figures else 0)
+        self._retests += 1
+        if self._retests > MOST_RETESTS:
+            return []
+        return [(number, pair) for number, rail in enumerate(self.rails) for pair in rail.retests()]
+
+    def flags(self, node: str, rail: int) -> list[str]:
+        adapter = self.members[node].adapters[rail]
+        return [*adapter.flags, "-p", str(FIRST_TCP_PORT + rail), *(adapter.gpu_flags if self.on_gpu else ())]
+
+    def take(self, rail: int, pair: Pair, answers: Mapping[str, dict[int, Outcome] | Blind]) -> None:
+        """A test with a node that could not take part says nothing of its partner."""
+        outcomes = {}
+        for node in pair:
+            if isinstance(answer := answers[node], Blind):
+                self.blind[node] = answer
+                for each in self.rails:
+                    each.drop(node)
+            else:
+                outcomes[node] = answer.get(rail, Outcome(None, "ib_write_bw was not started"))
+        if len(outcomes) == 2:
+            sent = outcomes[pair.sender]
+            self.rails[rail].add(pair, sent.gbps or 0)
+            for node in pair if sent.gbps is None else ():
+                self.errors[node, rail] = sent if sent.link_broke or outcomes[node].gbps else outcomes[node]
+
+
+def _play(groups: Sequence[Group], command: Sequence[str]) -> Generator[Round, Any, None]:
+    while tests := [(group, rail, pair) for group in groups for rail, pair in group.next_pairs()]:
+        commands: dict[str, dict[int, list[str]]] = defaultdict(dict)
+        for group, rail, (sender, receiver) in tests:
+            commands[receiver][rail] = [*command, *group.flags(receiver, rail)]
+            commands[sender][rail] = [*command, *group.flags(sender, rail), group.members[receiver].address]
+        answers = yield Round({node: round_probe(by_rail) for node, by_rail in commands.items()})
+        for group, rail, pair in tests:
+            group.take(rail, pair, answers)
+
+
+def _judge_port(group: Group, node: str, number: int) -> Iterator[Result]:
+    rail, adapter = group.rails[number], group.members[node].adapters[number]
+    ends = [end for end in (End(node, True), End(node, False)) if not rail.is_cleared(end)]
+    if not ends:
+        return
+    bad = [end for end in ends if rail.is_bad(end)]
+    tests = [test for end in bad or ends for test in rail.tests[end]]
+    error = group.errors.get((node, number))
+    observed = ", ".join(dict.fromkeys(f"{test.gbps:.0f} Gb/s with {test.partner}" for test in tests[-4:]))
+    details: Any = {"subject": adapter.name, "observed": observed, "expected": f"at least {rail.least:.0f} Gb/s"}
+    if not tests:
+        yield unknown("no partner was left to test with", advice="Mend what stopped the others, and run it again.")
+    elif error and not error.link_broke and not any(test.gbps for test in tests):
+        yield unknown("ib_write_bw could not run", subject=adapter.name, observed=error.error, advice=SETUP_ADVICE)
+    elif bad:
+        way = "" if len(ends) == 2 else " to send" if bad[0].sends else " to receive"
+        yield fail(
+            f"port {adapter.name} is slow{way}"
+            if any(t.gbps for t in tests)
+            else f"port {adapter.name} fails under load",
+            action=Action.CHECK_FABRIC,
+            advice=SLOW_ADVICE,
+            command=on_node(f"sudo mlxlink -d {shlex.quote(adapter.flags[1])} -c -m"),
+            **details,
+        )
+    elif len(rail.ends) > 4 and not any(map(rail.is_cleared, rail.ends)):
+        yield unknown("no pair is fast on this rail", advice=ALL_SLOW.advice, common_cause=ALL_SLOW, **details)
+    else:
+        advice = "Test again with known-good nodes, so that there are three or more: --var partners=NODESET."
+        yield unknown(
+            "a pair is slow, and with no known-good partner rackvet cannot tell which end", advice=advice, **details
+        )
+
+
+def _verdicts(group: Group) -> Iterator[Result | Exhibit]:
+    figures: list[tuple[str, Figure, bool]] = []
+    for node, member in group.members.items():
+        if blind := group.blind.get(node):
+            yield unknown(str(blind), advice=blind.advice).on(node)
+            continue
+        speeds = [min(rail.best(End(node, True)), rail.best(End(node, False))) for rail in group.rails]
+        for number, (adapter, gbps) in enumerate(zip(member.adapters, speeds, strict=True)):
+            problems = list(_judge_port(group, node, number))
+            yield from (problem.on(node) for problem in problems)
+            figure = Figure("ib.bandwidth", group.metric, gbps, "Gb/s", adapter.name, group.floor or None)
+            figures += [(node, figure, not problems)] if gbps else []
+        summary = f"{len(speeds)} ports send and receive at full speed"
+        yield ok(summary, observed=f"{min(speeds):.0f} Gb/s or more, {group.metric.partition('bandwidth ')[2]}").on(
+            node
+        )
+    for number, rail in enumerate(group.rails):
+        for pair, tries in rail.bad_paths():
+            if len(tries) > 1:
+                yield warn(
+                    "two good ports are slow with each other",
+                    action=Action.CHECK_FABRIC,
+                    subject=f"{pair.sender} to {pair.receiver}, {group.members[pair.sender].adapters[number].name}",
+                    observed=f"{max(tries):.0f} Gb/s",
+                    advice="The trouble is on the way between their switches: other traffic, or a bad link. Follow the "
+                    "way with `ibtracert`, and run `ibqueryerrors`.",
+                )
+    if figures:
+        spread = Spread.of([figure.value for _, figure, _ in figures])
+        yield Exhibit("figures", [figure_row(node, figure, spread, passed=good) for node, figure, good in figures])
+
+
+def in_pairs(peers: Sequence[Peer[Member]], tool: str, arguments: Sequence[str]) -> Rounds:
+    alike: dict[tuple[str, int], dict[str, Member]] = defaultdict(dict)
+    for peer in peers:
+        alike[peer.profile, len(peer.fact.adapters)][peer.node] = peer.fact
+    yield from (skip(NO_PARTNER).on(node) for members in alike.values() if len(members) == 1 for node in members)
+    groups = [Group(members) for members in alike.values() if len(members) > 1]
+    yield from _play(groups, [tool, *FLAGS, *arguments])
+    for group in groups:
+        yield from _verdicts(group)
+
+
+@check("ib.bandwidth", probes=[IB_SYSFS, build_probe, PCI_DEVICES, HOST], rounds=in_pairs)
+def bandwidth(
+    node: NodeView,
+    *,
+    tool: Tool = "ib_write_bw",
+    arguments: Sequence[str] = (),
+    floor: Annotated[float, Field(ge=0)] | None = None,
+    roce: bool = False,
+) -> Outcomes:
+    """Every compute port sends and receives at full speed.
+
+    Runs `tool` between idle nodes of one model, rail by rail and all pairs at once, from GPU memory if every node's
+    build can. A pair under `floor` (Gb/s; by default 90% of the port's rate) or well under the others is tested again
+    with known-good partners, so only the bad port fails. With two nodes, a slow pair is unknown. `arguments` are added
+    to both ends' commands. Set `roce` where the compute fabric is Ethernet.
+    """
+    ports = [] if has_no_gpu(node) else compute_ports(node, ETHERNET if roce else INFINIBAND)
+    if not ports:
+        yield skip("the node has no compute ports")
+        return
+    try:
+        build = node.read(build_probe(tool))
+    except ToolMissing as missing:
+        yield skip(f"{missing}; install perftest, or build github.com/linux-rdma/perftest with CUDA")
+        return
+    adapters = tuple(_adapter(node, port, build) for port in ports)
+    yield Fact(
+        Member(build.address or node.name, adapters, FLOOR_SHARE * port_rate(node, ports) if floor is None else floor)
+    )
+
+
+def port_rate(node: NodeView, ports: Sequence[Port]) -> float:
+    """In Gb/s."""
+    return float(node.profile["compute_rate"] or max(port.rate or 0 for port in ports))

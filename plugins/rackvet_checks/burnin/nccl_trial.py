@@ -1,0 +1,112 @@
+"""One all-reduce over a group of nodes: its command, and what came of it."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rackvet.api import (
+    Action,
+    Blind,
+    Evidence,
+    Probe,
+    Status,
+)
+from rackvet_checks.load.nccl_output import parse_nccl_log, parse_nccl_tests
+from rackvet_checks.load.running import load_probe
+
+LAUNCH_ADVICE = (
+    "Run the command by hand; `rackvet explain {node} nccl.multi_node` on the first node shows it. nccl-tests has to "
+    "be built with MPI=1, and mpirun needs SSH between the nodes."
+)
+# NCCL logs megabytes. This keeps its warnings and one line for each kind of channel on each host.
+_THIN = (
+    "!/NCCL INFO/ { print; fflush(); next } "
+    '/ via NET\\// && !seen[substr($0, 1, index($0, ":")) $NF]++ { print; fflush() }'
+)
+
+Group = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Trouble:
+    summary: str
+    action: Action
+    advice: str
+    of_all: Status  # where it is everywhere, so that nobody can be singled out
+
+
+SLOW = Trouble(
+    "is slow",
+    Action.CHECK_FABRIC,
+    "Compare ib.bandwidth and nccl.all_reduce, and check ACS, the IOMMU and /etc/nccl.conf. If every group is as slow "
+    "and that is normal here, lower `floor`.",
+    Status.UNKNOWN,
+)
+NO_GDRDMA = Trouble(
+    "does not use GPUDirect RDMA",
+    Action.FIX_CONFIG,
+    "Traffic goes through host memory or TCP. Load nvidia-peermem or use the open driver with DMA-BUF, and look for "
+    "NCCL_NET_GDR_LEVEL and NCCL_IB_DISABLE in /etc/nccl.conf.",
+    Status.FAIL,
+)
+BROKEN = Trouble(
+    "breaks off or gives wrong values",
+    Action.INSPECT_HARDWARE,
+    "Look for an Xid in the kernel log, and for errors on the compute ports.",
+    Status.UNKNOWN,
+)
+
+
+@dataclass(frozen=True)
+class Member:
+    gpus: int
+    floor: float
+    job: str | None  # for srun
+
+
+@dataclass(frozen=True)
+class Trial:
+    trouble: Trouble | None
+    observed: str
+    busbw: float | None = None
+
+
+def judge_trial(evidence: Evidence, ranks: int, floor: float) -> Trial:
+    """Raises Blind for a run that never got as far as the GPUs."""
+    if "# nThread" not in evidence.stdout and "Test NCCL failure" not in evidence.stdout:
+        said = next((line for line in evidence.stdout.splitlines() if any(map(str.isalpha, line))), "it hung")
+        raise Blind(f"the all-reduce did not start: {said.strip()[:160]}", LAUNCH_ADVICE)
+    runs = parse_nccl_tests(evidence)
+    run = runs[0]
+    if run.failures or run.wrong or evidence.timed_out:
+        return Trial(BROKEN, run.failures[0][1] if run.failures else f"{run.wrong} wrong" if run.wrong else "it hung")
+    if len(runs) > 1 or len(run.hosts) != ranks:
+        raise Blind("the ranks did not find each other", LAUNCH_ADVICE)
+    if not run.finished:
+        return Trial(BROKEN, "it did not finish")
+    busbw, log = run.largest.busbw, parse_nccl_log(evidence.stdout)
+    if log.uses_gdrdma is False:
+        return Trial(NO_GDRDMA, f"{busbw:g} GB/s over {', '.join(sorted(log.networks))}", busbw)
+    if log.uses_gdrdma is None:
+        raise Blind(
+            "NCCL's log shows no network channel", "Unset NCCL_DEBUG_FILE, and let the launcher pass variables on."
+        )
+    return Trial(SLOW if busbw < floor else None, f"{busbw:g} GB/s", busbw)
+
+
+def trial_probe(group: Group, like: Member, tool: str, arguments: Sequence[str]) -> Probe[Trial]:
+    ranks = len(group) * like.gpus
+    if like.job:
+        launch = ["srun", f"--jobid={like.job}", "--overlap", "--kill-on-bad-exit", "-w", ",".join(group)]
+        launch += ["-N", str(len(group)), "-n", str(ranks), f"--ntasks-per-node={like.gpus}"]
+    else:
+        launch = ["mpirun", "--allow-run-as-root", "--bind-to", "none", "-x", "NCCL_DEBUG", "-x", "NCCL_MNNVL_ENABLE"]
+        launch += ["-np", str(ranks), "-H", ",".join(f"{node}:{like.gpus}" for node in group)]
+    # In an NVLink rack the traffic would otherwise stay off the network.
+    command = f"""\
+export NCCL_DEBUG=INFO NCCL_MNNVL_ENABLE=0
+{shlex.join([*launch, *arguments, tool])} -b 8G -e 8G -c 1 -g 1 2>&1 | awk '{_THIN}'
+"""
+    return load_probe(
+        "nccl-multi-node", command, lambda evidence: judge_trial(evidence, ranks, like.floor), timeout=600
+    )

@@ -1,0 +1,108 @@
+"""Whether a node may be put under load, and what is in it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rackvet.api import Blind, Evidence, Exhibit, Fact, NodeView, Outcomes, Peer, Probe, Result, check, ok, unknown
+from rackvet_checks.cuda import TOOLKITS
+from rackvet_checks.fleet_versions import DCGM_VERSION
+from rackvet_checks.gpus import GPU_USERS, has_no_gpu
+from rackvet_checks.ib_sysfs import IB_SYSFS
+from rackvet_checks.kernel_log import KERNEL_LOG
+from rackvet_checks.nvidia_smi import NVIDIA_SMI
+from rackvet_checks.nvlink_errors import NVLINK_ERRORS
+from rackvet_checks.pci import PCI_DEVICES
+from rackvet_checks.release import RELEASE
+
+BUSY_ADVICE = (
+    "Let the node's work end, and run the burn-in again. If it is held by a burn-in whose rackvet has died, "
+    "`rackvet run --resume last` takes that one up."
+)
+
+
+def _parse_idle(evidence: Evidence) -> bool:
+    if evidence.stdout != "idle\n":
+        raise Blind("the node was not seen to be idle")
+    return True
+
+
+# The first intrusive probe of a run also holds the node for the rest of that run.
+IDLE = Probe("idle", "echo idle", _parse_idle, timeout=60, busy_command=GPU_USERS)
+
+
+def own_job(node: NodeView) -> str | None:
+    return node.state.own_job if node.state else None
+
+
+def _refusal(node: NodeView) -> Result | None:
+    """Unknown and not a failure: none of this says that the node is unfit."""
+    cluster, state = node.cluster, node.state
+    if cluster and cluster.problem:
+        advice = "Try again when it answers. If it has no say over these nodes, set `scheduler: none`."
+        return unknown("not loaded: the scheduler could not be read", observed=cluster.problem, advice=advice)
+    if not (cluster and state):
+        return None
+    others = [job for job in state.jobs if job != state.own_job]
+    if others or (state.busy and not state.own_job):
+        advice = "Drain the node, let its jobs end, and run the burn-in again."
+        return unknown("not loaded: the node has jobs", observed=others[:5] or state.state, advice=advice)
+    if not (state.drained or state.own_job):  # one that is only down may come back by itself
+        slurm = "scontrol update NodeName={node} State=DRAIN Reason=burn-in"
+        return unknown(
+            "not loaded: the scheduler could still give the node a job",
+            observed=state.state,
+            advice="Drain it first, or run the burn-in inside an exclusive allocation of it.",
+            command=slurm if cluster.scheduler == "slurm" else "kubectl cordon {node}",
+        )
+    return None
+
+
+def _why_free(node: NodeView) -> str:
+    if node.state:
+        return f"in the caller's job {node.state.own_job}" if node.state.own_job else "drained"
+    return "unknown to the scheduler" if node.cluster else "under no scheduler"
+
+
+def _contents(node: NodeView) -> dict[str, Any]:
+    smi, release, toolkits = node.get(NVIDIA_SMI), node.get(RELEASE), node.get(TOOLKITS)
+    versions = {
+        "driver": smi and smi.driver,
+        "CUDA": toolkits and toolkits.default,
+        "DCGM": node.get(DCGM_VERSION),
+        "DGX OS": release and release.dgx_os,
+        "kernel": release and release.kernel,
+    }
+    parts = [(gpu.label, gpu.name, gpu.serial or gpu.uuid, gpu.vbios) for gpu in (smi.present if smi else ())]
+    parts += [(p.device, p.board_id, p.guid, p.firmware) for p in node.get(IB_SYSFS) or () if p.number == 1]
+    return {
+        "versions": {name: version for name, version in versions.items() if version},
+        "parts": [dict(zip(("subject", "model", "serial", "firmware"), part, strict=True)) for part in parts],
+    }
+
+
+def _list_contents(peers: Sequence[Peer[dict[str, Any]]]) -> Iterator[Exhibit]:
+    yield Exhibit("contents", [{"node": peer.node, **peer.fact} for peer in peers])
+
+
+BASELINE = (KERNEL_LOG, NVIDIA_SMI, NVLINK_ERRORS, IB_SYSFS)
+
+
+@check("burnin.ready", probes=[*BASELINE, IDLE, PCI_DEVICES, RELEASE, TOOLKITS, DCGM_VERSION], fleet=_list_contents)
+def ready(node: NodeView) -> Outcomes:
+    """The node is free for a burn-in.
+
+    It has no GPU process, no job and no other burn-in, and the scheduler has it drained, unless it is in the caller's
+    own allocation. Otherwise it is unknown, and so gets no load from the checks that need this one. Records the error
+    counters for burnin.errors, and the serials and versions for the certificate.
+    """
+    if refusal := _refusal(node):
+        yield refusal
+        return
+    if has_no_gpu(node):
+        raise Blind("not loaded: the node has no NVIDIA GPU", "Leave it out of the burn-in.")
+    try:
+        node.read(IDLE)
+    except Blind as busy:
+        raise Blind(str(busy).replace("not run:", "not loaded:"), BUSY_ADVICE) from None
+    yield Fact(_contents(node))
+    yield ok(f"the node is idle and {_why_free(node)}")
