@@ -19,6 +19,7 @@ import yaml
 from rackvet_sim.cluster import Cluster, declared, known_faults
 from rackvet_sim.confine import CONTROLLER, shell_command
 from rackvet_sim.hardware import MODELS
+from rackvet_sim.parts.kernel import LASTS_UNTIL_REBOOT
 from rackvet_sim.redfish import RedfishServer
 from rackvet_sim.ssh_server import SshServer
 
@@ -78,9 +79,14 @@ def change_running_demo(plant: Sequence[str], mend: Sequence[str]) -> None:
     if not folder.is_dir():
         raise DemoError("--plant and --mend work inside a running demo: start one with `rackvet demo -- bash`")
     cluster = Cluster(folder)
-    for change, faults in ((cluster.mend, _placed(cluster, mend)), (cluster.plant, _placed(cluster, plant))):
-        for name, fault in faults:
-            change(name, fault)
+    mended, planted = _placed(cluster, mend), _placed(cluster, plant)
+    for name, fault in mended:
+        if fault in LASTS_UNTIL_REBOOT and cluster.node(name).has(fault):
+            cluster.mend(name, "rebooted")
+            cluster.plant(name, "rebooted")
+        cluster.mend(name, fault)
+    for name, fault in planted:
+        cluster.plant(name, fault)
     cluster.wait_until_followed()
 
 

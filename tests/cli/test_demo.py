@@ -27,7 +27,7 @@ cron() {{ env -i LC_ALL=C PATH=/usr/bin:/bin RACKVET_CONFIG="$RACKVET_CONFIG" RA
   ANSIBLE_HOME="$ANSIBLE_HOME" {PROGRAM} "$@"; }}
 cron run audit --format json >1.json
 cron run audit --quiet >2.txt 2>&1
-rackvet demo --mend dgx02:ib-down --plant dgx01:remap-pending
+rackvet demo --mend dgx02:xid-79 --plant dgx01:remap-pending
 cron run audit --quiet --format json >3.json
 rackvet replay last --format json >replay.json
 rackvet bundle last -o ticket.zip
@@ -37,13 +37,16 @@ exit 7
 
 
 def test_three_nights_under_cron(tmp_path):
-    done = installed("demo", "--nodes", "2", "--fault", "dgx02:ib-down", "--", "sh", "-c", NIGHTS, cwd=tmp_path)
+    done = installed("demo", "--nodes", "2", "--fault", "dgx02:xid-79", "--", "sh", "-c", NIGHTS, cwd=tmp_path)
     assert done.code == 7, done.err
     first, third, replayed = (json.loads((tmp_path / f"{name}.json").read_text()) for name in ("1", "3", "replay"))
-    assert [(f["check"], f["nodes"], f["change"]) for f in first["findings"]] == [("ib.ports", "dgx02", "new")]
+    assert [(f["check"], f["nodes"], f["change"]) for f in first["findings"]] == [("gpu.xid", "dgx02", "new")]
     assert (tmp_path / "2.txt").read_text() == ""
-    assert [(f["check"], f["nodes"], f["change"]) for f in third["findings"]] == [("gpu.memory", "dgx01", "new")]
-    assert [(f["check"], f["nodes"]) for f in third["cleared"]] == [("ib.ports", "dgx02")]
+    assert [(f["check"], f["nodes"], f["change"]) for f in third["findings"]] == [
+        ("gpu.memory", "dgx01", "new"),
+        ("host.reboot", "dgx02", "new"),
+    ]
+    assert [(f["check"], f["nodes"]) for f in third["cleared"]] == [("gpu.xid", "dgx02")]
     assert replayed["results"] == third["results"]
 
     password = yaml.safe_load((tmp_path / "hosts.yml").read_text())["dgx"]["hosts"]["dgx01"]["bmc_password"]

@@ -3,8 +3,7 @@
 from tests.support.required import program
 
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-_GREY_TEXT = "--disable-lcd-text"  # keeps screenshots small
 
 
 def launch(playwright):
-    return playwright.chromium.launch(executable_path=program("chromium"), args=[*_QUIET, _GREY_TEXT])
+    return playwright.chromium.launch(executable_path=program("chromium"), args=_QUIET)

@@ -17,6 +17,8 @@ FAULTS = [
     Fault("hung-task", "a process was blocked in the kernel for minutes", "host.kernel", "warn"),
     Fault("rebooted", "the node has just rebooted", "host.reboot", "warn", runs_to_show=2),
 ]
+# rackvet remembers what a kernel has logged, so mending one of these takes a reboot.
+LASTS_UNTIL_REBOOT = {fault.name for fault in FAULTS} - {"rebooted"}
 
 
 def _boot_messages(node: SimNode) -> Iterator[str]:
