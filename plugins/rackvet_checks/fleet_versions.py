@@ -46,8 +46,13 @@ class Pins:
 class Component(NamedTuple):
     name: str
     versions: set[str]  # none if it is absent or unreadable; several if the node's own devices differ
-    pin: str | None
+    key: str  # in Pins
     command: str
+    board: str | None = None
+
+    def pin(self, pins: Pins) -> str | None:
+        pinned: str | None = pins.hca_firmware.get(self.board) if self.board else getattr(pins, self.key)
+        return pinned
 
 
 def parse_dcgm_version(evidence: Evidence) -> str | None:
@@ -55,9 +60,10 @@ def parse_dcgm_version(evidence: Evidence) -> str | None:
 
 
 DCGM_VERSION = Probe("dcgm-version", "dcgmi --version", parse_dcgm_version)
+VERSION_PROBES: list[Probe[object]] = [RELEASE, KERNEL_MODULE, TOOLKITS, DCGM_VERSION, NVIDIA_SMI, IB_SYSFS]
 
 
-def _components(node: NodeView, pins: Pins) -> Iterator[Component]:
+def components_of(node: NodeView, pins: Pins) -> Iterator[Component]:
     def known(*versions: str | None) -> set[str]:
         return {version for version in versions if version}
 
@@ -67,11 +73,11 @@ def _components(node: NodeView, pins: Pins) -> Iterator[Component]:
         node.get(NVIDIA_SMI),
         node.get(RELEASE),
     )
-    yield Component("driver", known(module.version if module else None), pins.driver, "cat /proc/driver/nvidia/version")
-    yield Component("CUDA", known(toolkits.default if toolkits else None), pins.cuda, "ls -ld /usr/local/cuda*")
-    yield Component("kernel", known(release.kernel if release else None), pins.kernel, "uname -r")
-    yield Component("DGX OS", known(release.dgx_os if release else None), pins.dgx_os, "cat /etc/dgx-release")
-    yield Component("DCGM", known(node.get(DCGM_VERSION)), pins.dcgm, "dcgmi --version")
+    yield Component("driver", known(module.version if module else None), "driver", "cat /proc/driver/nvidia/version")
+    yield Component("CUDA", known(toolkits.default if toolkits else None), "cuda", "ls -ld /usr/local/cuda*")
+    yield Component("kernel", known(release.kernel if release else None), "kernel", "uname -r")
+    yield Component("DGX OS", known(release.dgx_os if release else None), "dgx_os", "cat /etc/dgx-release")
+    yield Component("DCGM", known(node.get(DCGM_VERSION)), "dcgm", "dcgmi --version")
 
     # Firmware is comparable only between devices of one type, and a profile can hold several.
     by_model: dict[str, set[str]] = defaultdict(set)
@@ -79,7 +85,7 @@ def _components(node: NodeView, pins: Pins) -> Iterator[Component]:
         if gpu.name:
             by_model[f"VBIOS of {gpu.name}"] |= known(gpu.vbios)
     for name, versions in (by_model or {"VBIOS": set()}).items():
-        yield Component(name, versions, pins.vbios, "nvidia-smi -q | grep VBIOS")
+        yield Component(name, versions, "vbios", "nvidia-smi -q | grep VBIOS")
     ports = node.get(IB_SYSFS)
     by_board: dict[str, set[str]] = defaultdict(set, {board: set() for board in pins.hca_firmware if ports is None})
     for port in ports or ():
@@ -87,7 +93,7 @@ def _components(node: NodeView, pins: Pins) -> Iterator[Component]:
             by_board[port.board_id] |= known(port.firmware)
     for board, versions in by_board.items():
         command = "grep . /sys/class/infiniband/*/board_id /sys/class/infiniband/*/fw_ver"
-        yield Component(f"HCA firmware of {board}", versions, pins.hca_firmware.get(board), command)
+        yield Component(f"HCA firmware of {board}", versions, "hca_firmware", command, board)
 
 
 def _matches(version: str, pin: str) -> bool:
@@ -96,11 +102,7 @@ def _matches(version: str, pin: str) -> bool:
     return version == pin or version.startswith((f"{pin}.", f"{pin}-"))
 
 
-@check(
-    "fleet.versions",
-    probes=[RELEASE, KERNEL_MODULE, TOOLKITS, DCGM_VERSION, NVIDIA_SMI, IB_SYSFS],
-    fleet=compare_with_peers,
-)
+@check("fleet.versions", probes=VERSION_PROBES, fleet=compare_with_peers)
 def versions(node: NodeView, *, pins: Pins | None = None) -> Outcomes:
     """Nodes of one profile have the same driver, CUDA, VBIOS, HCA firmware, kernel, DGX OS and DCGM.
 
@@ -109,8 +111,10 @@ def versions(node: NodeView, *, pins: Pins | None = None) -> Outcomes:
     version or its first parts, and hca_firmware to such a version for each board id. A node off its pin fails, and one
     whose pinned version cannot be read is unknown.
     """
-    components = list(_components(node, pins or Pins()))
-    for name, found, pin, command in components:
+    pins = pins or Pins()
+    components = list(components_of(node, pins))
+    for component in components:
+        name, found, pin, command = component.name, component.versions, component.pin(pins), component.command
         value = " and ".join(sorted(found))
         advice = "Nodes that differ cause failures that depend on where a job lands. Drain the node and install "
         if pin and not all(_matches(version, pin) for version in found):
@@ -126,7 +130,7 @@ def versions(node: NodeView, *, pins: Pins | None = None) -> Outcomes:
         elif found:
             yield Fact(PeerValue(name, value, f"{advice}the version of the others.", command=on_node(command)))
 
-    if unread := [component.name for component in components if component.pin and not component.versions]:
+    if unread := [component.name for component in components if component.pin(pins) and not component.versions]:
         raise Blind(f"pinned, but absent or unreadable: {', '.join(unread)}", "Install it, or remove its pin.")
     read = [component.name for component in components if component.versions]
     if not read:

@@ -89,7 +89,7 @@ def interfaces(node: NodeView, *, network_interfaces: Mapping[Name, Interface] =
             yield fail(
                 "an interface is missing", action=Action.FIX_CONFIG, subject=name, advice=advice, command=command
             )
-        elif not _is_up(files[name]):
+        elif not is_up(files[name]):
             yield fail(
                 "an interface is down",
                 action=Action.CHECK_FABRIC,
@@ -104,7 +104,7 @@ def interfaces(node: NodeView, *, network_interfaces: Mapping[Name, Interface] =
     yield ok(f"{len(network_interfaces)} declared interfaces are up")
 
 
-def _is_up(files: Mapping[str, str]) -> bool:
+def is_up(files: Mapping[str, str]) -> bool:
     state = files.get("operstate")
     return state == "up" or (state == "unknown" and files.get("carrier") == "1")  # some drivers never set the state
 
@@ -122,7 +122,7 @@ def _settings(name: str, wanted: Interface, files: Files) -> Iterator[Result]:
             command=on_node(f"ip link show {name}"),
         )
     members = files[name].get("bonding/slaves", "").split()
-    down = [member for member in members if not _is_up(files.get(member, {}))]
+    down = [member for member in members if not is_up(files.get(member, {}))]
     speed = files[name].get("speed", "")
     if down or len(members) < (wanted.members or 0):  # which also accounts for a lower speed
         yield warn(

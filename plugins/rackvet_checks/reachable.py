@@ -13,8 +13,8 @@ _OUR_TROUBLE = {
     "cron has no ssh-agent.",
     Trouble.UNKNOWN_KEY: "Run `ssh {node}` once, and accept the key if its fingerprint is the one that "
     "`ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub` shows on the node's console.",
-    Trouble.CHANGED_KEY: "Nothing was sent to it. If the node was reinstalled, remove the old key from known_hosts with "
-    "`ssh-keygen -R {node}` and log in once. If not, find out who is answering at its address.",
+    Trouble.CHANGED_KEY: "Nothing was sent to it. If the node was reinstalled, remove the old key from known_hosts "
+    "with `ssh-keygen -R {node}` and log in once. If not, find out who is answering at its address.",
     Trouble.DROPPED: "The node may be rebooting, or sshd is throttling logins (MaxStartups): try a lower --fanout.",
     Trouble.JUMP_HOST: "The login failed before it reached the node. Log in to the jump host or proxy by hand.",
     Trouble.NO_SCRIPT: "The login has to be able to run /bin/sh and coreutils, and to write to /dev/shm or /tmp.",

@@ -54,7 +54,8 @@ __all__ = [
 ]
 
 Outcomes = Iterator[Outcome]
-Duration = Annotated[float, BeforeValidator(parse_duration)]  # a parameter written as 90, 10s or 7d; given in seconds
+# A parameter written as 90, 10s or 7d, and given in seconds.
+Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=float | str)]
 
 
 def check(

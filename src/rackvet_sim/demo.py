@@ -71,7 +71,7 @@ def running(nodes: int, profile: str, faults: Sequence[str] | None) -> Iterator[
             _write_site(cluster, ssh.write_client_config(), redfish)
             planted = f"planted: {', '.join(faults)}" if faults else "no fault is planted"
             introduction = f"this cluster of {nodes} {profile} nodes is simulated, on this machine; {planted}"
-            yield Demo(cluster, _environment(cluster.folder), introduction)
+            yield Demo(cluster, _environment(cluster.folder, redfish.password), introduction)
 
 
 def change_running_demo(plant: Sequence[str], mend: Sequence[str]) -> None:
@@ -129,13 +129,14 @@ def _write_site(cluster: Cluster, ssh_config: Path, redfish: RedfishServer) -> N
         wrapper.chmod(0o755)
 
 
-def _environment(folder: Path) -> dict[str, str]:
+def _environment(folder: Path, bmc_password: str) -> dict[str, str]:
     return {
         **os.environ,
         "PATH": os.pathsep.join(
             (str(folder / "bin"), sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath))
         ),
         "RACKVET_CONFIG": str(folder / "config.yml"),
+        "RACKVET_BMC_PASSWORD": bmc_password,
         "RACKVET_STATE_DIR": str(folder / "state"),
         "ANSIBLE_EXECUTABLE": str(folder / "sh"),
         "ANSIBLE_PIPELINING": "1",

@@ -7,8 +7,9 @@ from rackvet.api import LOGIN, Action, Status
 from rackvet.config import runbook as runbook_module
 from rackvet.config.document import Document, read_document
 from rackvet.config.plugins import load_checks
-from rackvet.config.runbook import find_runbook, load_runbook, shipped_runbooks
+from rackvet.config.runbook import find_runbook, load_runbook
 from rackvet.config.settings import Settings
+from rackvet.config.shipped import shipped_runbooks
 
 BASE = """
 vars: {pin: null, level: 1, names: []}

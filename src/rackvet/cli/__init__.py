@@ -5,6 +5,7 @@ import pkgutil
 import signal
 import sys
 from importlib import import_module
+from inspect import cleandoc
 from typing import NoReturn
 
 import click
@@ -31,9 +32,17 @@ def rackvet() -> None:
     """
 
 
+def _with_examples_last(command: click.Command) -> click.Command:
+    """They are written at the end of the docstring, which click would show above the options."""
+    command.help, mark, examples = cleandoc(command.help or "").partition("\b\nExample")
+    command.epilog = mark + examples
+    return command
+
+
+_with_examples_last(rackvet)
 for _found in pkgutil.iter_modules(__path__):
     if _command := getattr(import_module(f"{__name__}.{_found.name}"), "command", None):
-        rackvet.add_command(_command)
+        rackvet.add_command(_with_examples_last(_command))
 
 
 def main() -> NoReturn:

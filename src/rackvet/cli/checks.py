@@ -1,12 +1,13 @@
 import click
 
+from rackvet.cli import completion
 from rackvet.cli.options import config_option, site_settings
 from rackvet.cli.output import show
 from rackvet.model.errors import ConfigError, suggest
 
 
 @click.command("checks")
-@click.argument("name", metavar="[ID]", required=False)
+@click.argument("name", metavar="[ID]", required=False, shell_complete=completion.check_ids)
 @config_option
 def command(name: str | None) -> None:
     """List the checks, or describe one: its rule, parameters and commands.

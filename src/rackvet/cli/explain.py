@@ -1,5 +1,6 @@
 import click
 
+from rackvet.cli import completion
 from rackvet.cli.options import config_option
 from rackvet.cli.output import show
 
@@ -7,7 +8,7 @@ from rackvet.cli.output import show
 @click.command("explain")
 @click.argument("run")
 @click.argument("node")
-@click.argument("check", required=False)
+@click.argument("check", required=False, shell_complete=completion.check_ids)
 @config_option
 def command(run: str, node: str, check: str | None) -> None:
     """Show why a node got its result: the rule, its peers, the command and the raw output.

@@ -1,12 +1,13 @@
 import click
 
+from rackvet.cli import completion
 from rackvet.cli.options import config_option, site_settings, var_option
 from rackvet.cli.output import show, warn
 from rackvet.model.errors import ConfigError
 
 
 @click.command("lint")
-@click.argument("runbooks", metavar="FILE...", nargs=-1, required=True)
+@click.argument("runbooks", metavar="FILE...", nargs=-1, required=True, shell_complete=completion.runbooks)
 @var_option
 @config_option
 def command(runbooks: tuple[str, ...], variables: dict[str, str]) -> int:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from rackvet.cli import completion
 from rackvet.model.duration import parse_duration
 
 if TYPE_CHECKING:
@@ -81,8 +82,16 @@ def var_option(command: Command) -> Command:
 
 def choice_options(command: Command) -> Command:
     return together(
-        click.option("--only", metavar="GLOB", multiple=True, help="Only these checks, and those that they need."),
-        click.option("--skip", metavar="GLOB", multiple=True, help="Not these checks."),
+        click.option(
+            "--only",
+            metavar="GLOB",
+            multiple=True,
+            shell_complete=completion.check_ids,
+            help="Only these checks, and those that they need.",
+        ),
+        click.option(
+            "--skip", metavar="GLOB", multiple=True, shell_complete=completion.check_ids, help="Not these checks."
+        ),
         var_option,
         click.option("--profile", metavar="NAME", help="Judge every node as this model."),
     )(command)

@@ -2,13 +2,16 @@ from pathlib import Path
 
 import click
 
+from rackvet.cli import completion
 from rackvet.cli.options import choice_options, config_option, site_settings
 from rackvet.cli.output import Output, report_options
 
 
 @click.command("replay")
 @click.argument("run")
-@click.option("--runbook", metavar="FILE", help="Judge by this runbook, not the run's own.")
+@click.option(
+    "--runbook", metavar="FILE", shell_complete=completion.runbooks, help="Judge by this runbook, not the run's own."
+)
 @choice_options
 @report_options
 @config_option

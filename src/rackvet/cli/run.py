@@ -2,13 +2,14 @@ from pathlib import Path
 
 import click
 
+from rackvet.cli import completion
 from rackvet.cli.options import choice_options, config_option, connection_options, selection_options, site_settings
 from rackvet.cli.output import Output, report_options, show, warn
 from rackvet.cli.stages import run_with_progress
 
 
 @click.command("run")
-@click.argument("runbook", required=False)
+@click.argument("runbook", required=False, shell_complete=completion.runbooks)
 @selection_options
 @choice_options
 @connection_options

@@ -2,6 +2,7 @@ from datetime import datetime, timezone
 
 import click
 
+from rackvet.cli import completion
 from rackvet.cli.options import config_option, site_settings
 from rackvet.cli.output import answer_option, show, show_answer
 from rackvet.model.errors import ConfigError
@@ -9,7 +10,7 @@ from rackvet.model.errors import ConfigError
 
 @click.command("silence")
 @click.argument("nodeset", required=False)
-@click.argument("check", required=False)
+@click.argument("check", required=False, shell_complete=completion.check_ids)
 @click.option("--until", metavar="TIME", help="A length such as 7d, or a date.")
 @click.option("--reason", metavar="TEXT", help="Shown with the finding.")
 @click.option("--list", "listing", is_flag=True, help="List the silences in force.")

@@ -19,17 +19,13 @@ from rackvet.config.ordering import expand_globs
 from rackvet.config.programs import user_path
 from rackvet.config.runbook_schema import RunbookFile
 from rackvet.config.settings import Settings
-from rackvet.config.shipped import shipped
+from rackvet.config.shipped import shipped, shipped_runbooks
 from rackvet.config.variables import Variables
 from rackvet.model.check import Check
 from rackvet.model.errors import ConfigError, suggest
 from rackvet.model.step import Runbook, Step
 
 MAX_EXTENDS = 16
-
-
-def shipped_runbooks() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(shipped("runbooks").glob("*.yml"))}
 
 
 def find_runbook(name: str, folder: Path = Path()) -> Path:

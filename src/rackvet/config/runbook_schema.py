@@ -32,7 +32,12 @@ def _node_set(written: str) -> str:
     return written
 
 
-NodeSet = Annotated[str, Field(min_length=1), BeforeValidator(_joined), AfterValidator(_node_set)]
+NodeSet = Annotated[
+    str,
+    Field(min_length=1),
+    BeforeValidator(_joined, json_schema_input_type=str | list[str]),
+    AfterValidator(_node_set),
+]
 
 
 class Remedy(Strict):

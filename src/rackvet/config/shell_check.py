@@ -51,8 +51,9 @@ def _as_pattern(value: Any) -> Any:
         raise ValueError(f"not a regular expression: {error}") from None
 
 
-Text = Annotated[str, BeforeValidator(_as_text)]
-Texts = Annotated[list[Text], BeforeValidator(_as_list)]
+Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float)]
+Texts = Annotated[list[Text], BeforeValidator(_as_list, json_schema_input_type=Text | list[Text])]
+ExitStatus = Annotated[int, Field(ge=0, le=255)]
 
 
 class Range(Strict):
@@ -69,7 +70,7 @@ class Range(Strict):
 
 
 class Expect(Strict):
-    exit: Annotated[list[Annotated[int, Field(ge=0, le=255)]], BeforeValidator(_as_list)] | None = None
+    exit: Annotated[list[ExitStatus], BeforeValidator(_as_list, json_schema_input_type=int | list[int])] | None = None
     equals: Text | None = None
     contains: Texts = Field(default_factory=list)
     absent: Texts = Field(default_factory=list)

@@ -10,3 +10,7 @@ def shipped(folder: str) -> Path:
     checkout = _PACKAGE.parents[1]
     in_checkout = _PACKAGE.parent.name == "src" and (checkout / folder).is_dir()
     return (checkout if in_checkout else _PACKAGE / "shipped") / folder
+
+
+def shipped_runbooks() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped("runbooks").glob("*.yml"))}

@@ -112,13 +112,15 @@ def make_plan(
                 f"{'--profile' if choices.profile else f'{node.name}: rackvet_profile'}: {error}"
             ) from None
 
-    scopes = {step.id: _scope(step, step.nodes, inventory) for step in steps if step.nodes is not None}
+    scopes = {step.id: _scope(step, step.nodes, inventory, nodes) for step in steps if step.nodes is not None}
     return Plan(runbook, _share_probes(steps), tuple(map(with_profile, nodes)), profiles, scopes, inventory)
 
 
-def _scope(step: Step, nodeset: str, inventory: Inventory) -> frozenset[str]:
+def _scope(step: Step, nodeset: str, inventory: Inventory, nodes: Sequence[Node]) -> frozenset[str]:
+    is_wild = "*" in nodeset or "?" in nodeset  # with no inventory, a wildcard ranges over the selection
+    groups = {"all": [node.name for node in nodes], **inventory.groups} if is_wild else inventory.groups
     try:
-        names = frozenset(expand(nodeset, inventory.groups))
+        names = frozenset(expand(nodeset, groups))
     except ConfigError as error:
         raise ConfigError(f"{step.source}: {error}") from None
     if names and inventory.hosts and names.isdisjoint(inventory.hosts):  # the check would be skipped for ever

@@ -136,6 +136,8 @@ def _parse(probe: Probe[T], evidence: Evidence) -> T:
             f"Log in as root, or allow this in sudoers with NOPASSWD: {', '.join(refused[:16])}",
         )
     wanted = f"It has to be the whole output of: {probe.command.strip()}"
+    if "\n" in wanted:
+        wanted = "`rackvet explain` shows the probe's script and all that it printed."
     try:
         return probe.parse(evidence)
     except Blind as blind:

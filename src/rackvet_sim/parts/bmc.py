@@ -88,6 +88,9 @@ def install(node: SimNode) -> None:
     node.file("/dev/ipmi0", "")
     node.answer("ipmitool", "sdr elist", "".join(table))
     node.answer("ipmitool", "sel elist*", "".join(log))
+    lan = {"IP Address Source": "Static Address", "IP Address": f"192.0.2.{node.number % 256}"}
+    lan |= {"Subnet Mask": "255.255.255.0", "SNMP Community String": "simulated-community"}
+    node.answer("ipmitool", "lan print", "".join(f"{key:<24}: {value}\n" for key, value in lan.items()))
     node.answer("ipmitool", "sel time get", f"{_stamp(node.now + CLOCK_AHEAD, ' ')}\n")
 
 

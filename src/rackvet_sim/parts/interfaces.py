@@ -26,5 +26,7 @@ def install(node: SimNode) -> None:
 
 def _interface(node: SimNode, name: str, speed: int, mtu: int, *, up: bool = True) -> None:
     files = {"operstate": "up" if up else "down", "carrier": int(up), "speed": 1000 * speed if up else -1, "mtu": mtu}
+    if not name.startswith("bond"):
+        files["device/vendor"] = "0x15b3"
     for file, value in files.items():
         node.file(f"/sys/class/net/{name}/{file}", f"{value}\n")

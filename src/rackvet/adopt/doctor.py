@@ -1,0 +1,116 @@
+"""What rackvet can and cannot see on this cluster, and how to let it see the rest."""
+
+import re
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rackvet.config.programs import find_program
+from rackvet.engine.plan import Plan
+from rackvet.model.nodeset import fold
+from rackvet.model.probe import LOGIN, PlaybookProbe
+from rackvet.model.result import Result, Status
+from rackvet.model.run import Run
+from rackvet.model.step import Step
+from rackvet.report.document import plain
+from rackvet.report.wording import counted
+from rackvet.store.database import Database, StoreError
+
+
+@dataclass(frozen=True)
+class Line:
+    mark: str  # ok, BLIND or skip
+    text: str
+    detail: str = ""
+    fix: str = ""
+
+
+def passive_part(plan: Plan) -> Plan:
+    """Doctor loads no GPU and runs no playbook, whatever the runbook says."""
+
+    def is_passive(step: Step) -> bool:
+        return not step.check.rounds and not any(p.intrusive or isinstance(p, PlaybookProbe) for p in step.probes)
+
+    return replace(plan, steps=tuple(filter(is_passive, plan.steps)))
+
+
+def diagnose(plan: Plan, run: Run, settings_file: Path | None) -> tuple[str, int]:
+    """The account, and the exit code: 3 if anything is blind."""
+    lines = [*_controller(plan, settings_file), *_sight(plan, run), *_blind(run), *_skipped(run)]
+    text = []
+    for line in lines:
+        text.append(_wrapped(line.text, f"{line.mark:<7}"))
+        text += [_wrapped(more, " " * 7) for more in (line.detail, line.fix and f"Fix: {line.fix}") if more]
+    blind = sum(line.mark == "BLIND" for line in lines)
+    text += ["", f"{counted(blind, 'thing')} to fix." if blind else "Nothing is blind."]
+    return "\n".join(text), 3 if blind else 0
+
+
+def _wrapped(text: str, lead: str) -> str:
+    return textwrap.fill(
+        plain(text), 110, initial_indent=lead, subsequent_indent=" " * 7, break_long_words=False, break_on_hyphens=False
+    )
+
+
+def _controller(plan: Plan, settings_file: Path | None) -> Iterator[Line]:
+    yield Line("ok", f"settings: {settings_file or 'none, so the defaults apply; `rackvet init` writes some'}")
+    database = Database()
+    try:
+        with database.writing():
+            yield Line("ok", f"history: {database.path}")
+    except StoreError as error:
+        yield Line("BLIND", f"history: {error}", fix="Set RACKVET_STATE_DIR to a folder that you can write.")
+    if plan.cluster and plan.cluster.problem:
+        fix = "Run rackvet where its commands work, or set `scheduler: none`."
+        yield Line("BLIND", f"{plan.cluster.scheduler}: {plan.cluster.problem}", fix=fix)
+    elif plan.cluster:
+        yield Line("ok", f"{plan.cluster.scheduler}: lists {counted(len(plan.cluster.nodes), 'node')}")
+    if not find_program("ssh"):
+        yield Line("skip", "ssh is not on PATH, so only the built-in client and the plainest ssh_config work")
+
+
+def _sight(plan: Plan, run: Run) -> Iterator[Line]:
+    logins = {step.id for step in plan.steps if LOGIN in step.probes}
+    if reached := [r.node for r in run.results if r.check in logins and r.status is Status.PASS and r.node]:
+        yield Line("ok", f"login: {len(reached)} of {counted(len(plan.nodes), 'node')}, {fold(reached)}")
+    answered = {r.check for r in run.results if r.status in (Status.PASS, Status.WARN, Status.FAIL)} - logins
+    if answered:
+        yield Line("ok", f"{counted(len(answered), 'check')} got evidence", ", ".join(sorted(answered)))
+
+
+def _blind(run: Run) -> Iterator[Line]:
+    """Each unknown, and each fault that keeps other checks from looking."""
+    waiting = Counter((result.node, blocker) for result in run.results if (blocker := _blocker(result)))
+    causes: dict[str, list[Result]] = defaultdict(list)
+    for result in run.results:
+        if result.status is Status.UNKNOWN or (result.status.is_problem and (result.node, result.check) in waiting):
+            causes[result.summary].append(result)
+    for summary, results in causes.items():
+        nodes = [result.node for result in results if result.node]
+        checks = ", ".join(dict.fromkeys(result.check for result in results))
+        more = max(waiting[result.node, result.check] for result in results)
+        fix = results[0].advice.replace("{node}", nodes[0] if nodes else "NODE")
+        yield Line(
+            "BLIND",
+            f"{fold(nodes) or 'cluster'}: {summary}"
+            + (f" ({plain(results[0].observed)})" if results[0].observed else ""),
+            f"Affects {checks}" + (f", and {counted(more, 'check')} behind it." if more else "."),
+            "Install the rules that `rackvet doctor --sudoers` prints." if "sudo refused" in summary else fix,
+        )
+
+
+def _blocker(result: Result) -> str | None:
+    waits = result.status is Status.SKIP and re.match(r"needs (\S+), which ", result.summary)
+    return waits[1] if waits else None
+
+
+def _skipped(run: Run) -> Iterator[Line]:
+    reasons: dict[str, list[Result]] = defaultdict(list)
+    for result in run.results:
+        if result.status is Status.SKIP and not _blocker(result):
+            reasons[result.summary].append(result)
+    for reason, results in reasons.items():
+        checks = ", ".join(dict.fromkeys(result.check for result in results))
+        yield Line("skip", f"{checks} on {fold(result.node for result in results if result.node)}: {reason}")

@@ -1,0 +1,120 @@
+"""The runbook for a whole file, with an account of what did not carry over."""
+
+import itertools
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rackvet.adopt.nhc.functions import FUNCTIONS
+from rackvet.adopt.nhc.syntax import Call, NotCarried, logical_lines, node_set, parse_call
+from rackvet.config.document import Document
+from rackvet.config.plugins import load_checks
+from rackvet.config.runbook import load_runbook
+from rackvet.config.settings import Settings
+from rackvet.model.errors import ConfigError, suggest
+from rackvet.report.document import plain
+
+MAX_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True)
+class Imported:
+    runbook: str
+    remarks: list[str]  # each with its file and line
+
+
+def import_nhc(path: Path) -> Imported:
+    checks = load_checks(None)
+    ids: set[str] = set()
+    body, remarks, left_out = [], [], []
+    for number, line in logical_lines(_read(path)):
+        try:
+            call, entries = _translate(line)
+            load_runbook(Document("the result", {"checks": _named(entries, set())}), checks, Settings(), {})
+        except (NotCarried, ConfigError) as why:
+            remarks.append(f"{path}:{number}: not carried over: {why}")
+            left_out += [f"# line {number}: {plain(line)}", f"#   {plain(why)}"]
+            continue
+        remarks += [f"{path}:{number}: {note}" for note in call.notes]
+        body += ["", f"  # line {number}: {plain(line)}", *(f"  # NOTE: {plain(note)}" for note in call.notes)]
+        listing = yaml.safe_dump(_named(entries, ids), sort_keys=False, width=10**6)
+        body += [f"  {row}" for row in listing.splitlines()]
+    if not body:
+        raise ConfigError("\n".join([*remarks, f"{path}: no line carries over; NHC's lines read `target || check`"]))
+    head = [
+        f"# Imported from {plain(path.name)}. Review it before use. Add `extends: audit` to run the audit too.",
+        "schema: 1",
+        "name: nhc",
+        "checks:",
+        f"  - use: {_equivalents()['first']}",
+    ]
+    tail = ["", "# Not carried over:", *left_out] if left_out else []
+    return Imported("\n".join([*head, *body, *tail]) + "\n", remarks)
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    if len(content) > MAX_BYTES:
+        raise ConfigError(f"{path}: the file is over the limit of {MAX_BYTES // 1024} KB")
+    if b"\0" in content:
+        raise ConfigError(f"{path}: this is not UTF-8 text; if it is UTF-16, save it again as UTF-8")
+    return content.decode("utf-8-sig", errors="replace")
+
+
+def _translate(line: str) -> tuple[Call, list[dict[str, Any]]]:
+    target, separator, check = line.partition("||")
+    if not separator:
+        raise NotCarried("it is not of the form `target || check`")
+    call = parse_call(check.strip())
+    nodes = node_set(target.strip(), call.notes)
+    if call.function in FUNCTIONS:
+        stem = call.function.removeprefix("check_")
+        entries = [{**entry, "id": f"nhc.{stem}.{entry['id']}"} for entry in FUNCTIONS[call.function](call)]
+    else:
+        entries = [_equivalent(call)]
+    if not entries:
+        raise NotCarried("it checks nothing")
+    policy = {**({"nodes": nodes} if nodes else {}), **({} if call.is_fatal else {"severity": "warn"})}
+    return call, [{**entry, **policy} for entry in entries]
+
+
+def _equivalent(call: Call) -> dict[str, Any]:
+    known = _equivalents()["functions"]
+    if call.function not in known:
+        raise NotCarried(f"{call.function} has no counterpart{suggest(call.function, [*known, *FUNCTIONS])}")
+    match = known[call.function]
+    if "instead" in match:
+        raise NotCarried(match["instead"])
+    entry: dict[str, Any] = {"id": match["use"], "use": match["use"]}
+    if "with" in match:
+        entry["with"] = {match["with"]: call.positional(1, 1)[0]}
+    elif call.arguments:
+        call.notes.append(f"dropped its arguments: {match['use']} goes by the node's profile and its own rule")
+    call.notes += [match["note"]] if "note" in match else []
+    return entry
+
+
+def _named(entries: list[dict[str, Any]], taken: set[str]) -> list[dict[str, Any]]:
+    """With ids that are valid and not yet taken."""
+    named = []
+    for entry in entries:
+        stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", entry["id"]).strip(".-")[:90]
+        name = next(n for count in itertools.count(1) if (n := f"{stem}-{count}" if count > 1 else stem) not in taken)
+        taken.add(name)
+        named.append(
+            {key: value for key, value in {**entry, "id": name}.items() if (key, value) != ("id", entry.get("use"))}
+        )
+    return named
+
+
+@cache
+def _equivalents() -> Any:
+    return yaml.safe_load(Path(__file__).with_name("equivalents.yml").read_bytes())

@@ -1,0 +1,81 @@
+# The JSON report. Later releases may add keys, so no object is closed. `status` and `action` come from the model.
+type: object
+required: [schema, run_id, runbook, started, verdict, nodes, results, findings]
+properties:
+  schema: {const: 1}
+  run_id: {type: string}
+  kind: {type: string, description: "run, or how it was judged with no node: inspect, replay or bundle"}
+  runbook: {type: string}
+  started: {type: string, format: date-time}
+  duration: {type: number, description: In seconds}
+  verdict: {$ref: "#/$defs/status"}
+  interrupted: {type: boolean}
+  checks: {type: array, items: {type: string}}
+  counts: {type: object, additionalProperties: {type: integer}, description: Results by status}
+  nodes:
+    type: object
+    additionalProperties:
+      type: object
+      required: [status, profile]
+      properties:
+        status: {$ref: "#/$defs/status"}
+        profile: {type: string}
+  results: {type: array, items: {$ref: "#/$defs/result"}}
+  findings: {type: array, items: {$ref: "#/$defs/finding"}, description: Worst first}
+  cleared: {type: array, items: {$ref: "#/$defs/finding"}, description: As they were last seen}
+
+$defs:
+  result:
+    type: object
+    required: [node, check, status, subject, summary, observed, expected, action]
+    properties:
+      node: {type: [string, "null"], description: Null for a result about the whole cluster}
+      check: {type: string}
+      status: {$ref: "#/$defs/status"}
+      subject: {type: [string, "null"], description: "The GPU, port or sensor"}
+      summary: {type: string}
+      observed: {}
+      expected: {}
+      action: {$ref: "#/$defs/action"}
+      silenced: {type: boolean}
+  finding:
+    type: object
+    required: [check, status, scope, nodes, summary, action, advice, symptoms]
+    properties:
+      check: {type: string}
+      status: {$ref: "#/$defs/status"}
+      scope: {enum: [node, cluster]}
+      nodes: {type: string, description: "A node set, such as dgx[03,07]"}
+      summary: {type: string}
+      action: {$ref: "#/$defs/action"}
+      advice: {type: string}
+      command: {type: string, description: The next one to type}
+      change: {enum: [new, worse, ongoing, cleared, null], description: Null where there was no history}
+      first_seen: {type: [string, "null"], format: date-time}
+      silenced:
+        type: [object, "null"]
+        properties:
+          nodes: {type: string}
+          check: {type: string}
+          until: {type: string, format: date-time}
+          reason: {type: string}
+          author: {type: string}
+      details:
+        type: array
+        items:
+          type: object
+          properties:
+            nodes: {type: string}
+            subjects: {type: array, items: {type: string}}
+            observed: {}
+            expected: {}
+      notes:
+        type: array
+        description: What other checks say of these nodes
+        items:
+          type: object
+          properties:
+            check: {type: string}
+            summary: {type: string}
+            nodes: {type: string}
+      symptoms: {type: array, items: {$ref: "#/$defs/finding"}}

@@ -1,0 +1,6 @@
+# What `rackvet init` runs.
+schema: 1
+name: survey
+checks:
+  - use: node.reachable
+  - use: site.survey

@@ -1,0 +1,95 @@
+import os
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from rackvet_sim import demo
+from rackvet_sim.cluster import Cluster
+from tests.support.collecting import private
+from tests.support.commands import rackvet
+from tests.support.required import absent, program
+from tests.support.sshd import Sshd
+
+ROOT_ONLY = ("dmesg", "lspci", "smartctl", "sminfo", "ipmitool")
+
+
+def test_doctor_names_each_cause_of_blindness_and_stores_nothing(monkeypatch, tmp_path):
+    with demo.running(2, "dgx-h100", ["dgx02:node-down"]) as running:
+        monkeypatch.setenv("RACKVET_CONFIG", running.environment["RACKVET_CONFIG"])
+        monkeypatch.setenv("RACKVET_STATE_DIR", str(tmp_path))
+        healthy = rackvet("doctor", "-w", "dgx01")
+        inventory = running.cluster.folder / "hosts.yml"
+        inventory.write_text(inventory.read_text().replace(running.environment["RACKVET_BMC_PASSWORD"], "wrong"))
+        blind = rackvet("doctor")
+    assert (healthy.code, healthy.out.splitlines()[-1]) == (0, "Nothing is blind.")
+    causes = [line for line in blind.out.splitlines() if line.startswith("BLIND")]
+    assert blind.code == 3
+    assert [line.split()[1] for line in causes] == ["dgx02:", "dgx[01-02]:"]
+    assert "the BMC refused the login" in causes[1]
+    assert blind.out.count("Fix: ") == 2
+    assert rackvet("history", "--format", "json").json["runs"] == []
+
+
+class OrdinaryLogin:
+    """The user nobody, on a node whose tools refuse all but root, with a sudoers file that only that login sees."""
+
+    def __init__(self, lab, cluster):
+        self.settings = lab.serve(cluster)
+        self.node = cluster.render("dgx01")
+        self.sudoers = lab.folder / "sudoers"
+        self.allow("")
+        (self.node.bin / "sudo").unlink()
+        for name in ROOT_ONLY:
+            head, rest = (self.node.bin / name).read_text().split("\n", 1)
+            refusal = f'[ "$(id -u)" = 0 ] || {{ echo "{name}: Permission denied" >&2; exit 1; }}'
+            (self.node.bin / name).write_text(f"{head}\n{refusal}\n{rest}")
+        steps = [
+            f"cd / && hostname dgx01 && mount --bind {self.sudoers} /etc/sudoers && mount -t tmpfs none /run",
+            f"PATH={self.node.environment['PATH']}",
+            f'exec {program("setpriv")} --reuid nobody --regid 65534 --clear-groups /bin/sh "$@"',
+        ]
+        lab.set_login("dgx01", shell=shlex.join([*private("--mount", "--uts"), "sh", "-c", " && ".join(steps), "-"]))
+
+    def allow(self, rules):
+        self.sudoers.write_text(f"Defaults !fqdn, !syslog, !mail_no_user, !mail_no_perms\n{rules}")
+        self.sudoers.chmod(0o440)
+
+    def rackvet(self, *arguments):
+        return rackvet("--config", self.settings, *arguments)
+
+
+@pytest.fixture
+def login():
+    program("sudo")
+    if os.getuid():
+        absent("only root can set up a sudoers file")
+    with tempfile.TemporaryDirectory() as scratch:  # pytest's own folders are closed to other users
+        folder = Path(scratch)
+        folder.chmod(0o755)
+        with Sshd(folder / "lab", ["dgx01"]) as lab:
+            yield OrdinaryLogin(lab, Cluster.create(folder / "cluster", 1))
+
+
+def test_an_ordinary_user_with_exactly_the_printed_rules_has_no_unknown(login):
+    before = login.rackvet("doctor")
+    assert (before.code, "rackvet doctor --sudoers" in before.out) == (3, True), before.out
+
+    rules = login.rackvet("doctor", "--sudoers").out
+    subprocess.run([program("visudo"), "-cf", "-"], input=rules, text=True, check=True)
+    commands = [line.partition("NOPASSWD: ")[2].split() for line in rules.splitlines() if not line.startswith("#")]
+    assert {Path(command[0]).name for command in commands} == set(ROOT_ONLY)
+    assert all(len(command) > 1 and not set("*?") & set("".join(command)) for command in commands)
+
+    login.allow(rules)
+    report = login.rackvet("run", "audit", "--format", "json").json
+    assert report["findings"] == []
+    assert {r["status"] for r in report["results"] if r["check"] in ("gpu.xid", "host.nvme", "bmc.sensors")} == {"pass"}
+
+
+def test_a_tool_that_others_can_replace_gets_no_rule(login):
+    (login.node.bin / "dmesg").chmod(0o777)
+    rules = [line for line in login.rackvet("doctor", "--sudoers").out.splitlines() if "dmesg" in line]
+    assert [line.startswith("# No rule for") for line in rules] == [True]
