@@ -48,7 +48,9 @@ def gpu_settings(
             wrong[f"the compute mode is {gpu.compute_mode}"] = f"Run `nvidia-smi -c {wanted}`."
         if wrong:
             verdict = fail if prohibited else warn
-            yield verdict("; ".join(wrong), action=Action.FIX_CONFIG, advice=" ".join(wrong.values()), **about(gpu))
+            advice = " ".join(wrong.values())
+            explains = ("dcgm.diag",) if "persistence mode is off" in wrong and not prohibited else ()
+            yield verdict("; ".join(wrong), action=Action.FIX_CONFIG, advice=advice, explains=explains, **about(gpu))
         elif gpu.compute_mode is None or (persistence_mode is not None and gpu.persistence is None):
             yield unreadable(gpu, "persistence and compute mode")
     yield ok("the GPUs' modes are as wanted")
@@ -136,6 +138,17 @@ def _leftovers(gpu: Gpu, max_used_mib: int, ignore_processes: Sequence[str]) -> 
         )
 
 
+def _surely_named(gpus: Sequence[Gpu], names: Sequence[int | str]) -> list[Gpu]:
+    """Slurm counts GPUs as gres.conf lists them: by index or by device file, and with each MIG instance as one."""
+    first_divided = next((gpu.index for gpu in gpus if gpu.mig), len(gpus))
+    return [
+        gpu
+        for gpu in gpus
+        if (gpu.uuid in names and not gpu.mig)
+        or (gpu.index in names and gpu.minor in (None, *names) and gpu.index < first_divided)
+    ]
+
+
 @gpu_check("gpu.idle")
 def gpu_idle(
     node: NodeView,
@@ -148,14 +161,15 @@ def gpu_idle(
 
     Fails on a compute process that is not named in `ignore_processes`, or on more than `max_used_mib` of memory that no
     listed process holds (a warning on GPUs that share memory with a Grace CPU). On a shared node, `gpus` limits it to
-    those nvidia-smi indexes or UUIDs; it then leaves out GPUs in MIG mode, which other jobs may share.
+    those nvidia-smi indexes or UUIDs. It then leaves out any GPU that may be another job's: one in MIG mode, and one
+    whose number is in doubt, because it follows a GPU in MIG mode or its /dev/nvidiaN is not among the numbers.
     """
     chosen = list(read_gpus(node))
     if gpus is not None:
         for name in gpus:
-            if not any(name in (gpu.index, gpu.uuid) for gpu in chosen):
+            if not any(name in (gpu.index, gpu.uuid) or gpu.mig for gpu in chosen):
                 yield unknown(f"nvidia-smi lists no GPU {name}", advice="Check the `gpus` parameter, and gpu.count.")
-        chosen = [gpu for gpu in chosen if (gpu.index in gpus or gpu.uuid in gpus) and not gpu.mig]
+        chosen = _surely_named(chosen, gpus)
     for gpu in chosen:
         yield from _leftovers(gpu, max_used_mib, ignore_processes)
-    yield ok("the GPUs are free") if chosen else skip("the job has no whole GPU on this node")
+    yield ok("the GPUs are free") if chosen else skip("no whole GPU is known to be the job's")

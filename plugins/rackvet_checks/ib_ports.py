@@ -32,6 +32,7 @@ UNCONFIGURED = CommonCause(
     Action.CHECK_FABRIC,
     "Their cables are fine. Check that the subnet manager runs and that its sweeps finish; leave the nodes alone.",
     min_nodes=3,
+    usual=True,
 )
 CUT_OFF = CommonCause(
     "many nodes have lost most of their compute links",

@@ -92,6 +92,7 @@ class Process:
 @dataclass(frozen=True)
 class Gpu:
     index: int
+    minor: int | None  # N in /dev/nvidiaN, which need not be the index
     address: str  # as sysfs writes it: 0000:1b:00.0
     uuid: str | None
     serial: str | None  # two GPUs on one module share it
@@ -290,6 +291,7 @@ def _gpu(index: int, gpu: _Section) -> Gpu:
     live_values = gpu.raw("uuid"), (gpu / "temperature").raw("gpu_temp"), (gpu / "fb_memory_usage").raw("used")
     return Gpu(
         index=index,
+        minor=gpu.integer("minor_number"),
         address=sysfs_address(gpu.element.attrib["id"]),
         uuid=gpu.text("uuid"),
         serial=gpu.text("serial"),

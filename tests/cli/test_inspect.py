@@ -7,6 +7,7 @@ PROBES = {
     "dcgmi-diag": "dcgm-diag",
     "ib-sysfs": "ib-sysfs",
     "kernel": "kernel-log",
+    "nccl-tests": "nccl-tests",
     "nvidia-smi-errors": "nvidia-smi",
     "nvidia-smi-nvlink": "nvlink-status",
     "nvidia-smi-topo": "nvidia-topo",
@@ -33,6 +34,9 @@ EXPECTED = {
     "kernel/dmesg-xid149-xid154-nvlink5.log": "fail gpu.xid reset-gpu",
     "kernel/dmesg-xid79-sxid20034.log": "fail gpu.xid reboot",
     "kernel/syslog-ib-link-flaps.log": "unknown gpu.xid fix-config",
+    "nccl-tests/h100-pair-16rank-init-failure.log": "fail nccl.all_reduce inspect-hardware",
+    "nccl-tests/h100-pair-degraded-sci-notation.log": "warn nccl.all_reduce check-fabric",
+    "nccl-tests/h100-pair-failure-then-ok.log": "fail nccl.all_reduce inspect-hardware nccl.all_reduce check-fabric",
     "nvidia-smi-errors/device-handle-unknown-error.txt": "fail gpu.count reboot",
     "nvidia-smi-errors/driver-library-mismatch.txt": "fail gpu.driver reboot",
     "nvidia-smi-nvlink/status-a100-all-links-inactive.txt": "fail nvlink.links inspect-hardware",
@@ -65,6 +69,17 @@ def test_every_capture_reads_as_its_manifest_says(folder):
         profile = "dgx-a100" if name.startswith("ib-sysfs/dgx-a100") else "generic"
         found = outcome(f"{PROBES[folder]}={capture_path(name)}", "--profile", profile)
         assert found == EXPECTED.get(name, "pass"), name
+
+
+@pytest.mark.parametrize(
+    ("dcgm", "verdict", "findings"),
+    [("v4.2.3-r1-fail-persistence-gb10", "warn", 1), ("v4.4.2-runtime-error", "unknown", 2)],
+)
+def test_persistence_mode_explains_a_complaint_of_dcgm_but_not_its_silence(dcgm, verdict, findings):
+    smi, diag = capture_path("nvidia-smi-xml/t4-1gpu-515.xml"), capture_path(f"dcgmi-diag/{dcgm}.json")
+    report = rackvet("inspect", f"nvidia-smi={smi}", f"dcgm-diag={diag}", "--format", "json").json
+    assert (report["verdict"], len(report["findings"])) == (verdict, findings)
+    assert report["findings"][-1]["check"] == "gpu.settings"
 
 
 AS_SAVED = {

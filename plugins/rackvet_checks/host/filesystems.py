@@ -179,6 +179,7 @@ def _dead(path: str, source: str, error: str | None) -> Result:
             "recover by themselves, and stale ones have to be mounted again.",
             min_nodes=3,
             min_share=0.25,
+            usual=True,
         ),
     )
 

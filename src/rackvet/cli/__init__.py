@@ -1,5 +1,6 @@
 """The command line, one module a command. Commands import what they need when they run, which keeps `--help` quick."""
 
+import gc
 import io
 import pkgutil
 import signal
@@ -52,13 +53,20 @@ def main() -> NoReturn:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) is not signal.SIG_IGN:  # as under nohup
             signal.signal(ending, signal.default_int_handler)
-    sys.exit(_exit_code())
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
+    exit_code = _exit_code()
+    gc.freeze()  # or Python goes through them all again on its way out
+    sys.exit(exit_code)
 
 
 def _exit_code() -> int:
     try:
         return int(rackvet.main(prog_name="rackvet", standalone_mode=False) or 0)
     except click.ClickException as error:
+        if next((word for word in sys.argv[1:] if word in rackvet.commands), None) == "gate":
+            from rackvet.report.gate import let_through
+
+            return let_through(error.format_message())  # a typo in a Prolog must not drain every node
         error.show()
         return 2
     except (ConfigError, NothingChecked) as error:

@@ -24,7 +24,12 @@ class LocalTransport:
 
 
 def run_process(
-    arguments: Sequence[str], job: Job, diagnose: Diagnosis, environment: Mapping[str, str] | None = None
+    arguments: Sequence[str],
+    job: Job,
+    diagnose: Diagnosis,
+    environment: Mapping[str, str] | None = None,
+    *,
+    linger: float = 2,  # how long to wait for a child that was told to stop
 ) -> Reply:
     pipe = subprocess.PIPE
     environment = {**os.environ, **(environment or {})}
@@ -40,7 +45,7 @@ def run_process(
     try:
         reply = _exchange(child, job, intake)
     finally:
-        _end(child, politely=not (reply and reply.trouble))
+        _end(child, linger, politely=not (reply and reply.trouble))
     return reply or intake.reply(*diagnose(child.returncode, intake.stderr))
 
 
@@ -74,7 +79,7 @@ def _exchange(child: "subprocess.Popen[bytes]", job: Job, intake: Intake) -> Rep
     return reply
 
 
-def _end(child: "subprocess.Popen[bytes]", politely: bool) -> None:
+def _end(child: "subprocess.Popen[bytes]", linger: float, politely: bool) -> None:
     """TERM and never KILL: a local script stops its probes before it exits, and needs no one to wait for that."""
     with suppress(subprocess.TimeoutExpired):
         child.wait(0.5 if politely else 0)
@@ -85,4 +90,4 @@ def _end(child: "subprocess.Popen[bytes]", politely: bool) -> None:
         if stream:
             stream.close()
     with suppress(subprocess.TimeoutExpired):
-        child.wait(2)
+        child.wait(linger)

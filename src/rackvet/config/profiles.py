@@ -12,13 +12,15 @@ from rackvet.model.errors import ConfigError, suggest
 from rackvet.model.node import Profile
 
 GENERIC = "generic"
+_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader  # ten times as fast
 _NUMBER = NonNegativeInt | NonNegativeFloat
 _KINDS: dict[type, Any] = {int: _NUMBER, float: _NUMBER, list: list[str]}
 
 
 def load_profiles(site: Mapping[str, Mapping[str, Any]]) -> dict[str, Profile]:
     """A site entry changes the shipped profile of its name, or adds a new one, which detection tries first."""
-    files = {path.stem: yaml.safe_load(path.read_bytes()) for path in sorted(shipped("inventory/profiles").iterdir())}
+    paths = sorted(shipped("inventory/profiles").iterdir())
+    files = {path.stem: yaml.load(path.read_bytes(), _LOADER) for path in paths}
     site = {name.lower(): _validated(name.lower(), changes, files) for name, changes in site.items()}
     written = {name: {**files.get(name, {}), **site.get(name, {})} for name in (*site, *files)}
 

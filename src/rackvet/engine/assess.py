@@ -22,9 +22,7 @@ def assess(plan: Plan, outcomes: Mapping[str, NodeOutcome]) -> tuple[list[Result
     by_node = {}
     for node in plan.nodes:
         judgements = outcomes[node.name].judgements
-        causes = [
-            r for judgement in judgements.values() for r in judgement.results if r.explains and r.status.is_problem
-        ]
+        causes = [result for judgement in judgements.values() for result in judgement.results if _can_blind(result)]
         by_node[node.name] = {
             check: _excused(judgement, node.name, check, [c for c in causes if check in explained(c.explains)])
             for check, judgement in judgements.items()
@@ -39,6 +37,12 @@ def assess(plan: Plan, outcomes: Mapping[str, NodeOutcome]) -> tuple[list[Result
                 result = replace(result, explains=explained(result.explains))
             results.append(_required(plan, step, result) if step.required else result)
     return results, exhibits
+
+
+def _can_blind(result: Result) -> bool:
+    """A setting that only warns may explain another check's complaint, but never its lack of evidence."""
+    is_setting = result.status is Status.WARN and result.action is Action.FIX_CONFIG
+    return bool(result.explains) and result.status.is_problem and not is_setting
 
 
 def _matches(name: str, globs: Sequence[str]) -> bool:

@@ -31,7 +31,7 @@ _COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\
 _PROMPT = re.compile(
     r"(?:\([^()]+\) )?(?:\[?[\w.-]+@[\w.-]+[^$#%>]{0,200}[$#%>]|(?:\w*sh-[\d.]+)?[$%])(?: |$)|\[sudo\] "
 )
-_ROOT_PROMPT = re.compile(r"# [a-z]")  # only on the first line: some tools start their own lines with #
+_ROOT_PROMPT = re.compile(r"# [a-z].*\n(?!#)")  # only as a lone first line: some tools start their own lines with #
 
 
 def inspect_files(files: Mapping[str, str], runbook: str | None, choices: Choices, settings: Settings) -> Recording:
@@ -103,7 +103,7 @@ def _tidy(text: str) -> str:
     """Without what a terminal adds: CRLF, colours, and the prompts above and below."""
     text = _COLOUR.sub("", text.replace("\r\n", "\n").replace("\r\n", "\n")).lstrip("\n")
     first_line = True
-    while text and (_PROMPT.match(line := text[:1000].partition("\n")[0]) or (first_line and _ROOT_PROMPT.match(line))):
+    while text and (_PROMPT.match(text[:1000].partition("\n")[0]) or (first_line and _ROOT_PROMPT.match(text))):
         text, first_line = text.partition("\n")[2].lstrip("\n"), False
     body, _, last = text.rstrip().rpartition("\n")
     return f"{body}\n" if _PROMPT.match(last) else text

@@ -19,7 +19,6 @@ from rackvet.model.nodeset import expand
 from rackvet.model.probe import LOGIN, Probe
 from rackvet.model.scheduling import ClusterState, SchedulerJob
 from rackvet.model.step import Runbook, Step
-from rackvet.scheduler.reading import read_scheduler
 
 
 @dataclass(frozen=True)
@@ -68,6 +67,8 @@ def open_runbook(source: str | Document, settings: Settings, variables: Mapping[
 
 
 def prepare(runbook: str, selection: Selection, choices: Choices, settings: Settings) -> Plan:
+    from rackvet.scheduler.reading import read_scheduler  # the gate, which is in a hurry, asks no scheduler
+
     opened = open_runbook(runbook, settings, choices.variables)
     if settings.ssh_config and not settings.ssh_config.exists():
         raise ConfigError(f"the SSH configuration {settings.ssh_config} does not exist")

@@ -54,6 +54,7 @@ class CommonCause:
     min_nodes: int
     min_share: float = 0.0  # of the nodes that the check did not skip
     node_status: Status | None = None  # replaces the nodes' own status, where the cause clears them of blame
+    usual: bool = False  # likelier than a fault of the node even if only one is seen, so the gate drains nothing for it
 
 
 class Change(str, Enum):

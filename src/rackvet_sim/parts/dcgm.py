@@ -21,6 +21,7 @@ TESTS = (  # the first level that runs it, category and name
 )
 ERRORS = {  # by fault: code, category, severity and text
     "dcgm-fail": (9, 15, 4, f"Inforom: the InfoROM of GPU {FAULTY_GPU} does not match its checksum."),
+    "persistence-off": (29, 8, 5, f"Persistence mode is disabled on GPU {FAULTY_GPU}."),
     "gpu-missing": (120, 15, 2, f"GPU {FAULTY_GPU} is no longer on the bus."),
     "fabric-manager-down": (108, 12, 1, f"Fabric Manager: GPU {FAULTY_GPU} has not been set up."),
 }

@@ -1,0 +1,93 @@
+"""Checking this machine alone, in a few seconds, and telling its own definite failures from everything else."""
+
+import os
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from rackvet.collect.process import run_process, script_failed
+from rackvet.collect.script import Script
+from rackvet.collect.transport import Job
+from rackvet.config.selection import Selection, select_nodes
+from rackvet.config.settings import Settings
+from rackvet.engine.assess import assess
+from rackvet.engine.plan import Choices, make_plan, open_runbook
+from rackvet.engine.waves import audit_node
+from rackvet.model.errors import ConfigError
+from rackvet.model.findings import find_causes, group_findings
+from rackvet.model.node import Node
+from rackvet.model.probe import LOGIN, Evidence, PlaybookProbe, Probe
+from rackvet.model.recording import NodeRecord
+from rackvet.model.result import Finding, Status
+from rackvet.model.step import Step
+
+_FAIR_WAIT = 3  # a driver that had less time than this to answer is not known to hang
+_WAIT_SHARE = 0.8  # of the time that is left; the rest is for killing a hung probe and hearing of it
+_JUDGING_SECONDS = 0.35
+_GRACE = 0.2
+
+
+@dataclass(frozen=True)
+class Decision:
+    unfit: list[Finding]  # the definite failures of this node
+    doubts: list[Finding]  # all other findings, worst first
+    passed: int  # checks
+
+
+def check_this_node(runbook: str, choices: Choices, settings: Settings, ends: float) -> Decision:
+    """`ends` is on the time.monotonic() clock. Nothing is stored, and no scheduler is asked."""
+    settings = settings.model_copy(update={"vars": {**settings.vars, **_job_variables()}})
+    inventory, (node,) = select_nodes(Selection(local=True), settings)
+    plan = make_plan(open_runbook(runbook, settings, choices.variables), [node], inventory, choices, settings)
+    plan = replace(plan, steps=tuple(filter(_suits_the_gate, plan.steps)))
+    if not plan.steps:
+        raise ConfigError(f"{runbook} has no passive check that runs on the node itself")
+
+    (node,) = plan.nodes
+    outcome = audit_node(plan, node, NodeRecord(time.time()), partial(_collect, node, settings.sudo, ends))
+    results, _ = assess(plan, {node.name: outcome})
+    findings = group_findings(results, find_causes(results))
+
+    # One node cannot count how many others share a fault, so it goes by what is usually to blame.
+    shared = {
+        (result.check, result.summary)
+        for judgement in outcome.judgements.values()
+        for result in judgement.results
+        if result.common_cause and result.common_cause.usual
+    }
+    failures = (found for found in findings if found.status is Status.FAIL and found.scope == "node")
+    unfit = [found for found in failures if (found.lead.check, found.lead.summary) not in shared]
+    passed = {result.check for result in results if result.status is Status.PASS}
+    return Decision(unfit, [found for found in findings if found not in unfit], len(passed))
+
+
+def _job_variables() -> dict[str, list[int]]:
+    """In a hook of Slurm's, other jobs may be running. A health check has no job, and so no GPU of its own."""
+    if not os.environ.keys() & {"SLURMD_NODENAME", "SLURM_JOB_ID"}:
+        return {}
+    return {"job_gpus": [int(word) for word in os.environ.get("SLURM_JOB_GPUS", "").split(",") if word.isdecimal()]}
+
+
+def _suits_the_gate(step: Step) -> bool:
+    """There is no login to judge, and neither the time nor the right to load the node or call on others."""
+    return not step.check.rounds and not any(
+        probe == LOGIN or probe.fetch or probe.intrusive or isinstance(probe, PlaybookProbe) for probe in step.probes
+    )
+
+
+def _collect(node: Node, sudo: bool, ends: float, probes: Sequence[Probe[Any]]) -> dict[str, Evidence]:
+    """A probe in a lane calls a driver, and times out early enough for that to be a result. The rest are cut off."""
+    wait = _WAIT_SHARE * (ends - time.monotonic())
+    hurried = [
+        replace(probe, timeout=min(probe.timeout, wait), grace=_GRACE) if probe.lane and wait >= _FAIR_WAIT else probe
+        for probe in probes
+    ]
+    script = Script(node, hurried, sudo=sudo)
+    job = Job(script.text, script.last_line, script.max_bytes, ends - _JUDGING_SECONDS, threading.Event())
+    reply = run_process(["/bin/sh", "-s"], job, script_failed, linger=0)
+    reason = "the budget was spent" if job.is_over else f"the probes did not run: {reply.detail}"
+    missing = {probe.key: Evidence(probe.command, exit_status=None, not_run=reason) for probe in probes}
+    return missing | script.parse(reply.output)

@@ -1,0 +1,180 @@
+import os
+import subprocess
+import sys
+import syslog
+from unittest import mock
+
+import pytest
+import yaml
+
+from rackvet_sim.cluster import Cluster
+from tests.support.commands import PROGRAM, installed, rackvet
+from tests.support.gate import as_local
+from tests.support.offline import write
+from tests.support.required import CHECKOUT, wait_until
+
+AMPLE = "--budget=2m"
+
+
+@pytest.fixture(autouse=True)
+def logged(monkeypatch):
+    lines = []
+    monkeypatch.setattr(syslog, "syslog", lambda priority, line: lines.append((priority, line)))
+    return lines
+
+
+@pytest.fixture
+def gate(sim_node):
+    def run(*arguments, faults=(), **environment):
+        with mock.patch.dict(os.environ, as_local(sim_node(*faults)) | environment, clear=True):
+            done = rackvet("gate", AMPLE, *arguments)
+        (line,) = done.out.splitlines()
+        assert not done.err
+        return done.code, line.removeprefix("rackvet gate: ")
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("fault", "code", "start"),
+    [
+        (None, 0, "pass: "),
+        ("xid-79", 1, "fail: gpu.xid: Xid 79"),
+        ("ib-down", 1, "fail: ib.ports: a compute port is down (mlx5_5)"),
+        ("mount-missing", 1, "fail: host.mounts: /scratch is not mounted"),
+        ("persistence-off", 0, "warn: gpu.settings"),
+        ("sm-dead", 0, "cluster fault: ib.subnet_manager"),
+        ("mount-stale", 0, "cluster fault: host.mounts"),
+    ],
+)
+def test_only_a_definite_fault_of_the_node_exits_1(gate, logged, fault, code, start):
+    exit_code, line = gate(faults=filter(None, [fault]))
+    assert (exit_code, line[: len(start)]) == (code, start)
+    assert [text for _, text in wait_until(lambda: logged, "syslog has the line")] == [line]
+
+
+def test_a_cluster_fault_does_not_hide_the_nodes_own(gate):
+    code, line = gate("--only=ib.*", "--only=gpu.memory", faults=["sm-dead", "remap-failed"])
+    assert (code, line.split(": ")[:2]) == (1, ["fail", "gpu.memory"])
+
+
+def test_ports_that_wait_for_a_subnet_manager_drain_nothing(sim_node):
+    node = sim_node()
+    for state in node.sysroot.glob("sys/class/infiniband/*/ports/1/state"):
+        state.write_text("2: INIT\n")
+    with mock.patch.dict(os.environ, as_local(node)):
+        done = rackvet("gate", AMPLE, "--only=ib.ports")
+    assert (done.code, done.out.split(": ")[1:3]) == (0, ["cluster fault", "ib.ports"])
+
+
+def test_observing_exits_0(gate):
+    code, line = gate("--observe", "--only=gpu.count", faults=["gpu-missing"], SLURM_JOB_ID="17")
+    assert code == 0
+    assert line.startswith("would fail: gpu.count: ") and line.endswith(" [job 17]")
+
+
+@pytest.mark.parametrize(
+    ("environment", "code"),
+    [
+        ({}, 1),
+        ({"SLURM_JOB_ID": "7", "SLURM_JOB_GPUS": "2,3"}, 1),
+        ({"SLURM_JOB_ID": "7", "SLURM_JOB_GPUS": "0,1"}, 0),
+        ({"SLURM_JOB_ID": "7"}, 0),
+        ({"SLURMD_NODENAME": "dgx01"}, 0),
+    ],
+)
+def test_only_the_jobs_own_gpus_have_to_be_idle(gate, environment, code):
+    assert gate("--only=gpu.idle", faults=["gpu-leftover"], **environment)[0] == code
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["gate", "--budget=soon"],
+        ["gate", "--budget"],
+        ["gate", "--obsrve"],
+        ["gate", "now"],
+        ["--observe", "gate"],
+        ["gate", AMPLE, "--runbook=preflihgt"],
+        ["gate", AMPLE, "--config=/no/such\nfile"],
+        ["gate", AMPLE, "--runbook=audit", "--only=node.reachable"],
+    ],
+)
+def test_bad_usage_and_settings_exit_0_with_a_line(arguments, logged):
+    done = rackvet(*arguments)
+    assert (done.code, done.out.count("\n")) == (0, 1)
+    assert done.out.startswith("rackvet gate: not checked: ")
+    assert wait_until(lambda: logged, "syslog has the line")[0][0] == syslog.LOG_WARNING
+
+
+def test_other_commands_still_refuse_bad_usage():
+    assert rackvet("run", "gate", "--obsrve").code == 2
+
+
+@pytest.mark.parametrize("error", [ZeroDivisionError("oops"), SystemExit(1), KeyboardInterrupt()])
+def test_a_crash_exits_0(error):
+    with mock.patch("rackvet.engine.gate.check_this_node", side_effect=error):
+        done = rackvet("gate", AMPLE)
+    assert (done.code, done.out.split(": ")[1]) == (0, "not checked")
+
+
+def test_a_hung_driver_fails_within_the_budget(sim_node):
+    environment = as_local(sim_node("smi-hang"))
+    with mock.patch.dict(os.environ, environment):
+        rackvet("lint", "preflight")  # the imports, which are slow on a loaded machine
+        with mock.patch("os._exit") as gave_up:
+            done = rackvet("gate", "--budget=6s", "--only=gpu.*")
+    assert (done.code, done.out) == (1, "rackvet gate: fail: gpu.driver: nvidia-smi hangs\n")
+    gave_up.assert_not_called()
+
+
+def test_too_short_a_wait_proves_no_hang(sim_node):
+    done = installed("gate", "--budget=2s", "--only=gpu.driver", env=as_local(sim_node("smi-hang")))
+    assert (done.code, done.out.count("\n")) == (0, 1)
+    assert "the budget was spent" in done.out
+
+
+def test_a_slow_check_is_no_failure_and_hides_none(tmp_path):
+    slow = "checks:\n- {id: slow, run: sleep 60, timeout: 50s}\n- {id: quick, run: exit 1}\n"
+    with mock.patch("os._exit"):
+        done = rackvet("gate", "--budget=3s", "--runbook", write(tmp_path / "slow.yml", slow))
+    assert (done.code, done.out.split(": ")[1:3]) == (1, ["fail", "quick"])
+    assert "slow" not in done.out
+
+
+def test_settings_that_never_arrive_spend_the_budget(tmp_path):
+    os.mkfifo(tmp_path / "config.yml")
+    done = installed("gate", "--budget=1s", "--config", tmp_path / "config.yml")
+    assert (done.code, done.out) == (0, "rackvet gate: not checked: the budget was spent\n")
+
+
+def test_a_full_stdout_changes_no_exit_code():
+    assert subprocess.run(["sh", "-c", '"$0" gate --obsrve >/dev/full', PROGRAM], env={}).returncode == 0
+
+
+def test_it_needs_no_path_or_home_and_loads_no_ssh_ansible_or_scheduler(sim_node):
+    settings = as_local(sim_node(), inventory="no-such-file", scheduler="slurm")["RACKVET_CONFIG"]
+    command = [sys.executable, "-X", "importtime", PROGRAM, "gate", AMPLE, "--only=host.memory"]
+    done = subprocess.run([*command, "--config", settings], env={}, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "rackvet gate: pass: 1 check\n")
+    modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "rackvet.engine.gate" in modules
+    unwanted = ("paramiko", "ssh", "ansible", "rackvet.scheduler", "sqlite", "httpx", "rich", "jinja")
+    assert not [module for module in modules if any(word in module for word in unwanted)]
+
+
+@pytest.mark.parametrize(("fault", "code"), [(None, 0), ("nvlink-down", 1)])
+def test_the_kubernetes_examples_command_and_settings(tmp_path, fault, code):
+    config_map, job = yaml.safe_load_all((CHECKOUT / "examples/kubernetes/gated-job.yml").read_text())
+    cluster = Cluster.create(tmp_path, 1)
+    if fault:
+        cluster.plant("dgx01", fault)
+    node = cluster.render("dgx01")
+    container = job["spec"]["template"]["spec"]["initContainers"][0]
+    (tmp_path / "host").mkdir()
+    for mount in (mount for mount in container["volumeMounts"] if mount["mountPath"].startswith("/host/")):
+        (tmp_path / mount["mountPath"][1:]).symlink_to(node.sysroot / mount["name"])
+    settings = write(tmp_path / "config.yml", config_map["data"]["config.yml"].replace("/host", f"{tmp_path}/host"))
+    with mock.patch.dict(os.environ, node.environment):
+        done = rackvet(*container["command"][1:], AMPLE, "--config", settings)
+    assert (done.code, done.out.split(": ")[1]) == (code, "fail" if fault else "pass")
