@@ -35,10 +35,12 @@ class OpenSshTransport:
                 trouble=Trouble.CONTROLLER, detail="this login needs the OpenSSH client, which is not installed"
             )
         host = self._config.resolve(node)
-        command = [self._config.program, *self._config.options(node), *verbosity(host)]
-        command += [*self._config.destination(node), REMOTE_SHELL]
-        reply = run_process(command, job, partial(diagnose, host), NEVER_PROMPT)
+        reply = run_process([self._config.program, *self.arguments(node)], job, partial(diagnose, host), NEVER_PROMPT)
         return replace(reply, streamed=not host.is_proxied)  # the silence may be the proxy's
+
+    def arguments(self, node: Node) -> list[str]:
+        host = self._config.resolve(node)
+        return [*self._config.options(node), *verbosity(host), *self._config.destination(node), REMOTE_SHELL]
 
 
 def verbosity(host: HostConfig) -> list[str]:

@@ -62,6 +62,12 @@ class Routes(ExitStack):
             transport = AnsibleTransport(Ansible(self._inventory, self._ssh))
             self.callback(transport.close)
             return transport
+        if self._name == "clush":
+            from rackvet.collect.clush import ClushTransport
+
+            tree = ClushTransport(self._ssh)
+            self.callback(tree.close)
+            return tree
         if self._name == "openssh":
             from rackvet.collect.openssh import OpenSshTransport
 
