@@ -26,8 +26,8 @@ class OpenProblem:
 
 
 def apply_silences(run: Run, silences: Sequence[Silence]) -> Run:
-    """A silence covers a finding's symptoms too."""
-    if not silences:
+    """A silence covers a finding's symptoms too. It does not hide the answer from someone who asks for a triage."""
+    if not silences or run.is_triage:
         return run
 
     def silence_of(result: Result) -> Silence | None:

@@ -47,6 +47,10 @@ class Run:
         return Status.UNKNOWN if status is Status.SKIP else status
 
     @property
+    def is_triage(self) -> bool:
+        return self.runbook == "triage" or "suspects" in self.exhibits
+
+    @property
     def has_news(self) -> bool:
         return bool(self.cleared) or any(finding.lead.is_news for finding in self.findings)
 

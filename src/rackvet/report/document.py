@@ -13,6 +13,7 @@ from rackvet.model.result import Finding, Result, Silence, Status
 from rackvet.model.run import Run
 from rackvet.model.scheduling import NodeState, SchedulerJob
 from rackvet.report.scheduling import activities, activity, exclusion
+from rackvet.report.suspects import suspects_of
 
 Report = dict[str, Any]
 
@@ -41,6 +42,8 @@ def report_of(run: Run) -> Report:
         "cleared": cleared_of(run.cleared),
         "results": [result_of(result) for result in run.results],
     }
+    if run.is_triage:
+        report |= {"suspects": suspects_of(run), "timeline": run.exhibits.get("timeline", [])}
     return report | {name: rows for name, rows in run.exhibits.items() if name not in report}
 
 

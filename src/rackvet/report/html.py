@@ -17,10 +17,10 @@ from markupsafe import Markup, escape
 from rackvet.model.duration import format_duration
 from rackvet.model.nodeset import expand
 from rackvet.model.recording import Recording, RunSummary
-from rackvet.report import wording
+from rackvet.report import triage, wording
 from rackvet.report.document import Report, plain
 from rackvet.report.page_data import page_data
-from rackvet.report.plots import Point, line_plot
+from rackvet.report.plots import Point, line_plot, peer_plot
 
 
 def render(report: Report, recording: Recording) -> str:
@@ -50,7 +50,7 @@ def _templates() -> ImmutableSandboxedEnvironment:
         lstrip_blocks=True,
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    templates.globals.update(wording=wording, line_plot=line_plot)
+    templates.globals.update(wording=wording, triage=triage, line_plot=line_plot, peer_plot=peer_plot)
     templates.filters.update(
         breakable=lambda nodes: escape(plain(nodes)).replace(",", Markup(",<wbr>")),
         code_spans=_with_code_spans,

@@ -5,11 +5,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from rackvet.model.nodeset import fold
-from rackvet.report import wording
+from rackvet.report import triage, wording
 from rackvet.report.document import Report, plain
+
+_MOST_MOMENTS = 40
 
 
 def render(report: Report) -> str:
+    lines = _triage(report) if "suspects" in report else _audit(report)
+    if report["exclude"]:
+        lines += ["", f"{wording.EXCLUDE}: {_code(report['exclude'])}"]
+    return "\n".join(lines) + "\n"
+
+
+def _audit(report: Report) -> list[str]:
     by_status = defaultdict(list)
     for name, node in report["nodes"].items():
         by_status[node["status"]].append(name)
@@ -33,9 +42,36 @@ def render(report: Report) -> str:
         lines += ["", "## Cleared", "", *(f"- {_brief(finding)}" for finding in report["cleared"])]
     if skipped := wording.skipped_everywhere(report):
         lines += ["", _escaped(skipped)]
-    if report["exclude"]:
-        lines += ["", f"{wording.EXCLUDE}: {_code(report['exclude'])}"]
-    return "\n".join(lines) + "\n"
+    return lines
+
+
+def _triage(report: Report) -> list[str]:
+    label = "SUSPECT" if report["suspects"] else report["verdict"].upper()
+    lines = [f"# {label}: {_escaped(triage.conclusion(report))}"]
+    paragraphs = (
+        *triage.trouble(report),
+        triage.way_on(report),
+        f"{triage.scope(report)}; {wording.provenance(report)}.",
+    )
+    for paragraph in filter(None, paragraphs):
+        lines += ["", _escaped(paragraph)]
+    for rank, suspect in enumerate(report["suspects"][: triage.MOST_SUSPECTS], 1):
+        lines += ["", f"## {rank}. {_code(triage.name(suspect))}: {_escaped(suspect['reason'])}", ""]
+        lines += [f"- {_code(line)}" for line in triage.evidence(suspect)]
+        lines += [f"- **{suspect['action']}** {_with_code_spans(suspect['advice'])}".rstrip()]
+        lines += [f"- Next: {_code(command)}" for command in suspect["commands"]]
+    if further := triage.further_suspects(report):
+        lines += ["", _escaped(further)]
+    lines += ["", f"## {_escaped(triage.window(report))}"]
+    if report["timeline"]:
+        lines += ["", "| Time | Role | Nodes | Event |", "| --- | --- | --- | --- |"]
+    for time, role, nodes, text in triage.moments(report, _MOST_MOMENTS):
+        lines.append(f"| {' | '.join(map(_escaped, (time, triage.ROLES[role], nodes, text)))} |")
+    if corrections := triage.corrections(report):
+        lines += ["", _escaped(corrections)]
+    for finding in triage.other_findings(report):
+        lines += _finding(report, finding)
+    return lines
 
 
 def _finding(report: Report, finding: Report) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 Point = Sequence[float | None]  # x and y; one with a missing value is left out
 
@@ -40,6 +41,17 @@ def line_plot(series: Mapping[str, Sequence[Point]], from_zero: bool = True) -> 
         [(across(x), f"{x:,g}") for x in (first, last)],
         [(down(y), f"{y:,g}") for y in levels],
     )
+
+
+def peer_plot(points: Sequence[Mapping[str, Any]]) -> LinePlot | None:
+    """A `value` for each peer, side by side, as the lines "peers" and "outliers". Peers that overlap are drawn once."""
+    series: dict[str, list[Point]] = {"peers": [], "outliers": []}
+    for position, point in enumerate(points):
+        series["outliers" if point["outlier"] else "peers"].append((position, point["value"]))
+    plot = line_plot(series)
+    if plot and "peers" in plot.lines:
+        plot.lines["peers"] = list(dict.fromkeys((round(x), round(y)) for x, y in plot.lines["peers"]))
+    return plot
 
 
 def _round_levels(low: float, high: float) -> list[float]:

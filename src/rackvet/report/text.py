@@ -5,17 +5,27 @@ from collections.abc import Iterator
 
 import click
 
-from rackvet.report import wording
+from rackvet.report import triage, wording
 from rackvet.report.document import Report, plain
 
 _COLOURS = {"fail": "red", "unknown": "magenta", "warn": "yellow", "pass": "green", "skip": "bright_black"}
 _MARKS = {"fail": "F", "unknown": "?", "warn": "w", "pass": ".", "skip": "-"}
 _INDENT = " " * 8
 _ROW = 64
+_ROLE_COLOURS = {"first": "red", "fault": "red", "shared": "yellow"}
+_MOST_MOMENTS = 12
 
 
 def render(report: Report, width: int | None = None, *, only_news: bool = False) -> str:
     """With a terminal's `width`, in colour and wrapped. Without, each statement is one plain line, for grep."""
+    lines = _triage(report, width) if "suspects" in report else _audit(report, width, only_news)
+    if report["exclude"]:
+        lines += ["", f"{wording.EXCLUDE}:", click.style(plain(report["exclude"]), fg="cyan")]
+    text = "\n".join(lines) + "\n"
+    return text if width else click.unstyle(text)
+
+
+def _audit(report: Report, width: int | None, only_news: bool) -> list[str]:
     lines = [
         badge(report["verdict"]) + click.style(wording.headline(report), bold=True),
         _INDENT + wording.coverage(report),
@@ -37,10 +47,48 @@ def render(report: Report, width: int | None = None, *, only_news: bool = False)
         lines += ["", f"{wording.counted(known, 'finding')} ongoing or silenced: rackvet report {report['run_id']}"]
     if not only_news and (skipped := wording.skipped_everywhere(report)):
         lines += ["", click.style(skipped, dim=True)]
-    if report["exclude"]:
-        lines += ["", f"{wording.EXCLUDE}:", click.style(plain(report["exclude"]), fg="cyan")]
-    text = "\n".join(lines) + "\n"
-    return text if width else click.unstyle(text)
+    return lines
+
+
+def _triage(report: Report, width: int | None) -> list[str]:
+    """The answer first, then why, and last the line to paste."""
+    label = click.style("SUSPECT ", fg="red", bold=True) if report["suspects"] else badge(report["verdict"])
+    lines = [label + click.style(triage.conclusion(report), bold=True)]
+    for sentence in (*triage.trouble(report), triage.way_on(report)):
+        lines += _wrapped(sentence, width)
+    for note in (triage.scope(report), wording.provenance(report)):
+        lines.append(_INDENT + click.style(note, dim=True))
+    if len(report["nodes"]) > 1:
+        lines += ["", *_node_map(report)]
+    for rank, suspect in enumerate(report["suspects"][: triage.MOST_SUSPECTS], 1):
+        lines += ["", *_suspect(rank, suspect, width)]
+    if further := triage.further_suspects(report):
+        lines += ["", further]
+    lines += ["", click.style(triage.window(report), bold=True), *_timeline(report)]
+    for finding in triage.other_findings(report):
+        lines += ["", *_finding(report, finding, width)]
+    return lines
+
+
+def _suspect(rank: int, suspect: Report, width: int | None) -> Iterator[str]:
+    title = click.style(triage.name(suspect), bold=True)
+    yield click.style(f"#{rank}".ljust(len(_INDENT)), fg="red", bold=True) + f"{title}  {plain(suspect['reason'])}"
+    for line in triage.evidence(suspect):
+        yield from _wrapped(line, width, hanging="  ")
+    yield from _remedy(suspect, width)
+    yield from map(_command, suspect["commands"])
+
+
+def _timeline(report: Report) -> Iterator[str]:
+    moments = triage.moments(report, _MOST_MOMENTS)
+    cells = [(moment.time, triage.ROLES[moment.role], moment.nodes) for moment in moments]
+    widths = [min(max(map(len, column)), 24) for column in zip(*cells, strict=True)]
+    for moment, row in zip(moments, cells, strict=True):
+        line = "  ".join((*map(str.ljust, row, widths), moment.text))
+        colour = _ROLE_COLOURS.get(moment.role)
+        yield _INDENT + click.style(line, fg=colour, bold=moment.role == "first", dim=moment.role == "context")
+    if corrections := triage.corrections(report):
+        yield _INDENT + click.style(corrections, dim=True)
 
 
 def badge(status: str) -> str:
@@ -67,24 +115,33 @@ def _title(finding: Report) -> str:
     return f"{click.style(wording.where(finding), bold=True)}  {plain(finding['check'])}: {plain(finding['summary'])}"
 
 
-def _finding(report: Report, finding: Report, width: int | None) -> Iterator[str]:
-    def wrapped(text: str, indent: str = _INDENT, hanging: str = "") -> list[str]:
-        options = {"break_long_words": False, "break_on_hyphens": False}
-        return textwrap.wrap(text, width or 10**6, initial_indent=indent, subsequent_indent=indent + hanging, **options)  # type: ignore[arg-type]
+def _wrapped(text: str, width: int | None, indent: str = _INDENT, hanging: str = "") -> list[str]:
+    options = {"break_long_words": False, "break_on_hyphens": False}
+    return textwrap.wrap(text, width or 10**6, initial_indent=indent, subsequent_indent=indent + hanging, **options)  # type: ignore[arg-type]
 
+
+def _finding(report: Report, finding: Report, width: int | None) -> Iterator[str]:
     standing = wording.standing(finding)
     tag = click.style(f"  [{standing}]", dim=not wording.is_news(finding)) if standing else ""
     yield badge(finding["status"]) + _title(finding) + tag
     for line in wording.details(finding):
-        yield from wrapped(line, hanging="  ")
+        yield from _wrapped(line, width, hanging="  ")
     if finding["symptoms"]:
         yield f"{_INDENT}likely cause of:"
     for symptom in finding["symptoms"]:
         nodes = f" on {wording.where(symptom)}" if symptom["nodes"] != finding["nodes"] else ""
         line = plain(f"- {symptom['check']} ({symptom['status']}){nodes}: {symptom['summary']}")
-        yield from wrapped(line, f"{_INDENT}  ", "  ")
-    if action := finding["action"]:
-        first, *rest = wrapped(plain(f"{action}: {finding['advice']}".removesuffix(": ")))
-        yield from (first.replace(action, click.style(action, fg="cyan", bold=True), 1), *rest)
+        yield from _wrapped(line, width, f"{_INDENT}  ", "  ")
+    yield from _remedy(finding, width)
     if command := wording.next_command(report, finding):
-        yield _INDENT + click.style(f"$ {command}", fg="cyan")
+        yield _command(command)
+
+
+def _remedy(finding: Report, width: int | None) -> Iterator[str]:
+    if action := finding["action"]:
+        first, *rest = _wrapped(plain(f"{action}: {finding['advice']}".removesuffix(": ")), width)
+        yield from (first.replace(action, click.style(action, fg="cyan", bold=True), 1), *rest)
+
+
+def _command(command: str) -> str:
+    return _INDENT + click.style(f"$ {plain(command)}", fg="cyan")

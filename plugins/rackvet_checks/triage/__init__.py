@@ -1,0 +1,1 @@
+"""The checks behind `rackvet triage`: see docs/triage.md."""

@@ -1,0 +1,153 @@
+"""What happened on one node, from its kernel log, its uptime and its BMC."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from rackvet.api import Action, Evidence, NodeView, Probe
+from rackvet_checks.bmc.records import EventLog, Health
+from rackvet_checks.host.kernel import CONTAINED, CORRECTED, HARDWARE
+from rackvet_checks.kernel_log import Event
+from rackvet_checks.kernel_patterns import Kind
+from rackvet_checks.triage.sample import Gpu, began
+from rackvet_checks.xid import NVLINK, RECOVERY_ACTION, REMEDIES, classify
+
+LINK_TRAINING = 300  # seconds after a boot in which links come and go
+
+
+class Nature(Enum):
+    FAULT = "starts here"
+    ECHO = "is serious, but also follows from a fault elsewhere"
+    SYMPTOM = "is the job's own doing, or follows from a fault elsewhere"
+    NOTE = "harms no job"
+
+
+@dataclass(frozen=True)
+class Happening:
+    kind: str
+    subject: str | None
+    text: str
+    nature: Nature
+    first: float  # seconds since the boot; for a BMC, on the controller's clock
+    last: float
+    count: int = 1
+    ends_a_job: bool = False  # so a job that runs on was not its victim
+    action: Action = Action.INSPECT_HARDWARE
+    advice: str = ""
+    command: str = "sudo dmesg -T | tail -n 60"
+
+
+@dataclass(frozen=True)
+class Clocks:
+    booted: float  # on the node's own clock
+    log_drift: float  # the share by which the kernel log's stamps fall behind the uptime
+
+
+def parse_clocks(evidence: Evidence) -> Clocks:
+    _, now, uptime, *_ = evidence.stdout.split()
+    stamps = dict(re.findall(r"^_(_|SOURCE_)MONOTONIC_TIMESTAMP=(\d+)$", evidence.stdout, re.MULTILINE))
+    received, stamped = int(stamps.get("_", 0)), int(stamps.get("SOURCE_", 0))
+    drift = (received - stamped) / stamped if received and stamped else 0
+    return Clocks(float(now) - float(uptime), drift if abs(drift) < 0.001 else 0)  # more is the journal's own delay
+
+
+# NTP steers the uptime but not the log's stamps, so they part by seconds a week. The journal has both for each line.
+CLOCKS = Probe(
+    "clocks",
+    """\
+date '+clock %s.%N'
+cat "$SYSROOT/proc/uptime"
+journalctl -k -q -n 1 -o export 2>/dev/null | grep -a '^_.*MONOTONIC_TIMESTAMP='
+""",
+    parse_clocks,
+    timeout=5,
+    partial=True,
+)
+
+
+def reboot() -> Happening:
+    advice = "If nobody asked for it, the end of the last boot's log and the BMC's event log may say why."
+    command = "sudo journalctl -k -b -1 -n 60 --no-pager"
+    return Happening("reboot", None, "the node booted", Nature.FAULT, 0, 0, 1, True, advice=advice, command=command)
+
+
+def from_kernel(events: Sequence[Event], gpus: Sequence[Gpu], ports: Mapping[str, str]) -> Iterator[Happening]:
+    """`ports` names the compute ports by their addresses."""
+    with_xid = {event.device for event in events if event.kind is Kind.XID and event.code == "79"}
+    for event in events:
+        first, last = event.first.since_boot, event.last.since_boot
+        if first is None or last is None or (event.kind is Kind.OFF_THE_BUS and event.device in with_xid):
+            continue
+        gpu = next((gpu for gpu in gpus if gpu.address == event.device), None)
+        if found := _gpu_event(event, gpu, first, last) or _host_event(event, ports, first, last):
+            yield found
+
+
+def _gpu_event(event: Event, gpu: Gpu | None, first: float, last: float) -> Happening | None:
+    when = first, last, event.count
+    if event.kind is Kind.SXID and event.detail:
+        nature = Nature.ECHO if event.detail == "Fatal" else Nature.NOTE
+        text, advice = f"SXid {event.code}, {event.detail.lower()}", "Drain the node and reboot it."
+        return Happening("sxid", f"NVSwitch {event.device}", text, nature, *when, False, Action.REBOOT, advice)
+    if not (event.kind is Kind.OFF_THE_BUS or (event.kind is Kind.XID and event.code)):
+        return None
+    xid = classify(event, {})
+    if xid.serious:
+        nature = Nature.ECHO if xid.code in (*NVLINK, RECOVERY_ACTION) else Nature.FAULT
+    else:
+        nature = Nature.SYMPTOM if xid.category == "application" or xid.code == 45 else Nature.NOTE
+    action, advice = REMEDIES.get(xid.category, (Action.WATCH, ""))
+    return Happening(
+        "xid",
+        gpu.label if gpu else f"GPU {event.device}".strip(),
+        f"Xid {xid.code}: {xid.meaning}",
+        nature,
+        *when,
+        not (xid.serious and (gpu is None or gpu.in_job)),
+        action,
+        advice.format(gpu=f"bus id {event.device}"),
+    )
+
+
+def _host_event(event: Event, ports: Mapping[str, str], first: float, last: float) -> Happening | None:
+    when = first, last, event.count
+    if event.kind in HARDWARE:
+        errors, noun, advice = HARDWARE[event.kind]
+        nature = Nature.NOTE if event.detail in CORRECTED + CONTAINED else Nature.FAULT
+        subject, text = f"{noun} {event.device}".strip(), f"{errors}: {event.detail}"
+        return Happening(event.kind.value, subject, text, nature, *when, True, advice=advice)
+    if event.kind is Kind.MLX5 and last > LINK_TRAINING:
+        nature = Nature.FAULT if event.device in ports else Nature.NOTE
+        advice = "Clean and reseat the optics at both ends, or replace the cable. After a fatal error, reboot the node."
+        subject = ports.get(event.device, f"adapter {event.device}")
+        return Happening("mlx5", subject, event.detail, nature, *when, True, Action.CHECK_FABRIC, advice)
+    if event.kind is Kind.OOM:
+        victim = re.search(r"process \d+ \((.{1,16}?)\)", event.message)
+        limit = "its cgroup" if event.detail else "the node"
+        text = f"{victim[1] if victim else 'a process'} was killed when {limit} ran out of memory"
+        advice = "The hardware is fine. Ask for more memory, or see what else was using this node's."
+        return Happening("oom", None, text, Nature.FAULT, *when, True, Action.CHECK_APPLICATION, advice)
+    if event.kind is Kind.HUNG_TASK:
+        return Happening("hung-task", None, "a task was blocked for minutes", Nature.SYMPTOM, *when, True, Action.WATCH)
+    return None
+
+
+def from_bmc(node: NodeView, log: EventLog, went_down: bool) -> Iterator[Happening]:
+    """A node that stayed up got over what its BMC logged, such as the loss of a redundant supply."""
+    now = log.read_at or began(node)
+    for event in log.events:
+        age = log.age(event, now)
+        if age is not None and event.severity is not Health.OK:
+            nature = Nature.FAULT if went_down and event.severity is Health.CRITICAL else Nature.NOTE
+            yield Happening(
+                "bmc",
+                event.source,
+                f"the BMC logged: {event.text[:120]}",
+                nature,
+                now - age,
+                now - age,
+                ends_a_job=True,
+                advice="Save the BMC's event log, and send it to the vendor.",
+                command="sudo ipmitool sel elist last 50",
+            )

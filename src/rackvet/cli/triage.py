@@ -1,0 +1,76 @@
+from pathlib import Path
+
+import click
+
+from rackvet.cli.options import (
+    choice_options,
+    config_option,
+    connection_options,
+    seconds,
+    selection_options,
+    site_settings,
+)
+from rackvet.cli.output import Output, progress, report_options, show, warn
+
+
+@click.command("triage")
+@selection_options
+@click.option(
+    "--since", metavar="TIME", callback=seconds, help="Read the logs this far back.  [default: the job, or 1h]"
+)
+@click.option("--sample", metavar="TIME", callback=seconds, help="Watch the nodes this long.  [default: 10s]")
+@click.option("--runbook", default="triage", metavar="FILE", help="A runbook that extends triage.")
+@choice_options
+@connection_options
+@report_options
+@click.option("--dry-run", is_flag=True, help="Print every command, and connect to nothing.")
+@config_option
+def command(
+    inventory: Path | None,
+    include: tuple[str, ...],
+    exclude: tuple[str, ...],
+    job: str | None,
+    local: bool,
+    since: float | None,
+    sample: float | None,
+    runbook: str,
+    only: tuple[str, ...],
+    skip: tuple[str, ...],
+    variables: dict[str, str],
+    profile: str | None,
+    transport: str | None,
+    ssh_config: Path | None,
+    fanout: int | None,
+    deadline: float | None,
+    format_name: str,
+    files: tuple[Path, ...],
+    strict: bool,
+    dry_run: bool,
+) -> int:
+    """Find the node that makes a job slow, hung or dead.
+
+    Safe beside the running job. It watches all nodes at once, whatever the usual fanout, answers within the sample
+    time plus 20 s, and exits 1 if there is a suspect.
+
+    \b
+    Examples:
+      rackvet triage --job 4711
+      rackvet triage --job 4711_3 --sample 30s -o triage.html
+      rackvet triage -w 'dgx[01-32]' --since 2h
+    """
+    from rackvet.config.selection import Selection
+    from rackvet.engine.plan import Choices, prepare
+    from rackvet.engine.triage import run_triage
+    from rackvet.report.commands import describe_plan
+
+    output = Output(format_name, files, strict)
+    settings = site_settings(transport=transport, ssh_config=ssh_config)
+    times = {name: f"{value:.3f}s" for name, value in (("since", since), ("sample", sample)) if value}
+    selection = Selection(inventory, include, exclude, local, job)
+    plan = prepare(runbook, selection, Choices(only, skip, variables | times, profile), settings)
+    if dry_run:
+        show(describe_plan(plan))
+        return 0
+    with progress(len(plan.nodes)) as advance:
+        recording = run_triage(plan, settings, fanout=fanout, seconds=deadline, on_node_done=advance, warn=warn)
+    return output.deliver(recording)

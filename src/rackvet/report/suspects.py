@@ -1,0 +1,72 @@
+"""A triage's suspects: the nodes that failed, ranked by the weights that its checks gave to their failures."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from rackvet.model.nodeset import natural_key
+from rackvet.model.result import Action, Finding, Result, Status
+from rackvet.model.run import Run
+
+USUAL_WEIGHT = 80  # of a failure whose check gave none, such as a node that does not answer
+
+
+class Lead(NamedTuple):
+    weight: float
+    result: Result
+    symptoms: list[Result]
+
+
+def suspects_of(run: Run) -> list[dict[str, Any]]:
+    """One for each node, most likely first. A node that fails only of a fault of the whole cluster is none."""
+    weights = {(row["node"], row["subject"]): row["weight"] for row in run.exhibits.get("suspects", ())}
+    by_node = defaultdict(list)
+    for finding in run.findings:
+        if finding.scope == "node" and finding.status is Status.FAIL:
+            for lead in _leads(finding, weights):
+                by_node[str(lead.result.node)].append(lead)
+    for leads in by_node.values():
+        leads.sort(key=lambda lead: -lead.weight)
+    ranked = sorted(by_node, key=lambda node: (-by_node[node][0].weight, natural_key(node)))
+    wanted = {check for result in run.results for check in result.see_also}
+    beside = {(r.node, r.check): r for r in run.results if r.check in wanted and r.status is not Status.SKIP}
+    return [_suspect(run, node, by_node[node], beside) for node in ranked]
+
+
+def _leads(finding: Finding, weights: Mapping[tuple[str | None, str | None], float]) -> Iterator[Lead]:
+    symptoms = defaultdict(list)
+    for result in (result for symptom in finding.symptoms for result in symptom.results):
+        symptoms[result.node].append(result)
+    for result in finding.results:
+        failures = [found for found in (result, *symptoms[result.node]) if found.status is Status.FAIL]
+        weight = max(weights.get((r.node, r.subject), USUAL_WEIGHT) if r.by_peers else USUAL_WEIGHT for r in failures)
+        yield Lead(weight, result, symptoms[result.node])
+
+
+def _suspect(run: Run, node: str, leads: list[Lead], beside: Mapping[tuple[str | None, str], Result]) -> dict[str, Any]:
+    first = leads[0].result
+    others = [result for lead in leads for result in (lead.result, *lead.symptoms) if result is not first]
+    others += [beside[node, check] for check in first.see_also if (node, check) in beside]
+    subjects: dict[tuple[str, str], dict[str | None, None]] = defaultdict(dict)
+    for result in others:
+        subjects[result.check, result.summary][result.subject] = None
+    commands = [first.command.replace("{node}", node)] if first.command else []
+    if run.kind in ("run", "replay"):
+        commands += [f"rackvet explain {run.id} {node} {first.check}", f"rackvet bundle {run.id} -w {node}"]
+        if first.action is not Action.CHECK_APPLICATION:
+            commands.append(f"rackvet drain {run.id} -w {node}")
+    return {
+        "node": node,
+        "subject": first.subject,
+        "reason": first.summary,
+        "check": first.check,
+        "observed": first.observed,
+        "expected": first.expected,
+        "evidence": [
+            {"check": check, "subjects": list(filter(None, named)), "summary": summary}
+            for (check, summary), named in subjects.items()
+        ],
+        "action": first.action.value if first.action else None,
+        "advice": first.advice.replace("{node}", node),
+        "commands": commands,
+    }

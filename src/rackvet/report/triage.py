@@ -1,0 +1,127 @@
+"""The sentences that the formats share for a triage. Each takes a part of the JSON report, and returns plain text."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from rackvet.model.nodeset import fold
+from rackvet.report import wording
+from rackvet.report.document import Report, plain
+
+ROLES = {"first": "FIRST FAULT", "fault": "fault", "shared": "shared", "fallout": "fallout", "context": "context"}
+MOST_SUSPECTS = 5  # in full; the rest are named
+
+
+class Moment(NamedTuple):
+    """Equal events of the timeline, at the time of the first."""
+
+    time: str
+    role: str
+    nodes: str
+    text: str
+
+
+def conclusion(report: Report) -> str:
+    if suspects := report["suspects"]:
+        more = f" (and {wording.counted(len(suspects) - 1, 'other suspect')})" if suspects[1:] else ""
+        return plain(f"{name(suspects[0])}: {suspects[0]['reason']}{more}")
+    if wide := next((found for found in report["findings"] if found["status"] == "fail"), None):
+        return plain(f"no single node is to blame: {wide['summary']}")
+    if unseen := _unseen(report):
+        return plain(f"no suspect, but {fold(unseen)} could not be checked in full")
+    return "no suspect, and no hardware evidence"
+
+
+def way_on(report: Report) -> str:
+    """What to do when there is no suspect."""
+    if report["verdict"] == "fail":
+        return ""
+    if _unseen(report):
+        return "There is no hardware evidence in what could be seen. Mend what is unknown below before you rule it out."
+    return (
+        "No GPU, port or host stands out, so look at the application: the log of the rank that ended first, its data "
+        "loader, and what has changed since it last ran well. If the trouble comes and goes, run again with a longer "
+        "--sample while it lasts."
+    )
+
+
+def _unseen(report: Report) -> list[str]:
+    return [node for node, state in report["nodes"].items() if state["status"] in ("unknown", "skip")]
+
+
+def scope(report: Report) -> str:
+    job, nodes = report["job"], wording.counted(len(report["nodes"]), "node")
+    what = f"job {job['id']} ({job['state']}) on {nodes}" if job else nodes
+    return plain(f"triage of {what}: {fold(report['nodes'])}" + ("; INTERRUPTED" if report["interrupted"] else ""))
+
+
+def trouble(report: Report) -> list[str]:
+    return [plain(row["summary"][:1].upper() + row["summary"][1:]) + "." for row in report.get("trouble", ())]
+
+
+def name(suspect: Report) -> str:
+    return plain(f"{suspect['node']} {suspect['subject'] or ''}".strip())
+
+
+def evidence(suspect: Report) -> list[str]:
+    lines = [f"{key}: {plain(suspect[key])}" for key in ("observed", "expected") if plain(suspect[key])]
+    for more in suspect["evidence"]:
+        subjects = f"{plain(more['subjects'])}: " if more["subjects"] else ""
+        lines.append(plain(f"also: {subjects}{more['summary']} ({more['check']})"))
+    return lines
+
+
+def further_suspects(report: Report) -> str:
+    rest = [suspect["node"] for suspect in report["suspects"][MOST_SUSPECTS:]]
+    return plain(f"And {len(rest):,} more: {fold(rest)} (--format json has their evidence)") if rest else ""
+
+
+def other_findings(report: Report) -> list[Report]:
+    """Those that the suspects do not already tell."""
+    return [found for found in report["findings"] if (found["status"], found["scope"]) != ("fail", "node")]
+
+
+def window(report: Report) -> str:
+    if "window" not in report:
+        return "Timeline: no log was read"
+    start, end = (_clock(report, time) if time else "now" for time in report["window"])
+    return f"Timeline, {start} to {end}, in UTC" + ("" if report["timeline"] else ": nothing was logged")
+
+
+def moments(report: Report, most: int) -> list[Moment]:
+    """In order of time. If there are too many, the context goes first, and then the latest."""
+    alike = defaultdict(list)
+    for row in report["timeline"]:
+        is_own = row["role"] in ("first", "fault")
+        alike[row["role"], row["text"], (row["node"], row["subject"]) if is_own else None].append(row)
+    kept = sorted(alike.values(), key=lambda rows: (rows[0]["role"] != "first", rows[0]["role"] == "context"))[:most]
+    found = [_moment(report, rows) for rows in sorted(kept, key=lambda rows: rows[0]["time"])]
+    if left_out := len(alike) - len(kept):
+        found.append(Moment("", "context", "", f"and {left_out:,} more (--format json has them all)"))
+    return found
+
+
+def _moment(report: Report, rows: list[Report]) -> Moment:
+    first, count = rows[0], sum(row["count"] for row in rows)
+    subject = first["subject"] if len({row["subject"] for row in rows}) == 1 else None
+    text = (f"{subject}: " if subject else "") + first["text"] + (f" ({count:,} times)" if count > 1 else "")
+    return Moment(_clock(report, first["time"]), first["role"], plain(fold(row["node"] for row in rows)), plain(text))
+
+
+def _clock(report: Report, time: str) -> str:
+    """With the date only if it is not the run's."""
+    return plain(time[11:19] if time[:10] == report["started"][:10] else f"{time[:10]} {time[11:19]}")
+
+
+def corrections(report: Report) -> str:
+    """A BMC's clock is rarely right, so it is named only where the timeline has its events."""
+    with_bmc_events = {row["node"] for row in report["timeline"] if row["kind"] == "bmc"}
+    alike = defaultdict(list)
+    for row in report.get("clock_offsets", ()):
+        if row["clock"] == "node" or row["node"] in with_bmc_events:
+            alike[row["clock"], row["ahead"]].append(row["node"])
+    parts = [
+        f"{'the BMC of ' * (clock == 'bmc')}{fold(nodes)} ({abs(ahead):,} s {'ahead' if ahead > 0 else 'behind'})"
+        for (clock, ahead), nodes in list(alike.items())[:4]
+    ]
+    more = " and others" if len(alike) > len(parts) else ""
+    return plain(f"Corrected for the clock of {', '.join(parts)}{more}.") if parts else ""
