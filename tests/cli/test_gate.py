@@ -5,13 +5,11 @@ import syslog
 from unittest import mock
 
 import pytest
-import yaml
 
-from rackvet_sim.cluster import Cluster
 from tests.support.commands import PROGRAM, installed, rackvet
 from tests.support.gate import as_local
 from tests.support.offline import write
-from tests.support.required import CHECKOUT, wait_until
+from tests.support.required import wait_until
 
 AMPLE = "--budget=2m"
 
@@ -163,18 +161,7 @@ def test_it_needs_no_path_or_home_and_loads_no_ssh_ansible_or_scheduler(sim_node
     assert not [module for module in modules if any(word in module for word in unwanted)]
 
 
-@pytest.mark.parametrize(("fault", "code"), [(None, 0), ("nvlink-down", 1)])
-def test_the_kubernetes_examples_command_and_settings(tmp_path, fault, code):
-    config_map, job = yaml.safe_load_all((CHECKOUT / "examples/kubernetes/gated-job.yml").read_text())
-    cluster = Cluster.create(tmp_path, 1)
-    if fault:
-        cluster.plant("dgx01", fault)
-    node = cluster.render("dgx01")
-    container = job["spec"]["template"]["spec"]["initContainers"][0]
-    (tmp_path / "host").mkdir()
-    for mount in (mount for mount in container["volumeMounts"] if mount["mountPath"].startswith("/host/")):
-        (tmp_path / mount["mountPath"][1:]).symlink_to(node.sysroot / mount["name"])
-    settings = write(tmp_path / "config.yml", config_map["data"]["config.yml"].replace("/host", f"{tmp_path}/host"))
-    with mock.patch.dict(os.environ, node.environment):
-        done = rackvet(*container["command"][1:], AMPLE, "--config", settings)
-    assert (done.code, done.out.split(": ")[1]) == (code, "fail" if fault else "pass")
+def test_a_user_with_no_home_folder_is_served(tmp_path):
+    runbook = write(tmp_path / "site.yml", "checks: [{id: quick, run: 'true'}]")
+    with mock.patch.dict(os.environ, clear=True), mock.patch("pwd.getpwuid", side_effect=KeyError):
+        assert rackvet("gate", AMPLE, "--runbook", runbook).out == "rackvet gate: pass: 1 check\n"

@@ -1,12 +1,16 @@
 """The hooks of examples/slurm under real Slurm. Each slurmd has a simulated node for its hardware."""
 
+import os
 import shlex
 import subprocess
+from pathlib import Path
+from unittest import mock
 
 import pytest
 
+from rackvet_sim import demo
 from rackvet_sim.cluster import Cluster
-from tests.support.commands import PROGRAM
+from tests.support.commands import PROGRAM, rackvet
 from tests.support.gate import as_local
 from tests.support.required import CHECKOUT, program, wait_until
 from tests.support.slurm import running_slurm
@@ -86,6 +90,17 @@ def test_the_epilog_drains_a_node_whose_job_left_a_process(site, lab):
         (site / "epilog-only").unlink()
     assert lab.state("dgx01")[1] == "none"
     assert said(site, "dgx02").count("fail: gpu.idle") == 2
+    lab.reset()
+
+
+def test_preflight_checks_an_allocation_and_ends_with_what_to_exclude(lab):
+    job = lab.start_job("dgx[01-02]")
+    with demo.running(3, "dgx-h100", ["dgx02:gpu-leftover", "dgx03:xid-79"]) as cluster:
+        settings = Path(cluster.environment["RACKVET_CONFIG"])
+        settings.write_text(settings.read_text().replace("scheduler: none", "scheduler: slurm"))
+        with mock.patch.dict(os.environ, cluster.environment), lab.in_use():
+            done = rackvet("run", "preflight", "--job", job)
+    assert (done.code, done.out.splitlines()[-1]) == (1, "--exclude=dgx02")
     lab.reset()
 
 

@@ -1,6 +1,7 @@
 """Site settings. They are never picked up from the working directory."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -48,7 +49,9 @@ class Settings(Strict):
 def settings_path(given: Path | None) -> Path | None:
     if named := given or os.environ.get("RACKVET_CONFIG"):
         return Path(named)
-    usual = (platformdirs.user_config_path("rackvet") / "config.yml", Path("/etc/rackvet/config.yml"))
+    usual = [Path("/etc/rackvet/config.yml")]
+    with suppress(RuntimeError):  # a container's user may have no home folder
+        usual.insert(0, platformdirs.user_config_path("rackvet") / "config.yml")
     return next((path for path in usual if os.path.exists(path)), None)  # noqa: PTH110 - Path.exists raises on EACCES
 
 
