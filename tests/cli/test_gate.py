@@ -157,8 +157,35 @@ def test_it_needs_no_path_or_home_and_loads_no_ssh_ansible_or_scheduler(sim_node
     assert (done.returncode, done.stdout) == (0, "rackvet gate: pass: 1 check\n")
     modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "rackvet.engine.gate" in modules
-    unwanted = ("paramiko", "ssh", "ansible", "rackvet.scheduler", "sqlite", "httpx", "rich", "jinja")
+    unwanted = (
+        "paramiko",
+        "ssh",
+        "ansible",
+        "rackvet.scheduler",
+        "sqlite",
+        "httpx",
+        "rich",
+        "jinja",
+        "checks.bmc",
+        "checks.load",
+    )
     assert not [module for module in modules if any(word in module for word in unwanted)]
+
+
+@pytest.mark.parametrize("declaration", ['"site.fans"', '".".join(["site", "fans"])'])
+def test_a_sites_plugin_is_found_however_it_is_declared(tmp_path, declaration):
+    source = f"""\
+        from rackvet.api import Action, check, fail
+
+        @check({declaration}, probes=[])
+        def fans(node):
+            yield fail("no fan", action=Action.INSPECT_HARDWARE)
+        """
+    write(tmp_path / "fans.py", source)
+    settings = write(tmp_path / "config.yml", "plugins: .")
+    runbook = write(tmp_path / "site.yml", "checks: [{use: site.fans}]")
+    done = installed("gate", AMPLE, "--config", settings, "--runbook", runbook)
+    assert (done.code, done.out) == (1, "rackvet gate: fail: site.fans: no fan\n")
 
 
 def test_a_user_with_no_home_folder_is_served(tmp_path):

@@ -2,9 +2,11 @@
 
 import os
 import pkgutil
+import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -14,12 +16,46 @@ from rackvet.model.check import Check
 from rackvet.model.errors import ConfigError
 
 _SITE_PACKAGE = "rackvet_site_plugins"
+_DECLARATION = re.compile(rb"""check\(\s*["']([\w.-]+)["']""")
 
 
 def load_checks(folder: Path | None) -> dict[str, Check]:
-    names = [entry.module for entry in entry_points(group="rackvet.checks")]
-    if folder:
-        names.append(_register_folder(folder))
+    return _checks_in(_packages(folder))
+
+
+class ChecksOnDemand(Mapping[str, Check]):
+    """For the gate, which has no time to import every plugin: just the file that declares a check, where that shows."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._packages = _packages(folder)
+        self._declared_in: dict[str, list[str]] = {}
+        for package in self._packages:
+            for root in map(Path, getattr(import_module(package), "__path__", ())):
+                for path in root.rglob("[!_.]*.py"):
+                    module = ".".join((package, *path.relative_to(root).with_suffix("").parts))
+                    for name in _DECLARATION.findall(path.read_bytes()):
+                        self._declared_in.setdefault(name.decode(), []).append(module)
+
+    @cached_property
+    def _all(self) -> dict[str, Check]:
+        return _checks_in(self._packages)
+
+    def __getitem__(self, name: str) -> Check:
+        return _checks_in(self._declared_in.get(name, ())).get(name) or self._all[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._all)
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+
+def _packages(folder: Path | None) -> list[str]:
+    installed = [entry.module for entry in entry_points(group="rackvet.checks")]
+    return [*installed, _register_folder(folder)] if folder else installed
+
+
+def _checks_in(names: Sequence[str]) -> dict[str, Check]:
     checks: dict[str, Check] = {}
     for module in (module for name in names for module in _with_submodules(name)):
         for check in (value for value in vars(module).values() if isinstance(value, Check)):

@@ -11,10 +11,13 @@ from typing import Any
 from rackvet.collect.process import run_process, script_failed
 from rackvet.collect.script import Script
 from rackvet.collect.transport import Job
+from rackvet.config.document import read_document
+from rackvet.config.plugins import ChecksOnDemand
+from rackvet.config.runbook import find_runbook, load_runbook
 from rackvet.config.selection import Selection, select_nodes
 from rackvet.config.settings import Settings
 from rackvet.engine.assess import assess
-from rackvet.engine.plan import Choices, make_plan, open_runbook
+from rackvet.engine.plan import Choices, make_plan
 from rackvet.engine.waves import audit_node
 from rackvet.model.errors import ConfigError
 from rackvet.model.findings import find_causes, group_findings
@@ -41,7 +44,9 @@ def check_this_node(runbook: str, choices: Choices, settings: Settings, ends: fl
     """`ends` is on the time.monotonic() clock. Nothing is stored, and no scheduler is asked."""
     settings = settings.model_copy(update={"vars": {**settings.vars, **_job_variables()}})
     inventory, (node,) = select_nodes(Selection(local=True), settings)
-    plan = make_plan(open_runbook(runbook, settings, choices.variables), [node], inventory, choices, settings)
+    document = read_document(find_runbook(runbook))
+    opened = load_runbook(document, ChecksOnDemand(settings.plugins), settings, choices.variables)
+    plan = make_plan(opened, [node], inventory, choices, settings)
     plan = replace(plan, steps=tuple(filter(_suits_the_gate, plan.steps)))
     if not plan.steps:
         raise ConfigError(f"{runbook} has no passive check that runs on the node itself")
