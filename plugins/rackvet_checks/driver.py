@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, Result, fail, ok, on_node, warn
-from rackvet_checks.gpus import gpu_check, gpus_on_bus, smi_hung
+from rackvet_checks.gpus import gpu_check, gpus_on_bus
 from rackvet_checks.nvidia_smi import NVIDIA_SMI, smi_messages
 from rackvet_checks.versions import Version, find_version, matches_pin, version_key
 
@@ -74,7 +74,7 @@ def _unusable(summary: str, action: Action, advice: str, observed: object = None
 
 def _why_no_answer(node: NodeView) -> Result | None:
     """The fault, if the reason that nvidia-smi gave no report is one of the driver's."""
-    if smi_hung(node):
+    if node.hung(NVIDIA_SMI):
         advice = (
             "The driver is wedged, and a process stuck in it cannot be killed. Save the kernel's NVRM lines, drain the "
             "node and reboot it; power-cycle it if the reboot hangs. If it happens again, call the vendor."

@@ -17,19 +17,11 @@ def gpus_on_bus(node: NodeView) -> list[str] | None:
     return None if devices is None else [device.address for device in devices if device.is_gpu]
 
 
-def smi_hung(node: NodeView) -> bool:
-    """Whether nvidia-smi hung, or never had its turn because an earlier call to the driver did."""
-    try:
-        return node.evidence(NVIDIA_SMI).timed_out
-    except Blind as not_run:
-        return str(not_run).endswith("probe hung")
-
-
 def has_no_gpu(node: NodeView) -> bool:
     """True of a login or storage node, and never of a model that should have GPUs."""
     if node.profile["gpus"] is not None:
         return not node.profile["gpus"]
-    return gpus_on_bus(node) == [] and node.get(NVIDIA_SMI) is None and not smi_hung(node)
+    return gpus_on_bus(node) == [] and node.get(NVIDIA_SMI) is None and not node.hung(NVIDIA_SMI)
 
 
 def gpu_check(

@@ -49,7 +49,7 @@ def test_what_hangs_is_ended_and_drops_only_the_rest_of_its_lane(lab, sleeper):
     assert {name: (found.stdout, found.timed_out) for name, found in evidence.items() if name != "login"} == {
         "before": ("fine\n", False),
         "hung": ("so far\n", True),
-        "after": ("", False),
+        "after": ("", True),
         "deaf": ("", True),
         "parent": ("done\n", False),
         "daemon": ("done\n", False),

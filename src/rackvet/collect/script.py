@@ -99,7 +99,8 @@ class Script:
         if outcome == "dropped":
             lane = [self.probes[n] for n in self._lanes[probe.lane or number] if n < number]
             last_run = [p.name for p in lane if p.key in earlier and not earlier[p.key].not_run] or ["previous"]
-            return Evidence(probe.command, exit_status=None, not_run=f"not run, because the {last_run[-1]} probe hung")
+            reason = f"not run, because the {last_run[-1]} probe hung"
+            return Evidence(probe.command, exit_status=None, timed_out=True, not_run=reason)
         if outcome == "stuck":
             note = f"still stuck from an earlier run (process {', '.join(figures)}), so it was not started again"
             return Evidence(probe.command, stderr=note, exit_status=None, timed_out=True)

@@ -88,6 +88,10 @@ class NodeView:
         """Whether the probe applied to this node, whatever came of it."""
         return probe.key in self._evidence
 
+    def hung(self, probe: Probe[Any]) -> bool:
+        """Whether the probe timed out, or never had its turn because an earlier one of its lane did."""
+        return self.has(probe) and self._evidence[probe.key].timed_out
+
     def evidence(self, probe: Probe[Any]) -> Evidence:
         """The raw record, for a check to which a hang or an exit status is the finding."""
         evidence = self._evidence.get(probe.key)

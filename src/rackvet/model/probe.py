@@ -20,7 +20,7 @@ class Evidence:
     stderr: str = ""
     exit_status: int | None = 0  # None when the command did not finish
     duration: float = 0.0
-    timed_out: bool = False
+    timed_out: bool = False  # with `not_run`: an earlier probe of its lane did
     truncated: bool = False
     not_run: str | None = None  # why there is no output to judge
 
