@@ -23,7 +23,7 @@ from ClusterShell.Task import task_self, task_terminate
 from ClusterShell.Topology import TopologyError
 
 from rackvet.collect.batcher import Batcher
-from rackvet.collect.openssh import NEVER_PROMPT, OpenSshTransport, diagnose
+from rackvet.collect.openssh import NEVER_PROMPT, OpenSshTransport, diagnose, trouble_in
 from rackvet.collect.ssh_config import SshConfig
 from rackvet.collect.topology import Topology
 from rackvet.collect.transport import POLL_SECONDS, Intake, Job, Reply
@@ -38,6 +38,8 @@ _SSH = ["env", "-u", "RACKVET_BMC_PASSWORD", *(f"{name}={value}" for name, value
 
 
 class GatewayFailed(Exception):
+    """With the reply for a node that no other gateway can serve."""
+
     def __init__(self, reply: Reply) -> None:
         self.reply = reply
 
@@ -161,8 +163,10 @@ class _Login(EventHandler):  # type: ignore[misc]
         return reply and replace(reply, streamed=False)
 
     def gateway_failed(self, how: str) -> GatewayFailed:
-        detail = f"gateway {self._gateway}: {self._gateway_said[:200] or how}"
-        return GatewayFailed(self._intake.reply(Trouble.JUMP_HOST, detail))
+        reply = self._intake.reply(Trouble.JUMP_HOST, f"gateway {self._gateway}: {self._gateway_said[:200] or how}")
+        if not reply.output and trouble_in([self._gateway_said])[0] is Trouble.DROPPED:  # throttled: worth another try
+            reply = replace(reply, trouble=Trouble.DROPPED)
+        return GatewayFailed(reply)
 
 
 class _Settler(EventHandler):  # type: ignore[misc]

@@ -48,13 +48,18 @@ def verbosity(host: HostConfig) -> list[str]:
     return ["-v"] if host.get("proxyjump") else []
 
 
+def trouble_in(said: list[str]) -> tuple[Trouble, str]:
+    """What went wrong, and the line of ssh's that says so."""
+    matches = ((trouble, line) for trouble, pattern in _MESSAGES for line in said if re.match(pattern, line))
+    return next(matches, (Trouble.CONTROLLER, said[-1] if said else "ssh exited 255"))
+
+
 def diagnose(host: HostConfig, status: int | None, stderr: str) -> tuple[Trouble, str]:
     lines = [line.strip() for line in stderr.splitlines()]
     said = [line for line in lines if line and not line.startswith(("debug", "OpenSSH_", "Transferred", "Bytes per"))]
     if status != 255:
         return script_failed(status, "\n".join(line for line in said if not line.startswith("Authenticated to")))
-    matches = ((trouble, line) for trouble, pattern in _MESSAGES for line in said if re.match(pattern, line))
-    trouble, line = next(matches, (Trouble.CONTROLLER, said[-1] if said else "ssh exited 255"))
+    trouble, line = trouble_in(said)
 
     # Behind a proxy, the node is only to blame if the proxy itself was reached.
     hops = len(host.get("proxyjump").split(","))
