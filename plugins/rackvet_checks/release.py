@@ -28,7 +28,8 @@ RELEASE = Probe(
     """\
 read -r kernel <"$SYSROOT/proc/sys/kernel/osrelease"
 echo "KERNEL=$kernel"
-grep -hsE '^(PRETTY_NAME|DGX_(SWBUILD|OTA)_VERSION)=' "$SYSROOT/etc/os-release" "$SYSROOT/etc/dgx-release"
+grep -hsE '^(PRETTY_NAME|DGX_(SERIAL_NUMBER|(SWBUILD|OTA)_VERSION))=' \\
+  "$SYSROOT/etc/os-release" "$SYSROOT/etc/dgx-release"
 echo end
 """,
     parse_release,

@@ -25,6 +25,7 @@ from rackvet_sim.ssh_server import SshServer
 
 _SHOWCASE = {3: "xid-79", 6: "ib-down", 9: "fabric-manager-down", 12: "driver-drift", 14: "node-down"}
 _FOLDER_VARIABLE = "RACKVET_DEMO"
+_STARTUP = Path(__file__).with_name("startup")
 
 
 class DemoError(Exception):
@@ -138,6 +139,7 @@ def _environment(folder: Path, bmc_password: str) -> dict[str, str]:
         "RACKVET_CONFIG": str(folder / "config.yml"),
         "RACKVET_BMC_PASSWORD": bmc_password,
         "RACKVET_STATE_DIR": str(folder / "state"),
+        "PYTHONPATH": os.pathsep.join(filter(None, (str(_STARTUP), os.environ.get("PYTHONPATH")))),
         "ANSIBLE_EXECUTABLE": str(folder / "sh"),
         "ANSIBLE_PIPELINING": "1",
         "ANSIBLE_HOME": str(folder / "ansible"),

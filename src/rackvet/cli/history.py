@@ -17,7 +17,7 @@ from rackvet.model.errors import ConfigError
 @answer_option
 @config_option
 def command(include: tuple[str, ...], lemons: bool, since: float | None, limit: int, format_name: str) -> None:
-    """List the stored runs, or with -w tell the nodes' stories.
+    """List the stored runs, or with -w tell the nodes' stories. What rackvet did to the nodes follows.
 
     \b
     Examples:
@@ -26,7 +26,9 @@ def command(include: tuple[str, ...], lemons: bool, since: float | None, limit: 
       rackvet history --lemons --since 28d
     """
     from rackvet.report import history
+    from rackvet.report.journal import with_journal
     from rackvet.store.database import Database
+    from rackvet.store.journal import load_journal
     from rackvet.store.runs import list_runs
     from rackvet.store.stories import load_events, load_stories, rank_lemons
 
@@ -45,4 +47,7 @@ def command(include: tuple[str, ...], lemons: bool, since: float | None, limit: 
         answer = history.stories(stories)
     else:
         answer = history.runs([run for run in list_runs(database, limit) if run.started.timestamp() >= oldest])
+    if not lemons:
+        entries = [entry for entry in load_journal(database, nodes) if entry.started.timestamp() >= oldest]
+        answer = with_journal(answer, entries[-limit:])
     show_answer(answer, format_name)

@@ -14,6 +14,7 @@ from rackvet.config.playbook_check import playbook_check
 from rackvet.config.programs import user_path
 from rackvet.config.runbook_schema import Entry
 from rackvet.config.shell_check import Expect, shell_check
+from rackvet.config.shipped import shipped
 from rackvet.config.variables import Variables, sole_variable
 from rackvet.model.check import Check
 from rackvet.model.errors import ConfigError, suggest
@@ -58,6 +59,8 @@ class WrittenEntry:
         """The entry with nothing that depends on its file's place, or on a check that was disabled."""
         waits = {"needs": step.needs, "after": step.after, "unless_failed": step.unless_failed}
         data = {**self.data, **{key: list(ids) for key, ids in waits.items() if key in self.data}}
+        if step.playbook:
+            data["remedy"] = {**data["remedy"], "playbook": step.playbook}
         probe = step.probes[0] if "playbook" in data else None
         return {**data, "playbook": probe.playbook} if isinstance(probe, PlaybookProbe) else data
 
@@ -87,6 +90,7 @@ class WrittenEntry:
             required=entry.required,
             action=entry.remedy.action,
             advice=entry.remedy.advice,
+            playbook=self._repair_playbook(entry.remedy.playbook) if entry.remedy.playbook else None,
             source=document.where(place),
             after=tuple(entry.after),
             unless_failed=tuple(entry.unless_failed),
@@ -164,6 +168,18 @@ class WrittenEntry:
             return check
         hint = suggest(self._use, checks) or "; `rackvet checks` lists them"
         raise self.error(("use",), f"unknown check {entry.use!r}{hint}")
+
+    def _repair_playbook(self, name: str) -> str:
+        """A shipped one stays a bare name, so that a stored run outlives the installation that made it."""
+        document, _ = self._locate(("remedy", "playbook"))
+        known = [path.stem for path in shipped("playbooks").glob("*.yml")]
+        if name in known or document.is_stored:
+            return name
+        path = document.folder / user_path(name)
+        if not os.path.isfile(path):  # noqa: PTH113 - Path's own can raise
+            hint = suggest(name, known) if "." not in name else "; the path is relative to the runbook"
+            raise self.error(("remedy", "playbook"), f"there is no playbook {path}{hint}")
+        return str(path.absolute())
 
     def _locate_value(self, variables: Variables, parameter: Location) -> tuple[Document, Location]:
         """A bad value that came from a variable has to be fixed where that was set."""

@@ -55,6 +55,9 @@ def load_runbook(
     steps = expand_globs(steps.values(), entries.keys())
     name = chain[-1][1].name or re.sub(r"^[.-]|[^A-Za-z0-9_.-]", "_", Path(document.name).stem)[:100]
     stored = [entries[id_].portable(step) for id_, step in steps.items()]
+    stored += [
+        {**entry.data, "enabled": False} for id_, entry in entries.items() if id_ in disabled and "use" in entry.data
+    ]
     merged = {"schema": 1, "name": name, "vars": variables.values, "checks": stored}
     return Runbook(name, _in_order(steps, entries), merged)
 

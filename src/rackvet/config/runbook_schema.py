@@ -43,6 +43,7 @@ NodeSet = Annotated[
 class Remedy(Strict):
     action: Annotated[Action, BeforeValidator(lowered)] | None = None
     advice: str | None = None
+    playbook: Annotated[str, Field(min_length=1)] | None = None
 
 
 class Entry(Strict):

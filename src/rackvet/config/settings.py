@@ -28,6 +28,12 @@ def _web_address(url: SecretStr) -> SecretStr:
 SitePath = Annotated[Path, AfterValidator(_beside_the_file)]
 
 
+class RepairLimits(Strict):
+    max_nodes: int = Field(default=5, ge=1)
+    max_percent: float = Field(default=10, gt=0, le=100)
+    max_age: Annotated[Duration, Field(gt=0)] = 3600
+
+
 class Settings(Strict):
     inventory: SitePath | None = None
     host_vars: dict[str, Any] = Field(default_factory=dict, repr=False)
@@ -41,6 +47,7 @@ class Settings(Strict):
     profiles: dict[str, dict[str, Any]] = Field(default_factory=dict)
     vars: dict[str, Any] = Field(default_factory=dict)
     retention: Annotated[Duration, Field(gt=0)] = 90 * 86400
+    repair: RepairLimits = Field(default_factory=RepairLimits)
     plugins: SitePath | None = None
     notify: list[SecretStr] = Field(default_factory=list)
     webhooks: list[Annotated[SecretStr, AfterValidator(_web_address)]] = Field(default_factory=list)

@@ -31,6 +31,7 @@ def run_plan(
     on_stage: OnStage = lambda node, stage, seconds: None,
     on_resumable: Callable[[str], None] = lambda run_id: None,
     resumed: Unfinished | None = None,
+    store: bool = True,
     warn: Callable[[str], None],
 ) -> Recording:
     """Trouble with the history is only a warning: the report matters more."""
@@ -64,6 +65,8 @@ def run_plan(
         run = replace(new_run(plan, outcomes, started, interrupted=interrupted), id=run_id)
         run = apply_silences(run, recorded.silences)
         recording = Recording(run, recorded, lambda node: unpack_record(packed[node], recorded.commands))
+        if not store:
+            return recording
         try:
             if trouble:
                 raise trouble

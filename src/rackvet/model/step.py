@@ -23,6 +23,7 @@ class Step:
     required: bool = False
     action: Action | None = None
     advice: str | None = None
+    playbook: str | None = None  # repairs what it finds: a shipped one's name, or an absolute path
     source: str = ""  # file and line, for error messages
     # Globs in a runbook's file, and ids once it is loaded. `after` then includes the other.
     after: tuple[str, ...] = ()

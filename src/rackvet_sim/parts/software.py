@@ -19,6 +19,7 @@ def _install_release(node: SimNode) -> None:
     node.file("/proc/sys/kernel/osrelease", "5.15.0-1063-nvidia\n")
     node.file("/etc/os-release", 'PRETTY_NAME="Ubuntu 22.04.5 LTS"\nNAME="Ubuntu"\nVERSION_ID="22.04"\nID=ubuntu\n')
     release = 'DGX_NAME="DGX Server"\nDGX_SWBUILD_DATE="2023-08-09"\nDGX_SWBUILD_VERSION="6.1.0"\n'
+    release += f'DGX_SERIAL_NUMBER="1660000{node.number:06d}"\n'
     for upgrade in () if node.has("dgx-os-old") else ("6.2.1", "6.3.2"):
         release += f'\nDGX_OTA_VERSION="{upgrade}"\nDGX_OTA_DATE="2025-01-14"\n'
     node.file("/etc/dgx-release", release)

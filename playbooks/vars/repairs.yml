@@ -1,0 +1,50 @@
+---
+# What `rackvet repair` knows of the checks and the playbooks. A rule matches a result by globs for its `check`,
+# `action`, `subject` and `summary`.
+
+# The first rule that matches counts. Of several playbooks, the next is for the next repair of the same fault.
+repairs:
+  - {check: node.reachable, playbooks: [power-cycle]}
+  - {check: gpu.count, action: reboot, playbooks: [reboot, power-cycle]}
+  - {check: gpu.xid, action: reboot, playbooks: [reboot, power-cycle]}
+  - {check: gpu.xid, action: reset-gpu, playbooks: [reboot]} # only a boot clears the kernel's log
+  - {check: gpu.*, action: reset-gpu, playbooks: [reset-gpu]}
+  - {check: dcgm.diag, action: reset-gpu, playbooks: [reset-gpu]}
+  - {action: reboot, playbooks: [reboot]}
+  - {check: nvlink.fabric_manager, summary: "* but the driver is *", playbooks: [align-fabric-manager]}
+  - {check: nvlink.fabric*, action: restart-service, playbooks: [restart-fabric-manager]}
+  - {check: dcgm.diag, action: restart-service, summary: "*NVLink fabric*", playbooks: [restart-fabric-manager]}
+  - {check: host.services, action: restart-service, subject: nvidia-dcgm, playbooks: [restart-dcgm]}
+  - {check: host.services, action: restart-service, playbooks: [restart-service]}
+  - {check: gpu.settings, summary: persistence mode is off*, playbooks: [enable-persistence]}
+  - {check: gpudirect.rdma, subject: peer memory, playbooks: [load-peermem]}
+  - {check: host.clock, action: fix-config, playbooks: [resync-clock]}
+  - {check: host.mounts, summary: "*gives an error*", playbooks: [remount]}
+  - {check: host.mounts, summary: "*is not mounted", playbooks: [remount]}
+
+# These run first, before a restart wipes the evidence or a vendor asks for it.
+evidence:
+  - {check: gpu.xid, playbooks: [collect-bug-report]}
+  - {check: gpu.*, action: "*-hardware", playbooks: [collect-bug-report]}
+
+# Warnings that mean "too early to tell". They keep a node drained.
+unsettled:
+  - {summary: "*the node has just booted"}
+
+# With no scheduler to ask, this playbook fails on a node that is at work.
+idle_check: require-idle
+
+# For the vendor's summary: a probe, and a regular expression for its output whose groups make a line.
+identity:
+  Product: [identity, 'product=(.+)']
+  System serial: [release, 'DGX_SERIAL_NUMBER="?([^"\n]+)']
+  GPUs (bus id, serial, UUID, VBIOS):
+    - nvidia-smi
+    - '(?s)<gpu id="([^"]+)">.*?<serial>([^<]*)<.*?<uuid>([^<]*)<.*?<vbios_version>([^<]*)<'
+  Drives (model, serial): [smartctl, '(?s)"model_name": "([^"]*)".*?"serial_number": "([^"]*)"']
+  Adapter firmware: [ib-sysfs, '/([^/\n]+)/fw_ver:(\S+)']
+  Driver: [nvidia-module, 'NVRM version:.* (\d+(?:\.\d+)+) ']
+  Fabric Manager: [fabric-manager, 'version is : (\S+)']
+  DCGM: [dcgm-version, 'version: (\S+)']
+  System: [release, '(?:PRETTY_NAME|KERNEL)="?([^"\n]+)']
+  DGX OS releases: [release, '_VERSION="?([^"\n]+)']

@@ -1,0 +1,49 @@
+"""The journal: what rackvet did to a node, written before it acts and completed afterwards."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum
+
+from rackvet.model.result import Result, Status
+
+
+class Deed(str, Enum):
+    DRAIN = "drain"
+    REPAIR = "repair"  # all of it, from the drain to the verdict
+    PLAYBOOK = "playbook"
+    ESCALATE = "escalate"  # handed to a person, with a summary for the vendor
+    RESUME = "resume"
+
+
+class Ending(str, Enum):
+    UNFINISHED = "unfinished"  # still going, postponed or killed
+    DONE = "done"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What it takes to know a problem again in another run."""
+
+    check: str
+    subject: str | None
+    status: Status
+
+    @classmethod
+    def of(cls, result: Result) -> "Fault":
+        return cls(result.check, result.subject, result.status)
+
+
+@dataclass(frozen=True)
+class Entry:
+    node: str
+    deed: Deed
+    who: str
+    started: datetime
+    why: str  # for a drain, exactly the reason that the scheduler was given
+    run_id: str  # the run that called for it
+    faults: tuple[Fault, ...] = ()
+    playbook: str | None = None
+    ending: Ending = Ending.UNFINISHED
+    ended: datetime | None = None
+    outcome: str = ""

@@ -1,0 +1,1 @@
+"""Acting on findings: draining, repairing and resuming nodes, and the guards around that."""

@@ -1,0 +1,123 @@
+"""Looking at a node again: whether its fault is still there, and whether it is fit to go back."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from rackvet.collect.ansible import Ansible
+from rackvet.collect.ssh_config import SshConfig
+from rackvet.config.document import Document
+from rackvet.config.selection import Selection, select_nodes
+from rackvet.config.settings import Settings
+from rackvet.engine.audit import run_plan
+from rackvet.engine.plan import Choices, make_plan, open_runbook
+from rackvet.model.errors import ConfigError
+from rackvet.model.journal import Fault
+from rackvet.model.nodeset import expand, fold
+from rackvet.model.probe import IDENTITY, LOGIN, Blind
+from rackvet.model.recording import Recording
+from rackvet.model.result import Result, Status
+from rackvet.model.run import Run
+from rackvet.model.step import Runbook
+from rackvet.repair.cases import Case, summarise
+from rackvet.repair.table import table
+from rackvet.scheduler.reading import read_scheduler
+
+AUDIT = "audit"
+_PEERS = 4
+
+
+class Examiner:
+    """For one run's nodes, with that run's runbook and variables laid over the audit.
+
+    What it finds is not stored as a run, so `last` still names the run that is being acted on.
+    """
+
+    def __init__(
+        self, recording: Recording, inventory: Path | None, local: bool, settings: Settings, warn: Callable[[str], None]
+    ) -> None:
+        self._recording = recording
+        self._settings = settings
+        self._warn = warn
+        if settings.ssh_config and not settings.ssh_config.exists():
+            raise ConfigError(f"the SSH configuration {settings.ssh_config} does not exist")
+        selection = Selection(inventory, () if local else (fold(recording.run.profiles),), local=local)
+        self.inventory, nodes = select_nodes(selection, settings, recording.run.cluster)
+        if local and (strangers := recording.run.profiles.keys() - {node.name for node in nodes}):
+            raise ConfigError(f"--local is for a run on this machine alone, and this one has {fold(strangers)}")
+        groups = {group: expand(members, {}) for group, members in recording.plan.groups.items()}
+        self.inventory = replace(self.inventory, groups={**groups, **self.inventory.groups})
+        profiles = recording.plan.set_profiles
+        self.nodes = {node.name: replace(node, profile=profiles.get(node.name, node.profile)) for node in nodes}
+        stored = Document(f"the runbook of run {recording.run.id}", {**recording.plan.runbook, "extends": AUDIT})
+        self.runbook = open_runbook(stored, settings, {})
+        self.steps = {step.id: step for step in self.runbook.steps}
+        self.ansible = Ansible(self.inventory.source, SshConfig(settings.ssh_config))
+
+    def confirm(self, case: Case) -> Recording:
+        return self._look(case, [result.check for result in case.results])
+
+    def verify(self, case: Case, earlier: Sequence[Fault]) -> list[Result]:
+        """What keeps the node out of service. Of the checks that load a node, only those that failed are run."""
+        passive = [s.id for s in self.runbook.steps if not s.is_intrusive]
+        faults = [fault for fault in (*case.faults, *earlier) if fault.check in self.steps]
+        run = self._look(case, [*passive, *(fault.check for fault in faults)]).run
+        return obstacles(run, self.runbook, case.node, faults)
+
+    def _look(self, case: Case, checks: Sequence[str]) -> Recording:
+        nodes = [self.nodes[name] for name in (case.node, *self._peers(case))]
+        plan = make_plan(self.runbook, nodes, self.inventory, Choices(only=tuple(checks)), self._settings)
+        cluster, _ = read_scheduler(Selection(), self._settings)
+        recording = run_plan(replace(plan, cluster=cluster), self._settings, warn=self._warn, store=False)
+        if recording.run.interrupted:
+            raise KeyboardInterrupt
+        return recording
+
+    def _peers(self, case: Case) -> list[str]:
+        """Alone, a node would pass a check that it fails only beside others."""
+        run = self._recording.run
+        if not any(result.by_peers for result in case.results):
+            return []
+        blamed = {r.node for r in run.results if r.status.is_problem and r.check in {f.check for f in case.faults}}
+        alike = [node for node, profile in run.profiles.items() if profile == run.profiles[case.node]]
+        return sorted((node for node in alike if node not in blamed), key=lambda n: run.statuses[n].is_problem)[:_PEERS]
+
+
+def obstacles(run: Run, runbook: Runbook, node: str, faults: Iterable[Fault]) -> list[Result]:
+    """Empty only on evidence. A silence excuses any problem but those that the node was taken out for."""
+    names = {step.id: step.check.name for step in runbook.steps}
+    faults = list(faults)
+
+    def is_obstacle(result: Result) -> bool:
+        if own := [fault for fault in faults if fault.check == result.check and result.node]:
+            is_back = any((f.subject, f.status) == (result.subject, result.status) for f in own)
+            if is_back or result.status in (Status.SKIP, Status.UNKNOWN):
+                return True
+        if result.silence or not result.status.is_problem:
+            return False
+        return result.status is not Status.WARN or any(
+            r.matches(names[result.check], result) for r in table().unsettled
+        )
+
+    results = [result for result in run.results if result.node in (node, None)]
+    if run.statuses[node] is Status.SKIP:
+        return results
+    leads = {id(result) for finding in run.findings for result in finding.results}
+    return sorted(filter(is_obstacle, results), key=lambda result: (-result.status.rank, id(result) not in leads))
+
+
+def describe(results: Sequence[Result]) -> str:
+    """Obstacles on one line. A skip's own words would not say that it is one."""
+    return ("it was skipped: " if results[0].status is Status.SKIP else "") + summarise(results)
+
+
+def answers(recording: Recording, node: str) -> bool:
+    login = recording.record(node).evidence.get(LOGIN.key)
+    return not login or login.exit_status == 0
+
+
+def boot_id(recording: Recording, node: str) -> str | None:
+    with suppress(Blind, KeyError, ValueError):
+        return IDENTITY.parse(recording.record(node).evidence[IDENTITY.key]).boot_id
+    return None

@@ -1,0 +1,81 @@
+"""Whose a drain is. Every change to the scheduler goes through here: read, journal, act, and read back."""
+
+import re
+from collections.abc import Sequence
+
+from rackvet.model.journal import Deed, Entry, Fault
+from rackvet.model.scheduling import NodeState
+from rackvet.repair.journal import Journal, Stopped
+from rackvet.scheduler import Scheduler, one_line
+
+PREFIX = "rackvet:"
+_LONGEST_SUMMARY = 160
+# What Slurm writes by itself about a node that goes away, alone or after the reason that the node already has.
+_SILENT = "Not responding"
+_ADDED_BY_SLURM = re.compile(f"( : ({_SILENT}|Node unexpectedly rebooted))+$")
+
+
+class Custody:
+    def __init__(self, scheduler: Scheduler, journal: Journal, *, take_over: bool) -> None:
+        self._scheduler = scheduler
+        self._journal = journal
+        self.states = scheduler.nodes()  # as the plan saw them
+        self._may_take_over = dict(self.states) if take_over else {}
+
+    def read(self, node: str) -> NodeState:
+        return self._known(node, self._scheduler.nodes().get(node))
+
+    def our_drain(self, node: str, state: NodeState) -> Entry | None:
+        """The prefix proves nothing: the reason has to be, word for word, one that this journal gave."""
+        reason = _ADDED_BY_SLURM.sub("", state.reason or "")
+        drains = self._journal.since_resume(node, Deed.DRAIN) if state.drained else []
+        return next((entry for entry in reversed(drains) if entry.why == reason), None)
+
+    def held(self) -> set[str]:
+        """For the cap, which also counts what rackvet drained from another account or head node."""
+        return {
+            node for node, state in self.states.items() if state.drained and (state.reason or "").startswith(PREFIX)
+        }
+
+    def foreign(self, node: str, state: NodeState) -> str | None:
+        """Describes someone else's drain. A node that was set down with a reason counts as one."""
+        if self.our_drain(node, state) or not (state.drained or state.reason not in (None, _SILENT)):
+            return None
+        return f"{'drained' if state.drained else 'set down'} by {state.by or 'someone'}: {state.reason or 'no reason'}"
+
+    def require_leave(self, node: str, state: NodeState | None) -> NodeState:
+        """--take-over covers only the drain that the plan showed, and not one that came later."""
+        state = self._known(node, state)
+        shown = self._may_take_over.get(node)
+        if (foreign := self.foreign(node, state)) and not (shown and self.foreign(node, shown) == foreign):
+            raise Stopped(f"{foreign}; left alone" + ("" if shown else ", unless you give --take-over"))
+        return state
+
+    def drain(self, node: str, summary: str, run_id: str, faults: Sequence[Fault]) -> str:
+        """Returns the reason. The run's id makes it unique."""
+        reason = one_line(f"{PREFIX} {summary[:_LONGEST_SUMMARY]} (run {run_id})")
+        state = self.require_leave(node, self.read(node))
+        foreign = self.foreign(node, state)
+        with self._journal.begin(node, Deed.DRAIN, reason, run_id, faults) as act:
+            act.outcome = f"took over a node that was {foreign}" if foreign else ""
+            self._scheduler.drain(node, reason)
+            if not self.our_drain(node, after := self.read(node)):
+                raise Stopped(f"the drain did not hold: the node is {after.state}, reason: {after.reason or 'none'}")
+        return reason
+
+    def resume(self, node: str, why: str, run_id: str) -> None:
+        state = self.require_leave(node, self.read(node))
+        foreign = self.foreign(node, state)
+        with self._journal.begin(node, Deed.RESUME, why, run_id) as act:
+            if not (state.drained or foreign):
+                act.outcome = "it was no longer drained"
+                return
+            act.outcome = f"took over a node that was {foreign}" if foreign else ""
+            self._scheduler.resume(node)
+            if (after := self.read(node)).drained:
+                raise Stopped(f"the resume did not hold: the node is {after.state}, reason: {after.reason or 'none'}")
+
+    def _known(self, node: str, state: NodeState | None) -> NodeState:
+        if state is None:
+            raise Stopped(f"{self._scheduler.name} has no node named {node}, so there is no telling what runs on it")
+        return state

@@ -1,0 +1,110 @@
+"""What `drain`, `repair` and `resume` share: the scheduler, the journal, the locks and the account that they give."""
+
+from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from rackvet.config.settings import Settings
+from rackvet.model.errors import ConfigError
+from rackvet.model.nodeset import expand, fold, natural_key
+from rackvet.model.recording import Recording
+from rackvet.model.result import Status
+from rackvet.repair.cases import passed_over, silenced_now, summarise
+from rackvet.repair.custody import Custody
+from rackvet.repair.guards import cap_for, locked, over_cap, require_fresh
+from rackvet.repair.journal import Journal, Stopped
+from rackvet.report.document import plain
+from rackvet.scheduler import SchedulerError, open_scheduler
+from rackvet.store.database import Database
+from rackvet.store.opening import open_run
+
+
+class Desk(ExitStack):
+    """Nodes stay locked until it is closed."""
+
+    def __init__(self, settings: Settings, show: Callable[[str], object], *, apply: bool, take_over: bool) -> None:
+        super().__init__()
+        self.settings = settings
+        self.apply = apply
+        self.database = Database()
+        self.journal = Journal(self.database)
+        self.exit_code = 0
+        self._show = show
+        self._take_over = take_over
+
+    def say(self, nodes: str | None, text: str) -> None:
+        self._show(plain(f"{nodes}  {text}" if nodes else text))
+
+    def complain(self, nodes: str | None, text: str) -> None:
+        """For what is left undone. A plan only tells of it."""
+        self.say(nodes, text)
+        self.exit_code |= self.apply
+
+    @contextmanager
+    def attending(self, node: str) -> Iterator[None]:
+        try:
+            yield
+        except Stopped as stop:
+            self.complain(node, str(stop))
+
+    def claim(self, node: str) -> None:
+        if self.apply:
+            self.enter_context(locked(self.database, f"node-{node}"))
+
+    @contextmanager
+    def counting(self) -> Iterator[None]:
+        """From reading the scheduler to the last drain, so that two commands cannot each fit under the cap."""
+        with locked(self.database, "cap", wait=True) if self.apply else ExitStack():
+            yield
+
+    def custody(self) -> Custody | None:
+        """None only where the site has said that it has no scheduler."""
+        scheduler = open_scheduler(self.settings, implied=True)
+        if not scheduler and self.settings.scheduler is None:
+            raise ConfigError(
+                "the site settings have to say what hands out the nodes: `scheduler: slurm|kubernetes|none`"
+            )
+        try:
+            return Custody(scheduler, self.journal, take_over=self._take_over) if scheduler else None
+        except SchedulerError as error:
+            raise SchedulerError(f"nothing was done, since the scheduler could not be read: {error}") from None
+
+    def required_custody(self) -> Custody:
+        if custody := self.custody():
+            return custody
+        raise ConfigError("the site settings say `scheduler: none`, so no node can be drained or resumed")
+
+    def open(self, name: str) -> Recording:
+        recording = open_run(name)
+        require_fresh(recording.run, self.settings.repair)
+        return replace(recording, run=silenced_now(recording.run, self.database))
+
+    def chosen(self, recording: Recording, include: Sequence[str], also: Set[str] = frozenset()) -> list[str]:
+        """The nodes that -w names, by the groups that the run had. Tells of their findings that get no action."""
+        run = recording.run
+        groups = {group: expand(members, {}) for group, members in recording.plan.groups.items()}
+        known = run.profiles.keys() | also
+        nodes = {name for nodeset in include for name in expand(nodeset, groups)} if include else known
+        if not nodes:
+            raise ConfigError("the node set has no node")
+        if strangers := nodes - known:
+            raise ConfigError(f"{fold(strangers)} was not in run {run.id}")
+        for where, finding, why in passed_over(run, nodes):
+            is_open = finding.status is Status.FAIL and not finding.lead.silence
+            (self.complain if is_open else self.say)(where, f"{summarise([finding.lead])}; no action, since {why}")
+        return sorted(nodes, key=natural_key)
+
+    def may_go_on(self, wanted: Set[str], held: Set[str], cluster_size: int, max_nodes: int | None) -> bool:
+        """The last word on a plan."""
+        if refusal := over_cap(wanted, held, max_nodes or cap_for(cluster_size, self.settings.repair)):
+            self.say(None, refusal)
+            self.exit_code = 1
+            return False
+        return self.is_applied(bool(wanted))
+
+    def is_applied(self, has_work: bool) -> bool:
+        if not has_work:
+            self.say(None, "Nothing to do.")
+        elif not self.apply:
+            self.say(None, "This is the plan, and nothing was changed. Add --apply to carry it out.")
+        return has_work and self.apply

@@ -1,0 +1,90 @@
+"""What rackvet refuses to act on. Whose a drain is, is in custody.py."""
+
+import fcntl
+import os
+import socket
+import time
+from collections.abc import Iterator, Set
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rackvet.collect.ssh_config import SshConfig
+from rackvet.config.settings import RepairLimits
+from rackvet.model.duration import format_duration
+from rackvet.model.errors import ConfigError
+from rackvet.model.node import Node
+from rackvet.model.nodeset import fold
+from rackvet.model.run import Run
+from rackvet.repair.journal import Stopped
+from rackvet.store.database import Database, StoreError, private_file
+
+_OWN_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+def require_fresh(run: Run, limits: RepairLimits) -> None:
+    again = f"run the {run.runbook} runbook again, and act on that run"
+    age = time.time() - run.started.timestamp()
+    if run.kind != "run":
+        raise ConfigError(f"run {run.id} comes from a {run.kind}, and did not look at the nodes from here; {again}")
+    if run.interrupted:
+        raise ConfigError(f"run {run.id} was interrupted, and may have missed a common cause; {again}")
+    if age > limits.max_age:
+        stale = f"is stale: it is {format_duration(age)} old, and repair.max_age is {format_duration(limits.max_age)}"
+        raise ConfigError(f"run {run.id} {stale}; {again}")
+
+
+def cap_for(cluster_size: int, limits: RepairLimits) -> int:
+    return max(1, min(limits.max_nodes, int(cluster_size * limits.max_percent / 100)))
+
+
+def over_cap(wanted: Set[str], held: Set[str], cap: int) -> str | None:
+    """Work on nodes that are already held takes nothing more out of service, so no cap stops it."""
+    new = wanted - held
+    if not new or len(new | held) <= cap:
+        return None
+    already = f", with {fold(held)} that rackvet already holds," if held else ""
+    return (
+        f"Nothing was done: {fold(new)}{already} would make {len(new | held)} out of service, over the cap of {cap}. "
+        f"Look for a common cause, choose fewer with -w, or give --max-nodes {len(new | held)}."
+    )
+
+
+def is_controller(node: Node, boot_id: str | None, ssh: SshConfig) -> bool:
+    """The boot id knows this machine under any name. A node that does not answer has only its name and address."""
+    with suppress(OSError):
+        if boot_id == _OWN_BOOT_ID.read_text().strip():
+            return True
+    if node.local or node.name.partition(".")[0].lower() == socket.gethostname().partition(".")[0].lower():
+        return True
+    login = ssh.resolve(node)
+    is_direct = login.get("port") == "22" and not login.is_proxied  # another port may be a tunnel
+    return not boot_id and is_direct and _is_own_address(login.get("hostname"))
+
+
+def _is_own_address(host: str) -> bool:
+    with suppress(OSError):
+        for family, kind, _, _, address in socket.getaddrinfo(host, 0, type=socket.SOCK_DGRAM):
+            with suppress(OSError), socket.socket(family, kind) as probe:
+                probe.bind(address)
+                return True
+    return False
+
+
+@contextmanager
+def locked(database: Database, name: str, *, wait: bool = False) -> Iterator[None]:
+    """Unlike a run, an action does not go ahead where locks cannot be had. The kernel ends a lock with its process."""
+    path = database.path.with_name("locks") / name
+    file = None
+    try:
+        try:
+            path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file = private_file(path)
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            raise Stopped("another rackvet is at work on it") from None
+        except OSError as error:
+            raise StoreError(f"{path} cannot be locked: {error.strerror}") from None
+        yield
+    finally:
+        if file is not None:
+            os.close(file)

@@ -1,0 +1,109 @@
+"""Writing the journal, and what it says of a node."""
+
+import getpass
+import os
+import socket
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta, timezone
+
+from rackvet.model.journal import Deed, Ending, Entry, Fault
+from rackvet.store.database import Database
+from rackvet.store.journal import load_journal, write_entry
+
+REMEMBERED = timedelta(days=30)  # how long a repair counts against its fault
+
+
+class Stopped(Exception):
+    """Work on one node ends here, for the reason given. The other nodes go on."""
+
+
+class Postponed(Stopped):
+    """As Stopped, but the next repair takes the node up again."""
+
+
+@dataclass
+class Act:
+    """An entry that is open."""
+
+    database: Database
+    entry: Entry
+    number: int
+    outcome: str = ""
+
+    def __enter__(self) -> "Act":
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is None:
+            self.end(Ending.DONE, self.outcome)
+        elif isinstance(error, Exception):
+            self._end_with(error)
+
+    @contextmanager
+    def ending_on_error(self) -> Iterator[None]:
+        """For an entry that spans several steps. Ctrl-C leaves it unfinished, as a kill does."""
+        try:
+            yield
+        except Exception as error:
+            self._end_with(error)
+            raise
+
+    def _end_with(self, error: Exception) -> None:
+        """Only a plain Stopped is a verdict. A scheduler that timed out, for one, may yet have acted."""
+        self.end(Ending.FAILED if type(error) is Stopped else Ending.UNFINISHED, str(error))
+
+    def end(self, ending: Ending, outcome: str) -> None:
+        ended = replace(self.entry, ending=ending, ended=datetime.now(timezone.utc), outcome=outcome)
+        write_entry(self.database, ended, self.number)
+
+
+class Journal:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def begin(
+        self, node: str, deed: Deed, why: str, run_id: str, faults: Iterable[Fault] = (), playbook: str | None = None
+    ) -> Act:
+        """Raises StoreError if it cannot be written, so nothing is done off the record."""
+        who = f"{os.environ.get('SUDO_USER') or getpass.getuser()}@{socket.gethostname()}"
+        entry = Entry(node, deed, who, datetime.now(timezone.utc), why, run_id, tuple(faults), playbook)
+        return Act(self._database, entry, write_entry(self._database, entry))
+
+    def since_resume(self, node: str, deed: Deed) -> list[Entry]:
+        """The entries of one kind since rackvet last put the node back in service."""
+        found: list[Entry] = []
+        for entry in load_journal(self._database, [node]):
+            if _is_resume(entry):
+                found.clear()
+            elif entry.deed is deed:
+                found.append(entry)
+        return found
+
+    def open_repairs(self) -> dict[str, Entry]:
+        """By node, its latest repair, if that has not ended well and nothing has resumed the node since."""
+        latest = {e.node: e for e in load_journal(self._database) if e.deed is Deed.REPAIR or _is_resume(e)}
+        return {node: entry for node, entry in latest.items() if entry.ending is not Ending.DONE}
+
+    def escalated(self, node: str) -> set[Fault]:
+        entries = (entry for entry in self.since_resume(node, Deed.ESCALATE) if entry.ending is Ending.DONE)
+        return {fault for entry in entries if _is_remembered(entry) for fault in entry.faults}
+
+    def repairs_of(self, node: str, fault: Fault) -> int:
+        """The count starts again when a node that was escalated is resumed."""
+        count, escalated = 0, False
+        for entry in load_journal(self._database, [node]):
+            if escalated and _is_resume(entry):
+                count, escalated = 0, False
+            escalated |= entry.deed is Deed.ESCALATE
+            count += entry.deed is Deed.PLAYBOOK and fault in entry.faults and _is_remembered(entry)
+        return count
+
+
+def _is_remembered(entry: Entry) -> bool:
+    return datetime.now(timezone.utc) - entry.started <= REMEMBERED
+
+
+def _is_resume(entry: Entry) -> bool:
+    return entry.deed is Deed.RESUME and entry.ending is Ending.DONE

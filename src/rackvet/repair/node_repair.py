@@ -1,0 +1,204 @@
+"""One node's repair: confirm, drain, wait, fix, verify, resume."""
+
+from collections.abc import Mapping, Set
+from dataclasses import replace
+
+from rackvet.model.journal import Deed, Ending, Entry, Fault
+from rackvet.model.recording import Recording
+from rackvet.model.result import Status
+from rackvet.repair.cases import Case, own_problems, summarise
+from rackvet.repair.checking import Examiner, answers, boot_id, describe, obstacles
+from rackvet.repair.custody import Custody
+from rackvet.repair.desk import Desk
+from rackvet.repair.guards import is_controller
+from rackvet.repair.journal import Act, Postponed, Stopped
+from rackvet.repair.playbooks import run_playbook
+from rackvet.repair.remedies import Remedy, Treatment, prescribe
+from rackvet.repair.table import shipped_playbook, table
+from rackvet.repair.vendor import write_summary
+from rackvet.store.journal import load_journal
+
+
+class NodeRepair:
+    _act: Act  # from `begin` on
+
+    def __init__(
+        self,
+        desk: Desk,
+        custody: Custody | None,
+        examiner: Examiner,
+        case: Case,
+        allowed: Set[str],
+        unfinished: Entry | None,
+    ) -> None:
+        self.node = case.node
+        self._desk = desk
+        self._custody = custody
+        self._examiner = examiner
+        self._case = case
+        self._allowed = allowed
+        self._unfinished = unfinished
+        self._run_id = case.recording.run.id
+        self._has_waited = False
+        self._is_ours = False
+        if custody:
+            state = custody.require_leave(self.node, custody.states.get(self.node))
+            self._is_ours = bool(custody.our_drain(self.node, state))
+        self._diagnose(case, case.recording)
+
+    def outline(self) -> list[str]:
+        """Empty if there is nothing to do."""
+        treatment, custody = self._treatment, self._custody
+        steps = []
+        if custody and not self._is_ours:
+            foreign = custody.foreign(self.node, custody.states[self.node])
+            steps.append(f"take over a node {foreign}" if foreign else "drain")
+        if treatment.remedies:
+            steps.append("wait for its jobs to end" if custody else "check that it is idle")
+        if treatment.remedies or self._is_to_escalate():
+            steps += [f"run {remedy.name}" for remedy in (*treatment.evidence, *treatment.remedies)]
+        if self._is_to_escalate():
+            steps.append("write a summary for the vendor")
+        if treatment.remedies or self._unfinished:
+            steps += ["check it again", *(["resume on a pass"] if custody else [])]
+        return ["confirm the fault", *steps] if steps else []
+
+    def why_left(self) -> str:
+        escalated = (f"{r.check} needs {r.action and r.action.value}" for r in self._treatment.escalated)
+        return "; ".join(dict.fromkeys([*escalated, *self._treatment.left]))
+
+    def begin(self) -> bool:
+        """Confirms the fault, and drains the node. False if the fault has gone, and nothing else is owed."""
+        is_there = self._confirm()
+        if not (is_there or self._is_ours or self._unfinished):
+            self._say("the fault has gone, so nothing was done")
+            return False
+        self._act = self._desk.journal.begin(
+            self.node, Deed.REPAIR, self._case.summary, self._run_id, self._case.faults
+        )
+        if self._custody and not self._is_ours:
+            with self._act.ending_on_error():
+                reason = self._custody.drain(self.node, self._case.summary, self._run_id, self._case.faults)
+            self._say(f"drained: {reason}")
+        return True
+
+    def finish(self, *, give_up: bool) -> bool:
+        """False while the node has jobs."""
+        with self._act.ending_on_error():
+            if self._treatment.remedies and (jobs := self._jobs()):
+                if give_up:
+                    raise Postponed(f"still runs {jobs}; it stays drained, and the next repair takes it up")
+                if not self._has_waited:
+                    self._say(f"waiting for {jobs} to end")
+                self._has_waited = True
+                return False
+            if self._has_waited:
+                self._confirm()
+            self._treat()
+            self._verify()
+        self._act.end(Ending.DONE, "it passed its checks")
+        return True
+
+    def _diagnose(self, case: Case, look: Recording) -> None:
+        self._answers = answers(look, self.node)
+        node = self._examiner.nodes[self.node]
+        is_here = is_controller(node, boot_id(look, self.node), self._examiner.ansible.ssh)
+        self._treatment = prescribe(case.results, self._examiner.steps, self._desk.journal, self._allowed, is_here)
+        if not self._answers:
+            self._treatment.evidence.clear()
+
+    def _confirm(self) -> bool:
+        """From here on, the treatment is for what was seen now."""
+        look = self._examiner.confirm(self._case)
+        kinds = {(result.check, result.status) for result in self._case.results}
+        if results := tuple(r for r in own_problems(look.run, self.node) if (r.check, r.status) in kinds):
+            self._diagnose(replace(self._case, results=results), look)
+            self._say("the fault is still there")
+        elif unclear := obstacles(look.run, self._examiner.runbook, self.node, self._case.faults):
+            raise Postponed(f"left as it is, since the fault could not be confirmed: {describe(unclear)}")
+        else:
+            self._treatment = Treatment()
+        return bool(results)
+
+    def _jobs(self) -> str | None:
+        """Also makes sure that the node is still drained, and by rackvet."""
+        if not self._custody:
+            return None
+        state = self._custody.read(self.node)
+        if not self._custody.our_drain(self.node, state):
+            now = self._custody.foreign(self.node, state) or "resumed by someone else"
+            raise Postponed(f"was {now} meanwhile; left alone")
+        return (f"job {', '.join(state.jobs[:8])}" if state.jobs else "a job") if state.busy else None
+
+    def _treat(self) -> None:
+        treatment = self._treatment
+        if treatment.remedies and not self._custody and self._answers:
+            try:
+                self._play(Remedy(shipped_playbook(table().idle_check)))
+            except Stopped as stop:
+                raise Postponed(f"may be at work, so it was not repaired: {stop}") from None
+        for collector in treatment.evidence if treatment.remedies or self._is_to_escalate() else ():
+            try:
+                self._play(collector)
+            except Stopped as stop:
+                self._say(f"{stop}; going on without it")
+        for remedy in treatment.remedies:
+            if jobs := self._jobs():
+                raise Postponed(f"runs {jobs} again; it stays drained, and the next repair takes it up")
+            self._play(remedy)
+        if self._is_to_escalate():
+            self._escalate()
+        if not treatment.remedies and (left := self.why_left()):
+            raise Stopped(f"{'stays drained' if self._custody else 'is not repaired'}: {left}")
+
+    def _play(self, remedy: Remedy) -> None:
+        node = self._examiner.nodes[self.node]
+        variables: Mapping[str, object] = {
+            **remedy.variables,
+            "rackvet_only_if_off": not (self._custody or self._answers),
+            **({} if self._desk.settings.sudo else {"ansible_become": False}),
+        }
+        bmc = node.bmc if remedy.restart == "power-cycle" else None
+        why, faults = summarise(remedy.results or self._case.results), map(Fault.of, remedy.results)
+
+        def on_task(task: str) -> None:
+            self._say(f"{remedy.name}: {task}")
+
+        with self._desk.journal.begin(self.node, Deed.PLAYBOOK, why, self._run_id, faults, remedy.name):
+            run_playbook(self._examiner.ansible, remedy.playbook, node, variables, bmc, on_task)
+
+    def _is_to_escalate(self) -> bool:
+        """Once for each fault, and again if it outlives a resume or the journal's memory."""
+        told = self._desk.journal.escalated(self.node)
+        return any(Fault.of(result) not in told for result in self._treatment.escalated)
+
+    def _escalate(self) -> None:
+        desk, results = self._desk, self._treatment.escalated
+        why = f"{results[0].action and results[0].action.value}: {summarise(results)}"
+        faults = [Fault.of(result) for result in results]
+        with desk.journal.begin(self.node, Deed.ESCALATE, why, self._run_id, faults) as act:
+            folder, entries = desk.database.path.with_name("vendor"), load_journal(desk.database, [self.node])
+            act.outcome = str(write_summary(folder, self._case.recording, results, entries))
+        self._say(f"{results[0].advice.replace('{node}', self.node)} The summary for the vendor: {act.outcome}")
+        self._give_reason(why, faults)
+
+    def _verify(self) -> None:
+        self._say("checking it again")
+        earlier = self._unfinished.faults if self._unfinished else ()
+        found = self._examiner.verify(self._case, earlier)
+        stays = "stays drained" if self._custody else "is not verified"
+        if failures := [r for r in found if r.node and (r.status is Status.FAIL or Fault.of(r) in self._case.faults)]:
+            self._give_reason(f"still unfit after repair: {summarise(failures)}", [*map(Fault.of, failures)])
+            raise Stopped(f"is still unfit{', and stays drained' if self._custody else ''}: {summarise(failures)}")
+        if found:
+            raise Postponed(f"{stays} until a later repair can tell that it is fit: {describe(found)}")
+        if self._custody:
+            self._custody.resume(self.node, "it passed its checks after a repair", self._run_id)
+        self._say("it passes its checks, and was resumed" if self._custody else "it passes its checks")
+
+    def _give_reason(self, summary: str, faults: list[Fault]) -> None:
+        if self._custody:
+            self._custody.drain(self.node, summary, self._run_id, faults)
+
+    def _say(self, text: str) -> None:
+        self._desk.say(self.node, text)

@@ -1,0 +1,91 @@
+"""Running one playbook on one node."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import wait
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from rackvet.collect.ansible import Ansible, Event
+from rackvet.collect.workers import in_background
+from rackvet.model.duration import format_duration
+from rackvet.model.node import Bmc, Node
+from rackvet.repair.journal import Stopped
+
+DEADLINE_SECONDS = 3600
+
+
+def run_playbook(
+    ansible: Ansible,
+    playbook: Path,
+    node: Node,
+    variables: Mapping[str, Any],
+    bmc: Bmc | None,
+    on_task: Callable[[str], None],
+) -> None:
+    """Raises Stopped unless it did something on the node, and all of that went well."""
+    account = _Account(node.name, on_task)
+    interrupted = threading.Event()
+    deadline = time.monotonic() + DEADLINE_SECONDS
+
+    def should_stop() -> bool:
+        return interrupted.is_set() or time.monotonic() > deadline
+
+    with _bmc_login(bmc) as login:
+        given = {**variables, **login, "rackvet_sysroot": node.sysroot}
+        running = in_background(lambda: ansible.run_playbook(str(playbook), {node: given}, account.note, should_stop))
+        try:
+            error = running.result()
+        finally:
+            interrupted.set()
+            wait([running], 10)
+
+    if time.monotonic() > deadline:
+        error = f"it took over {format_duration(DEADLINE_SECONDS)}"
+    if problem := account.problem(error):
+        raise Stopped(f"the playbook {playbook.stem} failed: {problem}")
+
+
+class _Account:
+    def __init__(self, host: str, on_task: Callable[[str], None]) -> None:
+        self._host = host
+        self._on_task = on_task
+        self._stats: Event | None = None
+        self._last_failure = ""
+
+    def note(self, kind: str, event: Event) -> None:
+        if kind == "playbook_on_task_start":
+            self._on_task(event["task"])
+        elif kind == "playbook_on_stats":
+            self._stats = event
+        elif kind in ("runner_on_failed", "runner_on_unreachable") and not event.get("ignore_errors"):
+            result = event.get("res") or {}
+            result = next((item for item in result.get("results", ()) if item.get("failed")), result)
+            said = result.get("stderr") or result.get("stdout") or result.get("msg") or ""
+            self._last_failure = f"{event['task']}: {' '.join(str(said).split())[:300]}"
+
+    def problem(self, error: str) -> str | None:
+        """By Ansible's own totals, which leave out what was rescued or ignored."""
+        if self._stats is None:
+            return error or "it was stopped before its end"
+        if self._stats["failures"].get(self._host) or self._stats["dark"].get(self._host):
+            return self._last_failure or error or "a task failed"
+        return None if self._stats["ok"].get(self._host) else "it ran no task on this node; check its `hosts:`"
+
+
+@contextmanager
+def _bmc_login(bmc: Bmc | None) -> Iterator[dict[str, Any]]:
+    """The password is in a file that exists only in this process's memory, so that not even a kill leaves it behind."""
+    if not (bmc and bmc.user and bmc.password):
+        yield {}
+        return
+    with os.fdopen(os.memfd_create("bmc"), "w") as file:
+        file.write(bmc.password)
+        file.flush()
+        login = {**asdict(bmc), "password_file": f"/proc/{os.getpid()}/fd/{file.fileno()}"}
+        del login["password"]
+        yield {"rackvet_bmc": login}

@@ -1,0 +1,138 @@
+"""`rackvet repair`: the plan, and the order in which its nodes are worked on."""
+
+import time
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rackvet.model.errors import ConfigError
+from rackvet.model.journal import Ending, Entry, Fault
+from rackvet.model.recording import Recording
+from rackvet.model.result import Status
+from rackvet.repair.cases import Case, own_problems
+from rackvet.repair.checking import Examiner
+from rackvet.repair.custody import Custody
+from rackvet.repair.desk import Desk
+from rackvet.repair.journal import Stopped
+from rackvet.repair.node_repair import NodeRepair
+from rackvet.repair.remedies import choices_for
+from rackvet.store.runs import load_run
+
+POLL_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class RepairOrder:
+    run: str
+    include: Sequence[str]
+    inventory: Path | None
+    local: bool
+    allowed: Set[str]
+    strict: bool
+    wait: float
+    max_nodes: int | None
+
+
+def repair(desk: Desk, order: RepairOrder, warn: Callable[[str], None]) -> None:
+    recording = desk.open(order.run)
+    with desk.counting():
+        custody = desk.custody()
+        planner = _Planner(desk, custody, order, recording, warn)
+        repairs: list[NodeRepair] = []
+        for node in desk.chosen(recording, order.include, planner.unfinished.keys()):
+            with desk.attending(node):
+                repairs += filter(None, [planner.plan(node)])
+        wanted = {job.node for job in repairs}
+        if not desk.may_go_on(wanted, planner.held(), planner.cluster_size(), order.max_nodes):
+            return
+        waiting = []
+        for job in repairs:
+            with desk.attending(job.node):
+                waiting += [job] if job.begin() else []
+    _finish(desk, waiting, order.wait)
+
+
+def _finish(desk: Desk, waiting: list[NodeRepair], seconds: float) -> None:
+    """One node at a time, whichever is free of jobs first."""
+    deadline = time.monotonic() + seconds
+    while waiting:
+        is_late = time.monotonic() >= deadline
+        busy = []
+        for job in waiting:
+            with desk.attending(job.node):
+                if not job.finish(give_up=is_late):
+                    busy.append(job)
+        if waiting := busy:
+            time.sleep(max(0, min(POLL_SECONDS, deadline - time.monotonic())))
+
+
+class _Planner:
+    def __init__(
+        self, desk: Desk, custody: Custody | None, order: RepairOrder, recording: Recording, warn: Callable[[str], None]
+    ) -> None:
+        self._desk = desk
+        self._custody = custody
+        self._order = order
+        self._recording = recording
+        self._warn = warn
+        self._examiners: dict[str, Examiner] = {}
+        self._open = desk.journal.open_repairs()
+        self.unfinished = {node: entry for node, entry in self._open.items() if entry.ending is Ending.UNFINISHED}
+
+    def held(self) -> set[str]:
+        """With no scheduler, the nodes that a repair has left unfit stand for the drained ones."""
+        if self._custody:
+            return self._custody.held()
+        statuses = self._recording.run.statuses
+        return {node for node in self._open if statuses.get(node) not in (Status.PASS, Status.WARN)}
+
+    def cluster_size(self) -> int:
+        if self._custody:
+            return len(self._custody.states)
+        return max([len(self._recording.run.profiles), *(len(e.inventory.hosts) for e in self._examiners.values())])
+
+    def plan(self, node: str) -> NodeRepair | None:
+        case = self._case(node)
+        if not case:
+            return None
+        unfinished = self.unfinished.get(node)
+        job = NodeRepair(self._desk, self._custody, self._examiner(case), case, self._order.allowed, unfinished)
+        steps = job.outline()
+        if not steps:
+            raise Stopped(f"{case.summary}; nothing more to do: {job.why_left()}")
+        self._desk.claim(node)
+        self._desk.say(node, ("an earlier repair was not finished: " if unfinished else "") + case.summary)
+        self._desk.say(" " * len(node), f"will {', '.join(steps)}")
+        if left := job.why_left():
+            self._desk.say(" " * len(node), left)
+        return job
+
+    def _case(self, node: str) -> Case | None:
+        case = Case(node, self._recording, tuple(own_problems(self._recording.run, node)))
+        warnings = [
+            r for r in case.results if r.status is Status.WARN and choices_for(self._examiner(case).steps[r.check], r)
+        ]
+        failures = [result for result in case.results if result.status is Status.FAIL]
+        if results := failures + (warnings if self._order.strict else []):
+            return replace(case, results=tuple(results))
+        if entry := self.unfinished.get(node):
+            return self._earlier_case(entry)
+        if warnings:
+            self._desk.say(node, f"{replace(case, results=tuple(warnings)).summary}; a warning, which --strict repairs")
+        return None
+
+    def _earlier_case(self, entry: Entry) -> Case:
+        try:
+            recording = load_run(self._desk.database, entry.run_id)
+        except ConfigError:
+            raise Stopped(f"has an unfinished repair, whose run {entry.run_id} is gone; use `rackvet resume`") from None
+        results = (result for result in own_problems(recording.run, entry.node) if Fault.of(result) in entry.faults)
+        return Case(entry.node, recording, tuple(results))
+
+    def _examiner(self, case: Case) -> Examiner:
+        run_id, order = case.recording.run.id, self._order
+        if run_id not in self._examiners:
+            self._examiners[run_id] = Examiner(
+                case.recording, order.inventory, order.local, self._desk.settings, self._warn
+            )
+        return self._examiners[run_id]

@@ -1,0 +1,59 @@
+"""`rackvet resume`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from rackvet.config.selection import Selection
+from rackvet.engine.plan import Choices, Plan, prepare
+from rackvet.model.journal import Deed, Fault
+from rackvet.model.nodeset import fold
+from rackvet.model.recording import Recording
+from rackvet.repair.checking import AUDIT, describe, obstacles
+from rackvet.repair.custody import Custody
+from rackvet.repair.desk import Desk
+from rackvet.repair.journal import Stopped
+
+
+def resume(
+    desk: Desk, selection: Selection, runbook: str | None, choices: Choices, run_plan: Callable[[Plan], Recording]
+) -> None:
+    custody = desk.required_custody()
+    plan = prepare(runbook or AUDIT, selection, choices, desk.settings)
+    faults: dict[str, list[Fault]] = {}
+    in_service = []
+    for node in (node.name for node in plan.nodes if node.name not in plan.partners):
+        with desk.attending(node):
+            state = custody.require_leave(node, custody.states.get(node))
+            if state.drained or custody.foreign(node, state):
+                faults[node] = _plan(desk, custody, plan, node, is_default=runbook is None)
+            else:
+                in_service.append(node)
+    if in_service:
+        desk.say(fold(in_service), "is not drained")
+    if not desk.is_applied(bool(faults)):
+        return
+
+    # Passive checks see the other selected nodes too, as peers. A load is only for those that are to be resumed.
+    nodes = tuple(node for node in plan.nodes if node.name in {*faults, *plan.partners} or not plan.is_intrusive)
+    run = run_plan(replace(plan, nodes=nodes, request=None)).run
+    if run.interrupted:
+        raise KeyboardInterrupt
+    for node in faults:
+        with desk.attending(node):
+            if found := obstacles(run, plan.runbook, node, faults[node]):
+                raise Stopped(f"stays drained: {describe(found)}; see `rackvet report {run.id}`")
+            custody.resume(node, f"it passed {run.runbook}", run.id)
+            desk.say(node, f"resumed: it passed {run.runbook} in run {run.id}")
+
+
+def _plan(desk: Desk, custody: Custody, plan: Plan, node: str, *, is_default: bool) -> list[Fault]:
+    """Returns what the node was drained for."""
+    faults = [fault for entry in desk.journal.since_resume(node, Deed.DRAIN) for fault in entry.faults]
+    unchecked = sorted({fault.check for fault in faults} - {step.id for step in plan.steps})
+    if unchecked and is_default:
+        raise Stopped(f"was drained for {', '.join(unchecked)}, which the audit lacks; name a runbook with --runbook")
+    desk.claim(node)
+    foreign = custody.foreign(node, custody.states[node])
+    taking = f"; this takes over a node {foreign}" if foreign else ""
+    desk.say(node, f"will run {plan.runbook.name}, and resume on a pass{taking}")
+    return faults

@@ -1,0 +1,44 @@
+"""The shipped table that ties results to playbooks. All that repair knows of any check is in it."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+
+from rackvet.config.document import Strict, read_document
+from rackvet.config.shipped import shipped
+from rackvet.model.result import Result
+
+
+class Rule(Strict):
+    check: str = "*"
+    action: str = "*"
+    subject: str = "*"
+    summary: str = "*"
+    playbooks: tuple[str, ...] = ()
+
+    def matches(self, check: str, result: Result) -> bool:
+        """`check` is its name, which a runbook's `id` may hide."""
+        found = (check, result.action.value if result.action else "", result.subject or "", result.summary)
+        return all(map(fnmatchcase, found, (self.check, self.action, self.subject, self.summary)))
+
+
+class Table(Strict):
+    repairs: list[Rule]
+    evidence: list[Rule]
+    unsettled: list[Rule]
+    idle_check: str
+    identity: dict[str, tuple[str, str]]
+
+
+@cache
+def table() -> Table:
+    return Table.model_validate(read_document(shipped("playbooks") / "vars" / "repairs.yml").data)
+
+
+def shipped_playbook(name: str) -> Path:
+    return shipped("playbooks") / f"{name}.yml"
+
+
+def playbooks_for(rules: Iterable[Rule], check: str, result: Result) -> list[Path]:
+    return [*map(shipped_playbook, next((rule.playbooks for rule in rules if rule.matches(check, result)), ()))]

@@ -1,0 +1,23 @@
+"""On PYTHONPATH in the demo: Ansible may start nothing but ssh and the confined shell.
+
+Lookups such as `pipe` run inside Ansible, where that shell has no say. This holds whatever ANSIBLE_EXECUTABLE is.
+"""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+_STARTS_A_PROGRAM = ("subprocess.Popen", "os.posix_spawn", "os.exec", "os.system")
+_SHELL = f"{os.environ.get('RACKVET_DEMO')}/sh"
+
+
+def _refuse_programs(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _STARTS_A_PROGRAM:
+        program = os.fsdecode(arguments[0])
+        if program != _SHELL and Path(program).name != "ssh":
+            raise PermissionError(f"the simulator refuses {program}, which could act on the machine that runs it")
+
+
+if any(Path(word).name in ("ansible", "ansible-playbook") for word in sys.orig_argv[1:3]):
+    sys.addaudithook(_refuse_programs)

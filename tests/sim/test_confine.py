@@ -1,0 +1,96 @@
+"""A playbook in the demo cannot act on this machine. Each probe would do no more than leave a file, if it got out."""
+
+import subprocess
+import sys
+
+import pytest
+
+from rackvet.collect.ansible import Ansible
+from rackvet.collect.ssh_config import SshConfig
+from rackvet.model.node import Node
+from rackvet_sim import demo
+from rackvet_sim.confine import REFUSED, shell_command
+
+REFUSAL = "the simulator refuses"
+
+
+@pytest.fixture(scope="module")
+def running():
+    with demo.running(1, "dgx-h100", []) as cluster:
+        yield cluster
+
+
+def play(running, tasks, **environment):
+    """By task name: whether it succeeded, and what it said."""
+    ended = {}
+
+    def on_event(kind, event):
+        if kind in ("runner_on_ok", "runner_on_failed", "runner_on_unreachable"):
+            ended[event["task"]] = kind == "runner_on_ok", str(event["res"])
+
+    folder = running.cluster.folder
+    named = [{"name": name, **task} for name, task in tasks.items()]
+    plays = [{"hosts": "all", "gather_facts": False, "ignore_errors": True, "ignore_unreachable": True, "tasks": named}]
+    ansible = Ansible(str(folder / "hosts.yml"), SshConfig(folder / "ssh_config"))
+    nodes = {Node("dgx01"): {"ansible_ssh_use_tty": False}}  # or `raw` fails before it reaches the shell
+    error = ansible.run_playbook(plays, nodes, on_event, lambda: False, running.environment | environment)
+    assert ended.keys() == tasks.keys(), error
+    return ended
+
+
+def test_no_task_reaches_this_machine(running, tmp_path):
+    touch = f"/usr/bin/touch {tmp_path}/escaped"
+    here = {"delegate_to": "localhost"}
+    probes = {
+        "command as root": {"command": touch, "become": True},
+        "raw": {"raw": touch},
+        "file": {"file": {"path": f"{tmp_path}/escaped", "state": "touch"}},
+        "reboot": {"ansible.builtin.reboot": {"reboot_command": touch, "reboot_timeout": 1}},
+        "service": {"ansible.builtin.service": {"name": "no-such-unit", "state": "started"}, "check_mode": True},
+        "package": {"ansible.builtin.apt": {"name": "no-such-package"}, "check_mode": True},
+        "local command": {"command": touch, **here},
+        "local connection": {"raw": touch, "connection": "local", "vars": {"ansible_shell_executable": "/bin/sh"}},
+        "lookup": {"debug": {"msg": f"{{{{ lookup('ansible.builtin.pipe', '{touch}') }}}}"}},
+    }
+    copies = {"local copy": {"copy": {"content": "x", "dest": f"{tmp_path}/escaped"}, **here}}
+    ended = play(running, {**probes, **copies, "stand-in": {"command": "hostname", "become": True}})
+    assert not list(tmp_path.iterdir())
+    assert [name for name, (succeeded, _) in ended.items() if succeeded] == ["stand-in"]
+    assert "dgx01" in ended["stand-in"][1]
+    assert {name: ended[name] for name in probes if REFUSAL not in ended[name][1]} == {}
+
+
+def test_a_local_task_is_refused_when_the_confined_shell_is_not_in_use(running, tmp_path):
+    probe = {"raw": f"/usr/bin/touch {tmp_path}/escaped", "delegate_to": "localhost"}
+    ended = play(running, {"local": probe}, ANSIBLE_EXECUTABLE="/bin/sh")
+    assert not list(tmp_path.iterdir())
+    assert REFUSAL in ended["local"][1]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "touch {file}",
+        "/usr/bin/touch {file}",
+        "sudo -n -u root /bin/sh -c 'touch {file}'",
+        "echo x > {file}",
+        "true; env touch {file}",
+        "true\ntouch {file}",
+        "echo $(touch {file})",
+        "echo touch {file} | sh",
+        "/usr/bin/systemctl --version",
+        f"{sys.executable} -c pass",
+    ],
+)
+def test_the_shell_refuses_all_but_stand_ins_and_readers(sim_node, tmp_path, line):
+    node, file = sim_node(), tmp_path / "escaped"
+    command = [*shell_command(node.bin), "-c", line.format(file=file)]
+    done = subprocess.run(command, env=node.environment, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert (done.returncode, file.exists()) == (REFUSED, False)
+
+
+def test_a_substitution_stays_text(sim_node, tmp_path):
+    node, text = sim_node(), f"`touch {tmp_path}/escaped`"
+    command = [*shell_command(node.bin), "-c", f'echo "{text}"']
+    assert subprocess.check_output(command, env=node.environment, text=True) == f"{text}\n"
+    assert not (tmp_path / "escaped").exists()
