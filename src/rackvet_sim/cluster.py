@@ -40,16 +40,17 @@ class Cluster:
         self.names: list[str] = list(state["faults"])
 
     @classmethod
-    def create(cls, folder: Path, nodes: int, profile: str = "dgx-h100") -> "Cluster":
+    def create(cls, folder: Path, nodes: int, profile: str = "dgx-h100", *, workload: bool = False) -> "Cluster":
         names = [f"dgx{number:0{max(2, len(str(nodes)))}d}" for number in range(1, nodes + 1)]
-        state = {"profile": profile, "created": time.time(), "faults": {name: {} for name in names}}
+        state = {"profile": profile, "created": time.time(), "workload": workload, "faults": {n: {} for n in names}}
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "cluster.json").write_text(json.dumps(state))
         return cls(folder)
 
-    def plant(self, name: str, fault: str) -> None:
+    def plant(self, name: str, fault: str, ago: float = 0) -> None:
         with self._changing() as state:
-            state["faults"][name].setdefault(known_faults()[fault].name, time.time())
+            state["faults"][name].setdefault(known_faults()[fault].name, time.time() - ago)
+            state["workload"] |= known_faults()[fault].needs_a_job
 
     def mend(self, name: str, fault: str) -> None:
         with self._changing() as state:
@@ -65,7 +66,9 @@ class Cluster:
             if fault not in faults:
                 faults[fault] = planted
                 pending += [(fallout, planted) for fallout in known_faults()[fault].implies]
-        return SimNode(self.folder / "nodes" / name, self.names.index(name) + 1, self.profile, faults, state["created"])
+        node = SimNode(self.folder / "nodes" / name, self.names.index(name) + 1, self.profile, faults, state["created"])
+        node.job = dict(enumerate(state["faults"].values(), 1)) if state["workload"] else None
+        return node
 
     def render(self, name: str) -> SimNode:
         """The node, with its files and stand-ins brought up to date."""

@@ -24,6 +24,7 @@ from rackvet_sim.redfish import RedfishServer
 from rackvet_sim.ssh_server import SshServer
 
 _SHOWCASE = {3: "xid-79", 6: "ib-down", 9: "fabric-manager-down", 12: "driver-drift", 14: "node-down"}
+_TROUBLE_BEGAN = 300  # seconds before a demo with a job starts, so that the other nodes have noticed
 _FOLDER_VARIABLE = "RACKVET_DEMO"
 _STARTUP = Path(__file__).with_name("startup")
 
@@ -37,6 +38,7 @@ class Demo:
     cluster: Cluster
     environment: dict[str, str]
     introduction: str
+    has_job: bool
 
     def run(self, command: Sequence[str]) -> int:
         """Ctrl-C reaches the command by itself, and the cluster stays up until the command has ended."""
@@ -58,21 +60,24 @@ def list_faults() -> str:
 
 
 @contextmanager
-def running(nodes: int, profile: str, faults: Sequence[str] | None) -> Iterator[Demo]:
+def running(nodes: int, profile: str, faults: Sequence[str] | None, *, workload: bool = False) -> Iterator[Demo]:
     """With None for `faults`, a few telling ones are planted."""
     if profile not in MODELS:
         raise DemoError(f"the demo has no profile {profile!r}; choose from {', '.join(MODELS)}")
     with tempfile.TemporaryDirectory(prefix="rackvet-demo-", ignore_cleanup_errors=True) as scratch:
-        cluster = Cluster.create(Path(scratch).resolve(), nodes, profile)
+        cluster = Cluster.create(Path(scratch).resolve(), nodes, profile, workload=workload)
         if faults is None:
             faults = [f"{cluster.names[(number - 1) % nodes]}:{fault}" for number, fault in _SHOWCASE.items()][:nodes]
-        for name, fault in _placed(cluster, faults):
-            cluster.plant(name, fault)
+        placed = _placed(cluster, faults)
+        workload = workload or any(known_faults()[fault].needs_a_job for _, fault in placed)
+        for name, fault in placed:
+            cluster.plant(name, fault, ago=_TROUBLE_BEGAN * workload)
         with SshServer(cluster) as ssh, RedfishServer(cluster) as redfish:
             _write_site(cluster, ssh.write_client_config(), redfish)
             planted = f"planted: {', '.join(faults)}" if faults else "no fault is planted"
-            introduction = f"this cluster of {nodes} {profile} nodes is simulated, on this machine; {planted}"
-            yield Demo(cluster, _environment(cluster.folder, redfish.password), introduction)
+            job = ", and a training job runs on it" * workload
+            introduction = f"this cluster of {nodes} {profile} nodes is simulated, on this machine{job}; {planted}"
+            yield Demo(cluster, _environment(cluster.folder, redfish.password), introduction, workload)
 
 
 def change_running_demo(plant: Sequence[str], mend: Sequence[str]) -> None:

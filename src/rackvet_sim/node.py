@@ -14,6 +14,7 @@ from rackvet_sim.hardware import MODELS, gpus_of, hcas_of
 DRIVER = "570.124.06"
 OLDER_DRIVER = "570.86.15"
 FAULTY_GPU = 3  # the one that a GPU fault strikes
+JOB_PID = 51877  # of the training job's process on each node
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Fault:
     implies: tuple[str, ...] = ()  # its fallout, as other faults
     cluster_wide: bool = False  # planted as all:NAME
     runs_to_show: int = 1  # 2 for a fault that shows only as a change since the last run
+    needs_a_job: bool = False  # planting it starts the training job
 
 
 class SimNode:
@@ -46,6 +48,7 @@ class SimNode:
         self.sysroot = folder / "root"
         self.bin = folder / "bin"
         self.kernel_log: list[tuple[float, str]] = []  # Unix time and message
+        self.job: dict[int, dict[str, float]] | None = None  # while the job runs: every node's faults, by number
         self._entries: dict[str, tuple[str, str]] = {}  # path in the folder: kind and content
         self._answers: dict[str, list[str]] = defaultdict(list)
 

@@ -12,16 +12,18 @@ from rackvet.model.errors import ConfigError
 @click.option("--nodes", type=click.IntRange(1, 256), default=16, show_default=True, metavar="N", help="Cluster size.")
 @click.option("--profile", default="dgx-h100", show_default=True, metavar="NAME", help="The nodes' model.")
 @click.option("--healthy", is_flag=True, help="Plant no fault.")
+@click.option("--workload", is_flag=True, help="Run a training job, and triage it. Plants only the faults you name.")
 @click.option("--fault", "faults", metavar="NODE:NAME", multiple=True, help="Plant only these. NODE may be `all`.")
 @click.option("--list-faults", is_flag=True, help="List the faults, and the check that finds each.")
 @click.option("--plant", metavar="NODE:NAME", multiple=True, help="From inside a running demo: add a fault.")
 @click.option("--mend", metavar="NODE:NAME", multiple=True, help="From inside a running demo: remove a fault.")
-@click.option("-o", "--output", "files", type=FILE, multiple=True, help="Also write the audit's report to this file.")
+@click.option("-o", "--output", "files", type=FILE, multiple=True, help="Also write the report to this file.")
 @click.argument("program", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
 def command(
     nodes: int,
     profile: str,
     healthy: bool,
+    workload: bool,
     faults: tuple[str, ...],
     list_faults: bool,
     plant: tuple[str, ...],
@@ -38,6 +40,7 @@ def command(
     Examples:
       rackvet demo
       rackvet demo --fault dgx03:xid-79 -- rackvet run audit --format json
+      rackvet demo --workload --fault dgx07:straggler
       rackvet demo --healthy -- bash
     """
     from rackvet_sim import demo
@@ -53,10 +56,12 @@ def command(
         if plant or mend:
             demo.change_running_demo(plant, mend)
             return 0
-        with demo.running(nodes, profile.lower(), faults if healthy or faults else None) as cluster:
+        chosen = faults if healthy or workload or faults else None
+        with demo.running(nodes, profile.lower(), chosen, workload=workload) as cluster:
             warn(cluster.introduction)
-            audit = [sys.executable, "-m", "rackvet", "run", "audit", *(f"--output={path}" for path in files)]
-            exit_code = cluster.run(program or audit)
+            look = ["triage"] if cluster.has_job else ["run", "audit"]
+            usual = [sys.executable, "-m", "rackvet", *look, *(f"--output={path}" for path in files)]
+            exit_code = cluster.run(program or usual)
     except demo.DemoError as error:
         raise ConfigError(str(error)) from None
     return 0 if not program and exit_code == 1 else exit_code

@@ -66,6 +66,7 @@ def events(node: SimNode) -> list[Event]:
         ("fan-failed", 600, "Fan", FAULTY_FAN, "Lower Critical going low"),
         ("psu-failed", 900, "Power Supply", f"STATUS_PSU{FAULTY_PSU}", "Power Supply AC lost"),
         ("bmc-event", 3600, "Processor", "STATUS_CPU1", "Thermal Trip"),
+        ("thermal-trip", 0, "Processor", "STATUS_CPU0", "Thermal Trip"),
     ):
         if node.has(fault):
             log.append(Event(node.faults[fault] - earlier, sensor_type, sensor, text, True))

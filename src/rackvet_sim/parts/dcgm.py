@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from rackvet_sim.node import FAULTY_GPU, Fault, SimNode
+from rackvet_sim.node import FAULTY_GPU, JOB_PID, Fault, SimNode
 
 FAULTS = [Fault("dcgm-fail", "DCGM finds a corrupt InfoROM on a GPU", "dcgm.diag")]
 
@@ -65,5 +65,5 @@ def install(node: SimNode) -> None:
         status = 205 if ISOLATE in severities else 226 if severities else 0
         for level in range(1, 5):
             node.answer("dcgmi", f"diag -r {level} -j", _report(node, level), status=status)
-        users = "40211, python\n" if node.has("gpu-leftover") else ""
+        users = "40211, python\n" if node.has("gpu-leftover") else f"{JOB_PID}, python3\n" * bool(node.job)
         node.answer("nvidia-smi", "--query-compute-apps=pid,process_name --format=csv,noheader", users)

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from rackvet_sim.hardware import Gpu
-from rackvet_sim.node import FAULTY_GPU, Fault, SimNode
+from rackvet_sim.node import FAULTY_GPU, JOB_PID, Fault, SimNode
 
 UPGRADED_DRIVER = "570.133.20"
 NA = "N/A"
@@ -216,6 +216,8 @@ def _report(node: SimNode, gpu: Gpu) -> Tree:
         "processes": {},
         "accounted_processes": {},
     }
+    if node.job:
+        report["processes"] = {"process_info": {"pid": JOB_PID, "type": "C", "process_name": "python3"}}
     for fault in node.faults if gpu.index == FAULTY_GPU else ():
         for path, value in _changes(node, fault).items():
             *parents, tag = path.split("/")

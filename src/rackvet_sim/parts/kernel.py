@@ -57,12 +57,17 @@ def _fault_messages(node: SimNode) -> dict[str, list[str]]:
     }
 
 
-def install(node: SimNode) -> None:
+def log_lines(node: SimNode) -> list[tuple[str, str]]:
+    """Each message with its stamp."""
     entries = [(node.booted + number / 4, text) for number, text in enumerate(_boot_messages(node))] + node.kernel_log
     for fault, messages in _fault_messages(node).items():
         if node.has(fault):
             entries += [(node.faults[fault], text) for text in messages]
     entries.sort(key=lambda entry: entry[0])
-    lines = [(f"[{max(time - node.booted, 0):12.6f}]", text) for time, text in entries]
+    return [(f"[{max(time - node.booted, 0):12.6f}]", text) for time, text in entries]
+
+
+def install(node: SimNode) -> None:
+    lines = log_lines(node)
     node.answer("dmesg", "", "".join(f"{stamp} {text}\n" for stamp, text in lines))
     node.answer("journalctl", "-k *", "".join(f"{stamp} {node.name} kernel: {text}\n" for stamp, text in lines))
