@@ -88,6 +88,8 @@ checks:
   - use: container.runtime
   - use: triton.ready
     with: {triton_url: "{{ triton_url }}"}
+  - use: slurm.node
+  - use: k8s.node
   - use: fleet.versions
     with: {pins: "{{ pins }}"}
   - use: dcgm.diag

@@ -9,7 +9,7 @@ from rackvet_checks.versions import Version, find_version, matches_pin, version_
 
 NEED_THE_DRIVER = (
     *("gpu.*", "!gpu.xid", "nvlink.*", "dcgm.*", "cuda.*"),
-    *("gpudirect.*", "container.*", "hardware.*", "fleet.versions"),
+    *("gpudirect.*", "container.*", "hardware.*", "fleet.versions", "slurm.node", "k8s.node"),
 )
 HARDWARE_EXITS = {8: "a GPU's power cables are not attached properly", 10: "the kernel found a GPU interrupt problem"}
 

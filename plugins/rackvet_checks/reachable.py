@@ -3,7 +3,7 @@
 from rackvet.api import LOGIN, Action, CommonCause, NodeView, Outcomes, Trouble, check, fail, ok, unknown
 
 _NODE_IS_SILENT = {
-    Trouble.REFUSED: "Nothing listens on its SSH port: the node is off or booting, or sshd has stopped.",
+    Trouble.REFUSED: "Nothing listens: the node is off or booting, or sshd (with srun, slurmd) has stopped.",
     Trouble.NO_ROUTE: "The node is off, or its management link is down.",
     Trouble.TIMEOUT: "The node is off, frozen or cut off, or its logins hang on a home folder or directory service.",
 }

@@ -37,6 +37,7 @@ HARMLESS_LINK_DOWN = (38, 40)  # reasons of Xid 149, in bits 25:20 of its first 
 SYMPTOMS = ("gpu.memory", "gpu.recovery", "dcgm.diag")
 SYMPTOMS_OF_A_LOST_GPU = (
     "gpu.*", "!gpu.xid", "nvlink.*", "nvswitch.*", "dcgm.*", "cuda.*", "gpudirect.*", "fleet.versions",
+    "slurm.node", "k8s.node",
 )  # fmt: skip
 
 VENDOR = "send the vendor the output of `sudo nvidia-bug-report.sh`"

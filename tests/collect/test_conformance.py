@@ -30,6 +30,7 @@ from tests.support.collecting import (
     start_cli,
 )
 from tests.support.required import program
+from tests.support.slurm import running_slurm
 from tests.support.sshd import Sshd, make_key
 
 AWKWARD = "  {{ 7 * 7 }} {% x %} $HOME `id` 'a' \"b\" \\n é ✓\r\ndebug1: x\n\n"
@@ -50,10 +51,21 @@ PROBES = [
 ]
 
 
-@pytest.fixture(scope="module", params=TRANSPORTS)
-def one_login(request, tmp_path_factory):
+@pytest.fixture(scope="module", params=[*TRANSPORTS, "srun"])
+def transport(request):
+    """srun has no logins or host keys to go wrong; its own troubles are in tests/scheduler."""
+    if request.param != "srun":
+        yield request.param
+        return
+    with running_slurm(["n1"]) as slurm, slurm.in_use(), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SLURM_JOB_ID", slurm.start_job("n1"))
+        yield "srun"
+
+
+@pytest.fixture(scope="module")
+def one_login(transport, tmp_path_factory):
     with Sshd(tmp_path_factory.mktemp("lab"), ["n1"]) as lab:
-        return collect(lab, request.param, PROBES), lab.logins + (request.param == "local")
+        return collect(lab, transport, PROBES), lab.logins + (transport not in REMOTE_TRANSPORTS)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +104,6 @@ def test_all_probes_share_one_login(one_login):
     assert (login_of(evidence).trouble, logins) == (None, 1)
 
 
-@pytest.mark.parametrize("transport", TRANSPORTS)
 def test_every_byte_value_passes_unchanged(lab, transport):
     script = "printf '" + "".join(f"\\{byte:03o}" for byte in range(256)) + "'; echo END\n"
     job = Job(script.encode(), b"END\n", 1000, time.monotonic() + PATIENCE, threading.Event())
@@ -101,7 +112,6 @@ def test_every_byte_value_passes_unchanged(lab, transport):
     assert (reply.output, reply.trouble) == (bytes(range(256)) + b"END\n", None)
 
 
-@pytest.mark.parametrize("transport", TRANSPORTS)
 def test_the_deadline_ends_a_login_without_blaming_the_node(lab, transport, sleeper):
     deadline = time.monotonic() + 2
     evidence = collect(lab, transport, [probe("slow", f"{sleeper}")], deadline=deadline)
@@ -111,7 +121,6 @@ def test_the_deadline_ends_a_login_without_blaming_the_node(lab, transport, slee
     sleeper.wait_until_gone()
 
 
-@pytest.mark.parametrize("transport", TRANSPORTS)
 def test_cancelling_ends_a_login_and_its_probes(lab, transport, sleeper):
     cancelled = threading.Event()
     running = in_background(lambda: collect(lab, transport, [probe("slow", f"{sleeper}")], cancelled=cancelled))

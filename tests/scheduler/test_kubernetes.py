@@ -7,6 +7,8 @@ import pytest
 from rackvet.model.errors import ConfigError
 from rackvet.scheduler import SchedulerError
 from rackvet.scheduler.kubernetes import Kubernetes
+from rackvet_sim import demo
+from tests.support.commands import rackvet
 from tests.support.kubernetes import running_kubernetes
 
 READY = [{"type": "Ready", "status": "True"}]
@@ -80,6 +82,27 @@ def test_a_job_is_the_nodes_and_times_of_its_pods(lab):
     for unknown in ("other/train", "train,x=y"):
         with pytest.raises(ConfigError, match="write it"):
             Kubernetes().job(unknown)
+
+
+def test_an_audit_of_simulated_nodes_that_kubernetes_knows(lab):
+    Kubernetes().drain("dgx01", "rackvet: gpu.xid: Xid 79")
+    lab.set_node("dgx02", gpus=7, conditions=[{"type": "DiskPressure", "status": "True", "message": "full"}])
+    crashing = container(waiting={"reason": "CrashLoopBackOff"})
+    lab.add_pod("dcgm", "dgx02", owner=("DaemonSet", "nvidia-dcgm"), phase="Running", containerStatuses=crashing)
+    lab.set_node("dgx03", ready="Unknown")
+    with demo.running(3, "dgx-h100", []) as running:
+        settings = running.cluster.folder / "config.yml"
+        settings.write_text(settings.read_text().replace("scheduler: none", "scheduler: kubernetes"))
+        done = rackvet("run", "audit", "--config", settings, "-w", "@gpu", "--only", "k8s.node", "--format", "json")
+    found = {(r["node"], r["status"], r["observed"]) for r in done.json["results"] if r["check"] == "k8s.node"}
+    assert found == {
+        ("dgx01", "pass", None),
+        ("dgx02", "fail", 7),
+        ("dgx02", "warn", "full"),
+        ("dgx02", "warn", "CrashLoopBackOff"),
+        ("dgx03", "fail", "as the kubelet said"),
+    }
+    assert [node["scheduler"]["activity"] for node in done.json["nodes"].values()] == ["drained", "idle", "down"]
 
 
 def test_a_user_without_rights_is_told_so(server):

@@ -21,6 +21,7 @@ from rackvet.collect.collector import Collector
 from rackvet.collect.routes import Routes
 from rackvet.model.node import Node
 from rackvet.model.probe import LOGIN, Probe
+from rackvet.scheduler.slurm import Slurm
 from tests.support.required import wait_until
 
 REMOTE_TRANSPORTS = ["ssh", "openssh", "ansible"]  # a name added here takes the whole conformance suite
@@ -37,7 +38,9 @@ HELLO = probe("hello", "echo hello")
 
 @contextmanager
 def routes_to(lab, transport, deadline=math.inf, cancelled=None, inventory=None):
-    with Routes(transport, lab.ssh_config, inventory, deadline, cancelled or threading.Event()) as routes:
+    """For srun, it uses the job that the tests seem to run in."""
+    job = Slurm().job(os.environ["SLURM_JOB_ID"]) if transport == "srun" else None
+    with Routes(transport, lab.ssh_config, inventory, deadline, cancelled or threading.Event(), job) as routes:
         yield routes
 
 

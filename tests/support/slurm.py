@@ -46,7 +46,7 @@ class SlurmLab:
 
     def __init__(self, folder, nodes):
         self.folder = folder
-        self.names = [f"dgx{number:02}" for number in range(1, nodes + 1)]
+        self.names = [f"dgx{number:02}" for number in range(1, nodes + 1)] if isinstance(nodes, int) else nodes
         self.conf = folder / "slurm.conf"
         self.environment = {"SLURM_CONF": str(self.conf)}
         self.processes = {}
@@ -57,7 +57,7 @@ class SlurmLab:
         for name in self.names:
             address = f"NodeHostname=localhost NodeAddr=127.0.0.1 Port={free_port()}"
             lines.append(f"NodeName={name} {address} CPUs=4 Gres=gpu:8")
-        lines += ["PartitionName=gpu Nodes=ALL Default=YES", "PartitionName=debug Nodes=dgx01", ""]
+        lines += ["PartitionName=gpu Nodes=ALL Default=YES", f"PartitionName=debug Nodes={self.names[0]}", ""]
         self.conf.write_text("\n".join(lines))
         (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-7]\n")
         for index in range(8):
@@ -69,8 +69,11 @@ class SlurmLab:
         wait_until((folder / "munge.sock").exists, "munged listens")
         self.start_controller()
         for name in self.names:
-            self._spawn(name, "slurmd", "-D", "-N", name)
+            self.start_node(name)
         self._wait_until_registered()
+
+    def start_node(self, name):
+        self._spawn(name, "slurmd", "-D", "-N", name)
 
     def start_controller(self):
         self._spawn("controller", "slurmctld", "-D")
@@ -169,7 +172,10 @@ class SlurmLab:
 
 @contextmanager
 def running_slurm(nodes=3, *, prolog=None, epilog=None, health_check=None, settings=()):
-    """The hooks are paths of programs, and `settings` further lines of slurm.conf. Logs are `folder/NAME.log`."""
+    """`nodes` is a number or names, the hooks are paths of programs, and `settings` further lines of slurm.conf.
+
+    Logs are `folder/NAME.log`.
+    """
     hooks = {"Prolog": prolog, "Epilog": epilog, "HealthCheckProgram": health_check}
     lines = [f"{key}={path}" for key, path in hooks.items() if path]
     if health_check:

@@ -20,8 +20,8 @@ def command(run: str, include: tuple[str, ...], file: Path | None) -> None:
     Example:
       rackvet bundle last -w dgx03 -o ticket.zip
     """
-    from rackvet.config.selection import named_nodes
     from rackvet.report.bundling import write_bundle
+    from rackvet.scheduler.reading import named_nodes
     from rackvet.store.opening import open_run
 
     show(str(write_bundle(open_run(run), named_nodes(include, site_settings()) if include else None, file)))

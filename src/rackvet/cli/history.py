@@ -36,7 +36,7 @@ def command(include: tuple[str, ...], lemons: bool, since: float | None, limit: 
     oldest = time.time() - since if since else 0
     nodes = None
     if include:
-        from rackvet.config.selection import named_nodes
+        from rackvet.scheduler.reading import named_nodes
 
         nodes = named_nodes(include, site_settings())
     if lemons:

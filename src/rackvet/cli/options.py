@@ -98,7 +98,7 @@ def choice_options(command: Command) -> Command:
 
 
 def connection_options(command: Command) -> Command:
-    transports = click.Choice(["ssh", "openssh", "ansible", "clush"], case_sensitive=False)
+    transports = click.Choice(["ssh", "openssh", "ansible", "srun", "clush"], case_sensitive=False)
     return together(
         click.option("--transport", type=transports, help="How to reach the nodes.  [default: ssh]"),
         click.option("--ssh-config", type=FILE, help="In place of ~/.ssh/config."),

@@ -1,4 +1,4 @@
-"""Running the script through a child process: the local shell here, and `ssh` for the OpenSSH transport."""
+"""Running the script through a child process: the local shell here, and `ssh` or `srun` for those transports."""
 
 import os
 import selectors
@@ -30,6 +30,7 @@ def run_process(
     environment: Mapping[str, str] | None = None,
     *,
     linger: float = 2,  # how long to wait for a child that was told to stop
+    hang_up: signal.Signals = signal.SIGTERM,
 ) -> Reply:
     pipe = subprocess.PIPE
     environment = {**os.environ, **(environment or {})}
@@ -45,7 +46,7 @@ def run_process(
     try:
         reply = _exchange(child, job, intake)
     finally:
-        _end(child, linger, politely=not (reply and reply.trouble))
+        _end(child, hang_up, linger, politely=not (reply and reply.trouble))
     return reply or intake.reply(*diagnose(child.returncode, intake.stderr))
 
 
@@ -79,13 +80,13 @@ def _exchange(child: "subprocess.Popen[bytes]", job: Job, intake: Intake) -> Rep
     return reply
 
 
-def _end(child: "subprocess.Popen[bytes]", linger: float, politely: bool) -> None:
-    """TERM and never KILL: a local script stops its probes before it exits, and needs no one to wait for that."""
+def _end(child: "subprocess.Popen[bytes]", hang_up: signal.Signals, linger: float, politely: bool) -> None:
+    """Never KILL: a local script stops its probes before it exits, and needs no one to wait for that."""
     with suppress(subprocess.TimeoutExpired):
         child.wait(0.5 if politely else 0)
     if child.returncode is None:
         with suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGTERM)
+            os.killpg(child.pid, hang_up)
     for stream in (child.stdin, child.stdout, child.stderr):
         if stream:
             stream.close()

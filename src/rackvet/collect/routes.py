@@ -10,6 +10,7 @@ from rackvet.collect.ssh_config import SshConfig, SshConfigError
 from rackvet.collect.transport import Job, Reply, Transport
 from rackvet.model.node import Node
 from rackvet.model.probe import Trouble
+from rackvet.model.scheduling import SchedulerJob
 
 if TYPE_CHECKING:
     from rackvet.collect.playbooks import Playbooks
@@ -23,6 +24,7 @@ class Routes(ExitStack):
         inventory: str | None,
         deadline: float,
         cancelled: threading.Event,
+        allocation: SchedulerJob | None = None,
     ) -> None:
         super().__init__()
         self._name = transport
@@ -30,6 +32,7 @@ class Routes(ExitStack):
         self._inventory = inventory
         self._deadline = deadline
         self._cancelled = cancelled
+        self._allocation = allocation
         self._lock = threading.Lock()
         self._transport: Transport | None = None
         self._playbooks: Playbooks | None = None
@@ -68,6 +71,10 @@ class Routes(ExitStack):
             tree = ClushTransport(self._ssh)
             self.callback(tree.close)
             return tree
+        if self._name == "srun":
+            from rackvet.collect.srun import SrunTransport
+
+            return SrunTransport(self._allocation)
         if self._name == "openssh":
             from rackvet.collect.openssh import OpenSshTransport
 

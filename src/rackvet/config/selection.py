@@ -42,7 +42,7 @@ def select_nodes(
     scheduled = {*(cluster.nodes if cluster else ()), *(job.nodes if job else ())}
 
     def named(nodesets: tuple[str, ...]) -> set[str]:
-        names = _expand_all(nodesets, inventory.groups, cluster)
+        names = expand_all(nodesets, inventory.groups, cluster)
         if path and (strangers := sorted(names - inventory.hosts.keys() - scheduled)):
             hint = suggest(strangers[0], [*inventory.hosts, *(f"@{group}" for group in inventory.groups)])
             raise ConfigError(f"{fold(strangers)} is not in the inventory {path}{hint}")
@@ -73,20 +73,10 @@ def select_nodes(
     return inventory, [node(name) for name in sorted(names, key=natural_key)]
 
 
-def _expand_all(nodesets: Sequence[str], groups: Mapping[str, Sequence[str]], cluster: ClusterState | None) -> set[str]:
+def expand_all(nodesets: Sequence[str], groups: Mapping[str, Sequence[str]], cluster: ClusterState | None) -> set[str]:
     try:
         return {name for nodeset in nodesets for name in expand(nodeset, groups)}
     except UnknownGroup as error:
         if cluster and cluster.problem:
             raise NothingChecked(f"the scheduler could not be asked for @{error.group}: {cluster.problem}") from None
         raise
-
-
-def named_nodes(nodesets: Sequence[str], settings: Settings) -> set[str]:
-    """For commands that reach no node: the site's inventory is read only to look up a group."""
-    needs_groups = settings.inventory and any(mark in nodeset for nodeset in nodesets for mark in "@*?")
-    groups = read_inventory(settings.inventory).groups if settings.inventory and needs_groups else {}
-    names = {name for nodeset in nodesets for name in expand(nodeset, groups)}
-    if not names:
-        raise ConfigError("the node set has no node")
-    return names

@@ -37,7 +37,7 @@ class RepairLimits(Strict):
 class Settings(Strict):
     inventory: SitePath | None = None
     host_vars: dict[str, Any] = Field(default_factory=dict, repr=False)
-    transport: Annotated[Literal["ssh", "openssh", "ansible", "clush"], BeforeValidator(lowered)] = "ssh"
+    transport: Annotated[Literal["ssh", "openssh", "ansible", "srun", "clush"], BeforeValidator(lowered)] = "ssh"
     ssh_config: SitePath | None = None
     scheduler: Annotated[Literal["slurm", "kubernetes", "none"] | None, BeforeValidator(lowered)] = None
     fanout: int = Field(default=64, ge=1)

@@ -51,7 +51,9 @@ def audit_nodes(
     deadline = time.monotonic() + (seconds or math.inf)
     cancelled = threading.Event()
     long_run = long_run or LongRun()
-    with Routes(settings.transport, settings.ssh_config, plan.inventory.source, deadline, cancelled) as routes:
+    with Routes(
+        settings.transport, settings.ssh_config, plan.inventory.source, deadline, cancelled, plan.job
+    ) as routes:
         collector = Collector(routes, sudo=settings.sudo, deadline=deadline, cancelled=cancelled)
         holds = routes.enter_context(Holds(long_run.id, collector))
         fanout = _Fanout(plan, holds, long_run, memories, on_done)

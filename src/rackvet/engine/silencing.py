@@ -6,13 +6,13 @@ from datetime import datetime, timedelta, timezone
 from fnmatch import fnmatchcase
 
 from rackvet.config.plugins import load_checks
-from rackvet.config.selection import named_nodes
 from rackvet.config.settings import Settings
 from rackvet.model.changes import EVERY_NODE
 from rackvet.model.duration import parse_duration
 from rackvet.model.errors import ConfigError, suggest
 from rackvet.model.nodeset import fold
 from rackvet.model.result import Silence
+from rackvet.scheduler.reading import named_nodes
 from rackvet.store.database import Database
 from rackvet.store.runs import known_checks
 

@@ -33,7 +33,7 @@ def expand(nodeset: str, groups: Mapping[str, Sequence[str]]) -> list[str]:
     pattern = re.sub(r" ?([,!&^]) ?| ", lambda gap: gap[1] or ",", " ".join(nodeset.split())).strip(",")
     if _size(pattern) > MAX_NODES:
         raise ConfigError(f"the node set {nodeset[:80]!r} is over the limit of {MAX_NODES:,} nodes")
-    named = _GROUP.findall(pattern)
+    named = groups_in(pattern)
     for group in named:
         if group not in groups:
             raise UnknownGroup(group, groups)
@@ -49,9 +49,13 @@ def expand(nodeset: str, groups: Mapping[str, Sequence[str]]) -> list[str]:
         ) from None
 
 
+def groups_in(nodeset: str) -> list[str]:
+    return _GROUP.findall(nodeset)
+
+
 def check_syntax(nodeset: str) -> None:
     """For when the inventory is not known yet."""
-    expand(nodeset, dict.fromkeys(["all", *_GROUP.findall(nodeset)], ()))
+    expand(nodeset, dict.fromkeys(["all", *groups_in(nodeset)], ()))
 
 
 def _size(pattern: str) -> int:

@@ -51,3 +51,5 @@ class SchedulerJob:
     started: float
     ended: float | None = None
     gpus: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # indexes by node, where the scheduler says
+    number: str | None = None  # Slurm's plain number: an array task's own, or a heterogeneous job's first
+    components: Mapping[str, int] = field(default_factory=dict)  # by node, in a heterogeneous job

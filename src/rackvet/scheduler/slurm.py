@@ -55,7 +55,14 @@ class Slurm:
             started=min(starts),
             ended=max(ends) if len(ends) == len(parts) else None,
             gpus=gpus,
+            number=parts[0].leader or parts[0].number,
+            components={node: part.component for part in parts if part.leader for node in part.nodes},
         )
+
+    def hides_other_gpus(self) -> bool:
+        """Whether a job's processes see only the GPUs of that job."""
+        config = self._ask("scontrol", "show", "config")
+        return bool(re.search(r"^ConstrainDevices *= *yes", config, re.MULTILINE | re.IGNORECASE))
 
     def drain(self, node: str, reason: str) -> None:
         self._update(node, "State=DRAIN", f"Reason={one_line(reason)}")

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache
 
@@ -38,6 +38,8 @@ class JobPart:
     started: float | None
     ended: float | None
     gpus: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    leader: str | None = None  # of a heterogeneous job
+    component: int = 0
 
 
 def parse_nodes(text: str) -> dict[str, NodeState]:
@@ -95,7 +97,9 @@ def parse_job(text: str) -> list[JobPart]:
         nodes = _hosts(_value(record, "NodeList"))
         ended = None if state in _NOT_ENDED else _time(times[2])  # until then, EndTime is the time limit
         in_array = bool(re.match(r"JobId=\d+ ArrayJobId=", record))
-        parts.append(JobPart(_value(record, "JobId"), in_array, state, nodes, _time(times[1]), ended, gpus))
+        part = JobPart(_value(record, "JobId"), in_array, state, nodes, _time(times[1]), ended, gpus)
+        within = re.match(r"JobId=\d+ HetJobId=(\d+) HetJobOffset=(\d+)", record)
+        parts.append(replace(part, leader=within[1], component=int(within[2])) if within else part)
     return parts
 
 
