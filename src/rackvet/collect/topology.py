@@ -1,5 +1,6 @@
 """The site's topology.conf, found and read as clush does it."""
 
+import configparser
 import socket
 from pathlib import Path
 from typing import Any
@@ -23,8 +24,9 @@ class Topology:
         try:
             self.tree = TopologyParser(path).tree(self._root)
         except (TopologyError, NodeSetException, GroupResolverError, GroupSourceError, UnicodeError) as error:
-            cause = " ".join(str(error.__context__ or error).split())
-            raise ConfigError(f"{path}: {cause}; it needs [routes] that start at {self._root}") from None
+            cause = error.__context__ if isinstance(error.__context__, configparser.Error) else error  # has the line
+            said = " ".join(str(cause).split())
+            raise ConfigError(f"{path}: {said}; it needs [routes] that start at {self._root}") from None
         self._routes = PropagationTreeRouter(self._root, self.tree).table
 
     def gateways_to(self, node: str) -> list[str]:
