@@ -17,6 +17,8 @@ def controller(tmp_path_factory):
         patch.delenv("SSH_AUTH_SOCK", raising=False)
         patch.setenv("RACKVET_CONFIG", str(folder / "config.yml"))
         patch.setenv("RACKVET_STATE_DIR", str(folder / "state"))
+        patch.setenv("CLUSTERSHELL_CFGDIR", str(folder))
+        patch.setenv("CLUSTERSHELL_GW_PYTHON_EXECUTABLE", "python3")
         patch.setenv("ANSIBLE_CONFIG", str(folder / "ansible.cfg"))
         patch.setenv("ANSIBLE_HOME", str(folder / "ansible"))
         patch.setenv("ANSIBLE_REMOTE_TMP", str(folder / "remote"))

@@ -1,5 +1,8 @@
 """What every transport has to do alike."""
 
+import json
+import os
+import shlex
 import socket
 import threading
 import time
@@ -29,6 +32,7 @@ from tests.support.collecting import (
     start_audit,
     start_cli,
 )
+from tests.support.gateways import gateways_of, set_gateway_login
 from tests.support.required import program
 from tests.support.slurm import running_slurm
 from tests.support.sshd import Sshd, make_key
@@ -190,27 +194,62 @@ def test_a_host_with_a_wrong_key_is_neither_entered_nor_remembered(troubled):
 
 @pytest.mark.parametrize("transport", REMOTE_TRANSPORTS)
 def test_no_route_fails_the_node(lab, transport):
-    cut_off = [
-        *private("--net"),
-        "sh",
-        "-c",
-        f'{program("ip")} link set lo up; {program("ip")} route add unreachable 127.0.1.0/24 table local; exec "$@"',
-        "-",
-    ]
+    ip = program("ip")
+    setup = f'{ip} link set lo up; {ip} route add unreachable 127.0.1.0/24 table local; exec "$@"'
+    cut_off = [*private("--net"), "sh", "-c", setup, "-"]
+    if transport == "clush":  # the gateway is the one that needs the route
+        set_gateway_login(gateways_of(lab), "gw1", shell=shlex.join([*cut_off, "sh"]))
+        cut_off = []
     code, results = report_of(start_audit(lab, [], "-w", "n1", "--transport", transport, under=cut_off))
     assert (code, results["n1", "node.reachable"]["summary"]) == (1, "the node does not answer: no route to host")
 
 
-def test_the_transports_agree_on_a_simulated_cluster(make_lab, tmp_path):
+def test_the_transports_agree_on_a_simulated_cluster_under_crons_environment(make_lab, tmp_path):
+    def audit(name, *arguments, **environment):
+        ours = ("ANSIBLE_CONFIG", "ANSIBLE_HOME", "CLUSTERSHELL_CFGDIR")
+        cron = {"PATH": "/usr/bin:/bin", "LC_ALL": "C", "HOME": tmp_path / name, **environment}
+        cron |= {variable: os.environ[variable] for variable in ours}
+        bare = ["setsid", "-w", "env", "-i", *(f"{variable}={value}" for variable, value in cron.items())]
+        return start_cli("run", "audit", "--config", settings, *arguments, under=bare)
+
+    def verdicts(audit):
+        code, results = report_of(audit)
+        return code, {key: (result["status"], result["summary"]) for key, result in results.items()}
+
     cluster = Cluster.create(tmp_path / "cluster", 3)
     cluster.plant("dgx02", "ib-down")
-    settings = make_lab("dgx01", "dgx02", down=["dgx03"]).serve(cluster)
-    audits = [start_cli("run", "audit", "--config", settings, "--transport", name) for name in REMOTE_TRANSPORTS]
-    (code, results), *others = map(report_of, audits)
+    lab = make_lab("dgx01", "dgx02", down=["dgx03"])
+    settings = lab.serve(cluster)
+    gateways_of(lab)
+    audits = [audit(name, "--transport", name) for name in REMOTE_TRANSPORTS]
+    (code, results), *others = map(verdicts, audits)
 
-    def verdicts(results):
-        return {key: (result["status"], result["summary"]) for key, result in results.items()}
+    faulty = {key for key, (status, _) in results.items() if status not in ("pass", "skip")}
+    assert (code, faulty) == (1, {("dgx02", "ib.ports"), ("dgx03", "node.reachable")})
+    assert others == [(code, results)] * len(others)
 
-    failed = {key for key, result in results.items() if result["status"] == "fail"}
-    assert (code, failed) == (1, {("dgx02", "ib.ports"), ("dgx03", "node.reachable")})
-    assert [(code, verdicts(results))] * len(others) == [(code, verdicts(results)) for code, results in others]
+    node = cluster.render("dgx02")
+    site = {**json.loads(settings.read_text()), "host_vars": {"rackvet_sysroot": str(node.sysroot)}}
+    settings.write_text(json.dumps(site))
+    local = {
+        check: status
+        for (name, check), (status, _) in verdicts(audit("local", "--local", **node.environment))[1].items()
+        if name
+    }
+    remote = {check: status for (name, check), (status, _) in results.items() if name == "dgx02"}
+    assert local == remote
+
+
+def test_a_hung_nvidia_smi_fails_the_driver_and_the_other_results_arrive(make_lab, tmp_path):
+    cluster = Cluster.create(tmp_path / "cluster", 1)
+    cluster.plant("dgx01", "smi-hang")
+    settings = make_lab("dgx01").serve(cluster)
+    settings.write_text(json.dumps({**json.loads(settings.read_text()), "timeouts": {"nvidia-smi": "1s"}}))
+    code, results = report_of(
+        start_cli("run", "audit", "--config", settings, "--only", "gpu.driver", "--only", "ib.ports")
+    )
+    assert (code, results["dgx01", "gpu.driver"]["status"], results["dgx01", "ib.ports"]["status"]) == (
+        1,
+        "fail",
+        "pass",
+    )

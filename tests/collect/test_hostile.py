@@ -118,15 +118,14 @@ def test_a_silent_port_fails_its_node_by_the_deadline_and_spares_the_rest(lab):
     assert (results["dead", "quick"]["status"], results["n1", "quick"]["status"]) == ("skip", "pass")
 
 
-@pytest.mark.parametrize("way", [(), ("-J", "n2")], ids=["direct", "jump host"])
-@pytest.mark.parametrize("transport", ["ssh", "openssh"])
+@pytest.mark.parametrize(("transport", "way"), [*((name, ()) for name in REMOTE_TRANSPORTS), ("ssh", ("-J", "n2"))])
 def test_throttled_logins_are_tried_again(make_lab, transport, way):
     lab = make_lab("n1", "n2", options="MaxStartups 2")
     with ExitStack() as crowd:
         for _ in range(2):
             crowd.enter_context(socket.create_connection((lab.addresses["n1"], lab.port))).recv(1)
         running = in_background(lambda: collect(lab, transport, [HELLO], Node("n1", ssh_args=way)))
-        wait_until(lambda: "past MaxStartups" in lab.log.read_text(), "a login is dropped")
+        wait_until(lambda: "past MaxStartups" in lab.log.read_text(), "a login is dropped", PATIENCE)
     assert running.result(PATIENCE)["hello"].stdout == "hello\n"
 
 
@@ -165,7 +164,7 @@ def test_odd_logins_give_the_same_evidence(make_lab, transport, sleeper):
     assert seen == dict.fromkeys(logins, ("C\n", "cat: /nonexistent: No such file or directory\n"))
 
 
-@pytest.mark.parametrize("transport", ["ssh", "openssh"])
+@pytest.mark.parametrize("transport", ["ssh", "openssh", "clush"])
 def test_a_login_that_floods_is_cut_off(lab, transport):
     lab.set_login("n1", first="yes")
     assert login_of(collect(lab, transport, [HELLO])).trouble is Trouble.NO_SCRIPT
@@ -178,13 +177,15 @@ def test_full_and_read_only_folders_are_passed_over_and_can_be_reported(lab):
         "n2": [locked.format("/tmp"), full.format("/dev/shm")],
         "n3": [locked.format(folder) for folder in ("/tmp", "/dev/shm", "/var/tmp")],
     }
+    own_mounts = private("--mount", "--pid", "--fork", "--mount-proc")  # host.disk reads the mounts of process 1
     for name, steps in mounts.items():
         setup = "; ".join([*steps, 'HOME=/tmp; cd /; exec /bin/sh "$@"'])
-        lab.set_login(name, shell=shlex.join([*private("--mount"), "sh", "-c", setup, "-"]))
-    found = collect_all(lab, "ssh", mounts, [probe("disk", "df --output=pcent /tmp | tail -1")])
-    assert [found[name]["disk"].stdout.strip() for name in ("n1", "n2")] == ["100%", "0%"]
-    assert login_of(found["n3"]).trouble is Trouble.NO_SCRIPT
-    assert "no writable folder" in login_of(found["n3"]).detail
+        lab.set_login(name, shell=shlex.join([*own_mounts, "sh", "-c", setup, "-"]))
+    _, results = report_of(start_audit(lab, [{"use": "host.disk"}], "-w", "n[1-3]"), subject="/tmp")
+    assert results["n1", "host.disk"]["summary"] == "/tmp is running out of space"
+    assert results["n2", "host.disk"]["summary"] == "/tmp is read-only"
+    assert results["n3", "node.reachable"]["status"] == "unknown"
+    assert "no writable folder" in results["n3", "node.reachable"]["observed"]
 
 
 @pytest.mark.parametrize("transport", ["ssh", "openssh"])

@@ -22,9 +22,10 @@ from rackvet.collect.routes import Routes
 from rackvet.model.node import Node
 from rackvet.model.probe import LOGIN, Probe
 from rackvet.scheduler.slurm import Slurm
+from tests.support.gateways import gateways_of
 from tests.support.required import wait_until
 
-REMOTE_TRANSPORTS = ["ssh", "openssh", "ansible"]  # a name added here takes the whole conformance suite
+REMOTE_TRANSPORTS = ["ssh", "openssh", "ansible", "clush"]  # a name added here takes the whole conformance suite
 TRANSPORTS = ["local", *REMOTE_TRANSPORTS]
 PATIENCE = 120  # seconds, for what takes a moment on an idle machine
 
@@ -39,6 +40,8 @@ HELLO = probe("hello", "echo hello")
 @contextmanager
 def routes_to(lab, transport, deadline=math.inf, cancelled=None, inventory=None):
     """For srun, it uses the job that the tests seem to run in."""
+    if transport == "clush":
+        gateways_of(lab)
     job = Slurm().job(os.environ["SLURM_JOB_ID"]) if transport == "srun" else None
     with Routes(transport, lab.ssh_config, inventory, deadline, cancelled or threading.Event(), job) as routes:
         yield routes
@@ -65,6 +68,8 @@ def login_of(evidence):
 
 def start_audit(lab, checks, *arguments, under=(), environment=None):
     """`rackvet run` on a runbook of node.reachable and these checks."""
+    if "clush" in arguments:
+        gateways_of(lab)
     runbook = lab.folder / f"runbook{random.getrandbits(40)}.yml"
     runbook.write_text(json.dumps({"checks": [{"use": "node.reachable"}, *checks]}))
     return start_cli("run", runbook, "--ssh-config", lab.ssh_config, *arguments, under=under, environment=environment)
@@ -83,11 +88,12 @@ def start_cli(*arguments, under=(), environment=None):
     )
 
 
-def report_of(audit):
-    """The exit code, and the results by node and check."""
+def report_of(audit, subject=None):
+    """The exit code, and the results by node and check: of several, the one about `subject`."""
     stdout, stderr = audit.communicate(timeout=PATIENCE * 2)
     assert stdout and "Traceback" not in stderr, stderr
-    return audit.returncode, {(result["node"], result["check"]): result for result in json.loads(stdout)["results"]}
+    results = sorted(json.loads(stdout)["results"], key=lambda result: bool(subject) and result["subject"] == subject)
+    return audit.returncode, {(result["node"], result["check"]): result for result in results}
 
 
 def processes(matches):
