@@ -41,7 +41,7 @@ class Rail:
     """What the tests so far say of one rail."""
 
     def __init__(self, nodes: Sequence[str]) -> None:
-        self.ends = [End(node, sends) for node in nodes for sends in (True, False)]
+        self.ends = dict.fromkeys(End(node, sends) for node in nodes for sends in (True, False))
         self.tests: dict[End, list[Test]] = defaultdict(list)
         self.least = 0.0  # a figure under this is slow
 
@@ -50,7 +50,7 @@ class Rail:
         self.tests[End(pair.receiver, False)].append(Test(pair.sender, gbps))
 
     def drop(self, node: str) -> None:
-        self.ends = [end for end in self.ends if end.node != node]
+        self.ends = {end: None for end in self.ends if end.node != node}
 
     def best(self, end: End) -> float:
         return max((test.gbps for test in self.tests[end]), default=0)

@@ -30,6 +30,7 @@ def run_with_progress(
     resumed: "Unfinished | None" = None,
 ) -> "Recording":
     from rackvet.engine.audit import run_plan
+    from rackvet.report.certificate import skipped_tests
 
     run = partial(run_plan, plan, settings, seconds=seconds, resumed=resumed, warn=warn)
     if quiet or not plan.is_intrusive:
@@ -39,7 +40,10 @@ def run_with_progress(
     for node in plan.nodes:
         stages.note(node.name, "waiting for its turn", None)
     with showing(stages):
-        return run(on_stage=stages.note, on_resumable=_announce)
+        recording = run(on_stage=stages.note, on_resumable=_announce)
+    for line in skipped_tests(recording.run, recording.plan):
+        warn(line)
+    return recording
 
 
 def _announce(run_id: str) -> None:

@@ -155,7 +155,7 @@ class _Fanout:
         late = [
             step.id
             for step in self._plan.steps
-            if (step.is_intrusive or step.after) and self._plan.applies(step, walk.node)
+            if step.burns_in and self._plan.applies(step, walk.node)
         ]
         check = walk.wave[0].id
         return f"{check} ({late.index(check) + 1} of {len(late)})" if check in late else check

@@ -45,7 +45,7 @@ def record_plan(plan: Plan) -> RecordedPlan:
         plan.runbook.document,
         {
             step.id: RecordedCheck(
-                step.check.doc, json.loads(to_json(step.params)), tuple(p.key for p in step.probes), step.is_intrusive
+                step.check.doc, json.loads(to_json(step.params)), tuple(p.key for p in step.probes), step.burns_in
             )
             for step in plan.steps
         },

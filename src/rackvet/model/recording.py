@@ -25,7 +25,7 @@ class RecordedCheck:
     rule: str
     params: Mapping[str, Any]
     probes: tuple[str, ...]
-    intrusive: bool = False
+    burns_in: bool = False
 
     @property
     def set_params(self) -> dict[str, Any]:

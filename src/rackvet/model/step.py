@@ -34,6 +34,11 @@ class Step:
     def is_intrusive(self) -> bool:
         return bool(self.check.rounds) or any(probe.intrusive for probe in self.probes)
 
+    @property
+    def burns_in(self) -> bool:
+        """Whether it is a stage of a long run: a load, or a check that waits for one."""
+        return self.is_intrusive or bool(self.after)
+
 
 @dataclass(frozen=True)
 class Runbook:

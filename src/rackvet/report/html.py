@@ -18,6 +18,7 @@ from rackvet.model.duration import format_duration
 from rackvet.model.nodeset import expand
 from rackvet.model.recording import Recording, RunSummary
 from rackvet.report import triage, wording
+from rackvet.report.certificate import certificates
 from rackvet.report.document import Report, plain
 from rackvet.report.page_data import page_data
 from rackvet.report.plots import Point, line_plot, peer_plot
@@ -31,6 +32,7 @@ def render(report: Report, recording: Recording) -> str:
         counts=Counter(node["status"] for node in report["nodes"].values()),
         trend=recording.trend,
         trend_lines=_trend_lines(recording.trend),
+        certificates=certificates(report, recording.plan),
         data=page_data(report, recording),
         sections=[name for name in templates.list_templates(["html"]) if name.startswith("sections/")],
         style=style,
