@@ -152,11 +152,7 @@ class _Fanout:
     def _stage(self, walk: Walk) -> str:
         if len(walk.wave) > 1:
             return "passive checks"
-        late = [
-            step.id
-            for step in self._plan.steps
-            if step.burns_in and self._plan.applies(step, walk.node)
-        ]
+        late = [step.id for step in self._plan.steps if step.burns_in and self._plan.applies(step, walk.node)]
         check = walk.wave[0].id
         return f"{check} ({late.index(check) + 1} of {len(late)})" if check in late else check
 

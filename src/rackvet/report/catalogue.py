@@ -8,7 +8,7 @@ from typing import Any
 from rackvet.config.params import params_model
 from rackvet.model.check import Check
 from rackvet.model.probe import LOGIN, Probe
-from rackvet.report.commands import describe_probe
+from rackvet.report.commands import ROUNDS, describe_probe
 
 
 def list_checks(checks: Mapping[str, Check]) -> str:
@@ -21,6 +21,8 @@ def describe_check(check: Check) -> str:
     lines += [f"  {name} ({kind}; default {default})" for name, kind, default in _parameters(check)]
     for probe in _probes(check):
         lines += ["", f"# probe {probe.name}", *describe_probe(probe)]
+    if check.rounds:
+        lines += ["", f"It is also {ROUNDS}."]
     if len(_probes(check)) < len(check.probes):
         lines += ["", "Its other commands depend on its parameters: `rackvet run --dry-run` shows them."]
     return "\n".join(lines)

@@ -12,6 +12,8 @@ from rackvet.model.nodeset import fold
 from rackvet.model.probe import PlaybookProbe, Probe
 from rackvet.report.document import plain_lines
 
+ROUNDS = "intrusive: runs its tool between the nodes, in rounds whose commands depend on the results so far"
+
 
 def describe_plan(plan: Plan) -> str:
     alike = defaultdict(list)
@@ -31,6 +33,7 @@ def describe_plan(plan: Plan) -> str:
             for key in group:
                 readers = [step.id for step in plan.steps if any(probe.key == key for probe in step.probes)]
                 lines += ["", f"# {key}, for {', '.join(readers) or 'the profile'}", *describe_probe(probes[key])]
+    lines += [f"\n# {step.id} is also {ROUNDS}" for step in plan.steps if step.check.rounds]
     return plain_lines("\n".join(lines))
 
 
