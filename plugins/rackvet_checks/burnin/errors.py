@@ -79,7 +79,7 @@ def _kernel_log(node: NodeView) -> Iterator[Result]:
 
 def _gpus(node: NodeView, tolerated: int) -> Iterator[Result]:
     if node.evidence(after(NVIDIA_SMI)).timed_out:
-        yield _new("the GPU driver hung", action=Action.REBOOT, command=on_node("sudo dmesg -T | tail -n 60"))
+        yield _new("the GPU driver hung", command=on_node("sudo dmesg -T | tail -n 60"))
         return
     now = {gpu.address: gpu for gpu in node.read(after(NVIDIA_SMI)).present}
     for was in node.read(NVIDIA_SMI).present:
