@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from rackvet.api import Action, Evidence, NodeView, Probe
+from rackvet.api import Action, Evidence, NodeView, Probe, format_duration
 from rackvet_checks.bmc.records import EventLog, Health
 from rackvet_checks.host.kernel import CONTAINED, CORRECTED, HARDWARE
 from rackvet_checks.kernel_log import Event
@@ -66,10 +66,14 @@ journalctl -k -q -n 1 -o export 2>/dev/null | grep -a '^_.*MONOTONIC_TIMESTAMP='
 )
 
 
-def reboot() -> Happening:
+def reboot(since_boot: float = 0) -> Happening:
+    """A negative time is that of the end of a job which the node failed, before it came back."""
+    text = f"the node went down, and booted {format_duration(-since_boot)} later" if since_boot else "the node booted"
     advice = "If nobody asked for it, the end of the last boot's log and the BMC's event log may say why."
     command = "sudo journalctl -k -b -1 -n 60 --no-pager"
-    return Happening("reboot", None, "the node booted", Nature.FAULT, 0, 0, 1, True, advice=advice, command=command)
+    return Happening(
+        "reboot", None, text, Nature.FAULT, since_boot, since_boot, 1, True, advice=advice, command=command
+    )
 
 
 def from_kernel(events: Sequence[Event], gpus: Sequence[Gpu], ports: Mapping[str, str]) -> Iterator[Happening]:

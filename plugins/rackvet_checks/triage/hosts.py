@@ -84,7 +84,7 @@ def compare_hosts(peers: Sequence[Peer[Host]]) -> Iterator[Result | Exhibit]:
                     result = (warn if limit.can_be_normal else fail)(
                         limit.summary,
                         action=Action.CHECK_APPLICATION,
-                        subject=limit.name,
+                        subject=figure.replace("_", " "),
                         observed=f"{values[node]:.0f}{limit.unit}",
                         expected=f"{level:.0f}{limit.unit}",
                         advice="See whether the job's own processes cause it, or something else on the node.",

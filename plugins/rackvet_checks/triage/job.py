@@ -26,7 +26,7 @@ from rackvet_checks.triage.sample import (
 QUIET_GBPS = 0.05
 ADVICE = {
     "hang": "The ranks wait in a collective. With no suspect, look for one that took another path in the code: compare "
-    "their stacks with `py-spy dump`, or read NCCL's flight recorder.",
+    "their stacks with `py-spy dump`, or read NCCL's flight recorder. Run again first: a checkpoint looks the same.",
     "starved": "The GPUs wait for the host. Look at the data loader and its storage, or run again in case this was a "
     "checkpoint.",
     "ethernet": "NCCL has fallen back to sockets. Run with NCCL_DEBUG=INFO and look for NET/IB; check NCCL_IB_DISABLE, "
@@ -132,7 +132,7 @@ def describe(peers: Sequence[Peer[Share]]) -> Iterator[Result | Exhibit]:
     for kind, summary in _kinds(shares) if shares else ():
         yield trouble(kind, summary)
         if kind in ADVICE:
-            yield warn(summary, action=Action.CHECK_APPLICATION, subject=kind, advice=ADVICE[kind])
+            yield warn(summary, action=Action.CHECK_APPLICATION, advice=ADVICE[kind])
     if (count := len(shares or peers)) < FEWEST_PEERS:
         yield trouble("weak-comparison", f"the comparison is weak: it takes {FEWEST_PEERS} nodes, and has {count}")
 

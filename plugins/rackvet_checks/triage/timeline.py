@@ -79,6 +79,10 @@ def _stamp(time: float) -> str:
     return f"{datetime.fromtimestamp(time, timezone.utc):%Y-%m-%dT%H:%M:%S.%f}"[:-3] + "Z"
 
 
+def _spoken(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
+
+
 def _entries(peers: Sequence[Peer[Story]], start: float, end: float) -> Iterator[Entry]:
     shared_offset = median_low([peer.fact.offset for peer in peers if peer.fact.offset is not None] or [0])
     for peer in peers:
@@ -138,7 +142,7 @@ def _verdicts(entries: Sequence[Entry]) -> Iterator[Result | Exhibit]:
                 what.text,
                 action=what.action,
                 subject=what.subject,
-                observed=f"{'the first fault, ' if entry.role == 'first' else ''}at {_stamp(entry.time)}",
+                observed=f"{'the first fault, ' if entry.role == 'first' else ''}at {_spoken(entry.time)}",
                 advice=what.advice,
                 command=on_node(what.command),
                 explains=EXPLAINS.get(what.kind, ()),
@@ -149,7 +153,7 @@ def _verdicts(entries: Sequence[Entry]) -> Iterator[Result | Exhibit]:
         advice = "Nodes do not fail together: look at what they share, which is the job, a switch or the power."
         action = Action.CHECK_APPLICATION if alike[0].what.kind == "oom" else Action.WATCH
         yield warn(summary, action=action, subject=alike[0].what.kind, advice=advice)
-        yield trouble("shared-fault", f"{summary}, first on {alike[0].node} at {_stamp(alike[0].time)}")
+        yield trouble("shared-fault", f"{summary}, first on {alike[0].node} at {_spoken(alike[0].time)}")
 
 
 def merge(peers: Sequence[Peer[Story]]) -> Iterator[Result | Exhibit]:
@@ -200,11 +204,17 @@ def timeline(node: NodeView, *, since: Duration | None = None, sample: Seconds =
     working = [gpu for gpu in gpus if gpu.in_job]
     runs_on = bool(working) and not is_hung(working) and all(gpu.in_job for gpu in gpus if gpu.allocated)
 
+    # A node that crashed may come back only after the scheduler has given its job up.
+    back_after = booted - end if booted and end and booted > end + AFTER_THE_END else 0
+    took_the_job_down = bool(node.job and node.job.state == "NODE_FAIL" and 0 < back_after < FALLOUT)
     happenings = []
     if booted is not None:
         ports = compute_ports(node, ETHERNET if roce else INFINIBAND) if node.get(IB_SYSFS) else []
         names = {port.address: port.name for port in ports if port.address}
-        happenings += [reboot(), *from_kernel(node.get(KERNEL_LOG) or (), gpus, names)]
+        happenings += [
+            reboot(-back_after if took_the_job_down else 0),
+            *from_kernel(node.get(KERNEL_LOG) or (), gpus, names),
+        ]
     bmc_offset = None
     if log := next(filter(None, map(node.get, EVENT_PROBES)), None):
         has_rebooted = (booted or 0) >= start
@@ -214,6 +224,12 @@ def timeline(node: NodeView, *, since: Duration | None = None, sample: Seconds =
     drift = clocks.log_drift if clocks else 0
     yield Fact(Story(start, end, happenings, is_silent, runs_on, booted, offset, drift, bmc_offset))
 
+    if is_silent:
+        yield skip("the node does not answer, so only its BMC's log was read" if log else "the node does not answer")
+        return
     if any(event.first.since_boot is None for event in node.read(KERNEL_LOG)) or booted is None:
         raise Blind("the kernel log's events have no times", "Boot with printk.time=1, and see that /proc is mounted.")
+    if back_after and not took_the_job_down:
+        advice = "Read the log of that boot, if the journal has kept it: `sudo journalctl -k -b -1`."
+        raise Blind("the node has rebooted since the job ended, so its kernel log of that time is gone", advice)
     yield ok("no fault of its own in the job's time")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from rackvet.model.nodeset import natural_key
 from rackvet.model.result import Action, Finding, Result, Status
 from rackvet.model.run import Run
+from rackvet.report.scheduling import unfit_nodes
 
 USUAL_WEIGHT = 80  # of a failure whose check gave none, such as a node that does not answer
 
@@ -21,9 +22,10 @@ def suspects_of(run: Run) -> list[dict[str, Any]]:
     """One for each node, most likely first. A node that fails only of a fault of the whole cluster is none."""
     weights = {(row["node"], row["subject"]): row["weight"] for row in run.exhibits.get("suspects", ())}
     by_node = defaultdict(list)
-    for finding in run.findings:
-        if finding.scope == "node" and finding.status is Status.FAIL:
-            for lead in _leads(finding, weights):
+    unfit = unfit_nodes(run)
+    for finding in (finding for finding in run.findings if finding.scope == "node"):
+        for lead in _leads(finding, weights):
+            if lead.result.node in unfit:
                 by_node[str(lead.result.node)].append(lead)
     for leads in by_node.values():
         leads.sort(key=lambda lead: -lead.weight)
@@ -39,8 +41,8 @@ def _leads(finding: Finding, weights: Mapping[tuple[str | None, str | None], flo
         symptoms[result.node].append(result)
     for result in finding.results:
         failures = [found for found in (result, *symptoms[result.node]) if found.status is Status.FAIL]
-        weight = max(weights.get((r.node, r.subject), USUAL_WEIGHT) if r.by_peers else USUAL_WEIGHT for r in failures)
-        yield Lead(weight, result, symptoms[result.node])
+        given = (weights.get((r.node, r.subject), USUAL_WEIGHT) if r.by_peers else USUAL_WEIGHT for r in failures)
+        yield Lead(max(given, default=-1), result, symptoms[result.node])
 
 
 def _suspect(run: Run, node: str, leads: list[Lead], beside: Mapping[tuple[str | None, str], Result]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from rackvet.model.nodeset import fold
+from rackvet.model.nodeset import expand, fold
 from rackvet.report import wording
 from rackvet.report.document import Report, plain
 
@@ -76,8 +76,14 @@ def further_suspects(report: Report) -> str:
 
 
 def other_findings(report: Report) -> list[Report]:
-    """Those that the suspects do not already tell."""
-    return [found for found in report["findings"] if (found["status"], found["scope"]) != ("fail", "node")]
+    """Those that add to the suspects. Where there is one, the job's own trouble has been said and explained."""
+    suspects = {suspect["node"] for suspect in report["suspects"]}
+    said = {row["summary"] for row in report.get("trouble", ()) if suspects}
+    return [
+        found
+        for found in report["findings"]
+        if found["summary"] not in said and not (found["scope"] == "node" and suspects >= {*expand(found["nodes"], {})})
+    ]
 
 
 def window(report: Report) -> str:

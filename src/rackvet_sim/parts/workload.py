@@ -113,7 +113,11 @@ echo "reading $now\""""
 
 def install(node: SimNode) -> None:
     faults = (node.job or {}).items()
-    incidents = tuple(Incident(name, number, time) for number, planted in faults for name, time in planted.items())
+    incidents = tuple(
+        Incident(name, number, time, strength=1 if name == "port-flapping" else 0.5)  # so that each sample has a drop
+        for number, planted in faults
+        for name, time in planted.items()
+    )
     job = Job(incidents, has_ended=node.job is None)
     files = counters(job, node)
     for path, line in files.items():
