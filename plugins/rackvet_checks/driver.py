@@ -8,7 +8,7 @@ from rackvet_checks.nvidia_smi import NVIDIA_SMI, smi_messages
 from rackvet_checks.versions import Version, find_version, matches_pin, version_key
 
 NEED_THE_DRIVER = (
-    *("gpu.*", "!gpu.xid", "nvlink.*", "dcgm.*", "cuda.*"),
+    *("gpu.*", "!gpu.xid", "nvlink.*", "dcgm.*", "cuda.*", "triage.gpus"),
     *("gpudirect.*", "container.*", "hardware.*", "fleet.versions", "slurm.node", "k8s.node"),
 )
 HARDWARE_EXITS = {8: "a GPU's power cables are not attached properly", 10: "the kernel found a GPU interrupt problem"}
