@@ -11,12 +11,13 @@ from rackvet.model.check import Check, Exhibit, Fact, NodeView, Outcome, Peer, R
 from rackvet.model.duration import format_duration, parse_duration
 from rackvet.model.node import Bmc, Node
 from rackvet.model.peers import PeerValue, compare_with_peers
-from rackvet.model.probe import LOGIN, Blind, Evidence, Probe, Request, ToolMissing, Trouble
+from rackvet.model.probe import LOGIN, LOST_LOGIN, Blind, Evidence, Probe, Request, ToolMissing, Trouble
 from rackvet.model.result import Action, CommonCause, Result, Status
 from rackvet.model.scheduling import ClusterState, NodeState, SchedulerJob
 
 __all__ = [
     "LOGIN",
+    "LOST_LOGIN",
     "Action",
     "Blind",
     "Bmc",

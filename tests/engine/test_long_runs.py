@@ -3,10 +3,12 @@
 import json
 import os
 import signal
+import subprocess
 from contextlib import suppress
 
 import pytest
 
+from rackvet_checks.burnin.nccl_trial import Member, trial_probe
 from rackvet_sim.cluster import Cluster
 from tests.support.collecting import PATIENCE, processes, report_of, start_cli
 from tests.support.commands import rackvet
@@ -141,3 +143,6 @@ def test_real_slurm_decides_which_nodes_get_load(site):
         job = slurm.start_job("dgx02", "--exclusive")
         assert ready("-w", "dgx02") == ["not loaded: the node has jobs"]
         assert ready("--job", job) == [f"the node is idle and in the caller's job {job}"]
+        launch = trial_probe(("dgx02",), Member(3, 0, job), "echo", ()).command
+        ranks = subprocess.run(["sh", "-c", launch], capture_output=True, text=True, timeout=PATIENCE).stdout
+        assert ranks.splitlines() == ["-b 8G -e 8G -c 1 -g 1"] * 3

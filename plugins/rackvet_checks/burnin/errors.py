@@ -7,7 +7,24 @@ from typing import Any, TypeVar
 
 from pydantic import NonNegativeInt
 
-from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, Result, check, fail, ok, on_node, warn
+from rackvet.api import (
+    LOST_LOGIN,
+    Action,
+    Blind,
+    CommonCause,
+    Evidence,
+    NodeView,
+    Outcomes,
+    Probe,
+    Result,
+    Status,
+    Trouble,
+    check,
+    fail,
+    ok,
+    on_node,
+    warn,
+)
 from rackvet_checks.burnin.ready import BASELINE, IDLE
 from rackvet_checks.gpus import about, has_no_gpu
 from rackvet_checks.ib_counters import COUNTERS, FEWEST_EVENTS
@@ -27,6 +44,14 @@ ADVICE = (
     "it in again; if the error comes back, send the vendor the output of `sudo nvidia-bug-report.sh`."
 )
 SYMPTOMS = ("dcgm.diag", "gpu.burn", "gpu.bandwidth", "nccl.*", "container.gpu")
+ALL_LOST = CommonCause(
+    "every node stopped answering; likely cause: the controller's route to them, or the rack's power under load",
+    Action.FIX_CONFIG,
+    "Check this machine's network, and the rack's breakers.",
+    min_nodes=2,
+    min_share=1.0,
+    node_status=Status.UNKNOWN,
+)
 
 
 def after(probe: Probe[T]) -> Probe[T]:
@@ -136,12 +161,17 @@ def _ports(node: NodeView, tolerated: int, roce: bool) -> Iterator[Result]:
 def errors(node: NodeView, *, max_corrected: NonNegativeInt = 0, roce: bool = False) -> Outcomes:
     """No error appeared between burnin.ready and the end of the load.
 
-    Reads the kernel log and the counters again. A reboot, a lost GPU or link, or a new Xid, SXid, AER, memory, ECC,
-    NVLink or compute port error fails, even if every benchmark passed. `max_corrected` is how many corrected ECC,
+    Reads the kernel log and the counters again. A crash or reboot, a lost GPU or link, or a new Xid, SXid, AER, memory,
+    ECC, NVLink or compute port error fails, even if every benchmark passed. `max_corrected` is how many corrected ECC,
     NVLink or port errors one device may gain. Set `roce` where the compute fabric is Ethernet.
     """
     if not node.get(IDLE):
         raise Blind("there is no reading from before the load", "Give this check `needs: [burnin.ready]`.")
+    if (login := node.get(LOST_LOGIN)) and login.trouble in (Trouble.REFUSED, Trouble.NO_ROUTE, Trouble.TIMEOUT):
+        advice = "It may have crashed or lost power. Look at its console and event log through its BMC."
+        details: Any = {"observed": login.trouble.value, "advice": advice, "common_cause": ALL_LOST}
+        yield _new("the node stopped answering", explains=(*SYMPTOMS, "ib.bandwidth"), **details)
+        return
     if node.boot_id and node.read(BOOT_ID) != node.boot_id:
         advice = (
             "Read the end of the last boot's log and the BMC's event log. Power supplies and heat are the usual causes."

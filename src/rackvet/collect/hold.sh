@@ -27,7 +27,7 @@ renew() {
 }
 
 keep_lock='while [ -d "$2" ] && read -r ends <"$1/ends" && read -r now _ </proc/uptime && [ "${now%.*}" -lt "$ends" ]
-do sleep 5 6>&- 8>&-; done'
+do sleep 2 6>&- 8>&-; done'
 
 hold() ( # until `release`, or until the lease ends because the controller has gone
   is_alive "$folder/hold.pid" && exit

@@ -14,10 +14,11 @@ from rackvet.collect.collector import Collector, not_run
 from rackvet.collect.script import STDERR_BYTES
 from rackvet.collect.workers import in_background, in_parallel
 from rackvet.model.node import Node
-from rackvet.model.probe import LOGIN, Evidence, Probe, Trouble
+from rackvet.model.probe import LOGIN, LOST_LOGIN, Evidence, Probe, Trouble
 
 LEASE_SECONDS = 1800  # how long a node stays held after its last probe, if the controller says no more
 RELEASE_SECONDS = 20  # for the login, on top of a probe's grace
+PATIENCE_SECONDS = 300  # with a node that does not answer, on top of its probe's own time
 _SLACK = 30
 _PAUSES = (0.5, 1, 2, 5, 10, 30)  # between logins; the last one repeats
 _PASSING = (Trouble.DROPPED, Trouble.TIMEOUT, Trouble.REFUSED, Trouble.NO_ROUTE, Trouble.JUMP_HOST, Trouble.NAME)
@@ -31,7 +32,7 @@ class Holds:
         self._collector = collector
         self._ended = threading.Event()
         self._held: dict[Node, float] = {}  # with the longest grace of its probes
-        self._lost: dict[Node, str] = {}
+        self._lost: dict[Node, Evidence] = {}  # with the last login that was tried
 
     def __enter__(self) -> "Holds":
         in_background(self._keep_renewing)
@@ -94,7 +95,7 @@ class Holds:
 
     def _persist(self, node: Node, probes: Sequence[Probe[Any]]) -> dict[str, Evidence]:
         """Logs in again for as long as the probes may run. The first login stays the one that node checks judge."""
-        give_up = time.monotonic() + max(probe.timeout for probe in probes) + _SLACK
+        give_up = time.monotonic() + max(probe.timeout for probe in probes) + PATIENCE_SECONDS
         pauses = iter(_PAUSES)
         while node not in self._lost:
             evidence = self._collector.collect(node, probes)
@@ -105,8 +106,9 @@ class Holds:
             if was_cut_off and time.monotonic() < give_up:
                 self._collector.pause(next(pauses, _PAUSES[-1]))
             else:
-                self._lost[node] = f"the node stopped answering during the tests: {login.stdout}"
-        return {probe.key: not_run(probe, self._lost[node]) for probe in probes}
+                self._lost[node] = login
+        reason = f"the node stopped answering during the tests: {self._lost[node].stdout}"
+        return {LOST_LOGIN.key: self._lost[node], **{probe.key: not_run(probe, reason) for probe in probes}}
 
     def _helper(
         self, node: Node, call: str, timeout: float = 20, max_bytes: int = 2**16, boot_id: str | None = None

@@ -125,8 +125,10 @@ def _parse_identity(evidence: Evidence) -> Identity:
     return Identity(fields["product"].strip(), fields["boot_id"] or None, float(uptime) if uptime else None)
 
 
-# The engine collects these two from every node. The login's evidence comes from the transport, not from a command.
+# The engine collects LOGIN and IDENTITY from every node. The login's evidence comes from the transport.
 LOGIN = Probe("login", "(the login itself)", _parse_login)
+# There is evidence of this one only if a node stopped accepting logins after a run's first intrusive probe.
+LOST_LOGIN = Probe("login", LOGIN.command, _parse_login, "lost")
 IDENTITY = Probe(
     "identity",
     """\

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from rackvet.api import Evidence
+from rackvet.api import LOST_LOGIN, Evidence
 from rackvet_checks.burnin.errors import errors
 from rackvet_checks.burnin.ready import ready
 from rackvet_sim.cluster import Cluster
@@ -45,6 +45,14 @@ def test_each_kind_of_new_error_fails(tmp_path):
     assert {result.status.value for result in results} == {"fail"}
     said = " ".join(result.summary for result in results)
     assert [kind for kind in ("Xid 79", "AER", "memory", "SXid", "GPU was lost", "its link") if kind not in said] == []
+
+
+def test_a_node_that_stopped_answering_fails_unless_all_did(healthy):
+    login = {LOST_LOGIN.key: Evidence("", "timed out", exit_status=255)}
+    lost = replace(healthy, _evidence=healthy._evidence | login, _parsed={})
+    result = only(judge(errors, lost))
+    assert (result.status, result.summary) == ("fail", "the node stopped answering under load")
+    assert {result.status.value for result in judge(errors, lost, replace(lost, name="dgx02"))} == {"unknown"}
 
 
 def test_a_reboot_or_a_hung_driver_fails(healthy):

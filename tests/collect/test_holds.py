@@ -1,0 +1,81 @@
+"""Holds on this machine, with a made-up root for the lock."""
+
+import math
+import threading
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from rackvet.collect import holds
+from rackvet.collect.collector import Collector
+from rackvet.collect.holds import Holds
+from rackvet.collect.routes import Routes
+from rackvet.model.node import Node
+from rackvet.model.probe import LOST_LOGIN, Trouble
+from tests.support.collecting import HELLO, Sleeper, probe
+from tests.support.required import free_port, wait_until
+
+LOAD = probe("load", "echo loaded", busy_command="true")
+
+
+@pytest.fixture
+def node(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    (tmp_path / "proc/sys/kernel/random").mkdir(parents=True)
+    (tmp_path / "proc/sys/kernel/random/boot_id").write_text("first\n")
+    return Node("n1", local=True, sysroot=str(tmp_path))
+
+
+@pytest.fixture
+def holds_of(node, tmp_path):
+    (tmp_path / "ssh_config").touch()
+    with ExitStack() as stack:
+
+        def make(run_id, deadline=math.inf):
+            routes = stack.enter_context(Routes("ssh", tmp_path / "ssh_config", None, deadline, threading.Event()))
+            made = Holds(run_id, Collector(routes, sudo=False, deadline=deadline, cancelled=threading.Event()))
+            stack.callback(made.release, node)
+            return made
+
+        yield make
+
+
+def load(held, node, the_probe=LOAD, boot_id="first"):
+    evidence = held.collect(node, [the_probe], boot_id)[the_probe.key]
+    return evidence.not_run or evidence.stdout
+
+
+def test_a_node_stays_held_between_probes_until_it_is_released(holds_of, node):
+    first, second = holds_of("one"), holds_of("two")
+    assert load(first, node) == "loaded\n"
+    assert load(second, node) == "not run: another intrusive test holds the node"
+    assert first.release(node)
+    assert load(second, node) == "loaded\n"
+
+
+def test_the_hold_of_a_controller_that_died_ends_by_itself(holds_of, node, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(holds, "LEASE_SECONDS", -int(LOAD.timeout) - 30)
+        assert load(holds_of("dead"), node) == "loaded\n"
+    wait_until(lambda: load(holds_of("next"), node) == "loaded\n", "the node is free", 60)
+
+
+def test_a_node_that_has_rebooted_gets_no_more_load(holds_of, node):
+    assert "has rebooted" in load(holds_of("one"), node, boot_id="earlier")
+
+
+def test_the_runs_deadline_stops_the_load(holds_of, node):
+    sleeper = Sleeper()
+    held = holds_of("one", time.monotonic() + 2)
+    assert load(held, node, probe("load", str(sleeper), busy_command="true")) == "the run reached its deadline"
+    assert not sleeper.pids()
+
+
+def test_a_held_node_that_stays_away_is_given_up(holds_of, monkeypatch):
+    monkeypatch.setattr(holds, "PATIENCE_SECONDS", 0.3 - HELLO.timeout)
+    gone, held = Node("gone", host="127.0.0.1", port=free_port()), holds_of("one")
+    held.adopt(gone, 1)
+    evidence = held.collect(gone, [HELLO], None)
+    assert LOST_LOGIN.parse(evidence[LOST_LOGIN.key]).trouble is Trouble.REFUSED
+    assert "stopped answering" in evidence[HELLO.key].not_run
