@@ -18,8 +18,10 @@ from rackvet.api import (
     fail,
     ok,
     on_node,
+    unknown,
     warn,
 )
+from rackvet_checks.gpu_access import CONFINED_ADVICE, GPU_DEVICE_FILES, withheld_gpus
 from rackvet_checks.gpus import gpu_check, gpus_on_bus
 from rackvet_checks.nvidia_smi import NVIDIA_SMI, Smi, smi_messages, sysfs_address
 
@@ -49,6 +51,19 @@ def _missing(smi: Smi | None, found: int | None, expected: int | None, addresses
     )
 
 
+def _confined(smi: Smi | None, usable: int, withheld: int, expected: int, on_bus: Sequence[str] | None) -> Result:
+    """A withheld GPU may be well or not, unless it is gone from the bus."""
+    at_most = usable + withheld if on_bus is None else min(usable + withheld, len(on_bus))
+    if at_most < expected:
+        return _missing(smi, at_most, expected)
+    return unknown(
+        f"a job or container lets this login use only {usable} of {expected} GPUs",
+        advice=CONFINED_ADVICE,
+        command=on_node("cat /proc/self/cgroup; nvidia-smi -L"),
+        explains=(*FALLOUT, *NEED_THE_REPORT),
+    )
+
+
 def fewer_than_peers(peers: Sequence[Peer[PeerValue]]) -> Iterator[Result]:
     for result in compare_with_peers(peers):
         if result.node is None:
@@ -57,30 +72,40 @@ def fewer_than_peers(peers: Sequence[Peer[PeerValue]]) -> Iterator[Result]:
             yield replace(result, subject=None, explains=FALLOUT)
 
 
-@gpu_check("gpu.count", fleet=fewer_than_peers)
+@gpu_check("gpu.count", GPU_DEVICE_FILES, fleet=fewer_than_peers)
 def gpu_count(node: NodeView) -> Outcomes:
     """Every GPU is on the bus and answers.
 
     Fails if nvidia-smi reaches fewer GPUs than the profile has; one that is listed but lost is missing. If the profile
     gives no number, the PCI bus does, and so do most nodes with the same kind of GPU. Fewer than those is only a
     warning for 1, 2, 4 or 8 GPUs, which may be a smaller model.
+
+    A login that a job's device cgroup or a container keeps from some GPUs is unknown, and the other checks judge the
+    GPUs that it sees. It still fails if one of those is lost, or if any GPU is gone from the bus.
     """
-    on_bus, smi = gpus_on_bus(node), node.get(NVIDIA_SMI)
+    on_bus, smi, withheld = gpus_on_bus(node), node.get(NVIDIA_SMI), withheld_gpus(node)
     expected = node.profile["gpus"] or len(on_bus or ()) or None
     if smi is None and on_bus is not None and len(on_bus) < (expected or 0):
         yield _missing(None, len(on_bus), expected)
         return
     said = smi_messages(node.evidence(NVIDIA_SMI))
     lost = {sysfs_address(bus_id) for bus_id in NO_HANDLE.findall(said)}
-    if smi is None and (lost or said.startswith("No devices were found")):
-        yield _missing(None, None if lost else 0, expected, sorted(lost))
+    if smi is None and lost:
+        yield _missing(None, None, expected, sorted(lost))
+        return
+    if smi is None and said.startswith("No devices were found"):
+        yield _confined(None, 0, withheld, expected or withheld, on_bus) if withheld else _missing(None, 0, expected)
         return
 
     smi = node.read(NVIDIA_SMI)
     answering = {gpu.address for gpu in smi.present} - lost
     lost |= {gpu.address for gpu in smi.gpus if gpu.lost}
     found, expected = len(answering), max(expected or 0, len(answering) + len(lost) if lost else 0)
-    if found < expected:
+    if withheld and lost:
+        yield _missing(smi, None, None, sorted(lost))
+    elif withheld and found < expected:
+        yield _confined(smi, found, withheld, expected, on_bus)
+    elif found < expected:
         yield _missing(smi, found, expected, sorted(lost.union(on_bus or ()) - answering))
     elif smi.attached != len(smi.gpus):
         raise Blind(f"nvidia-smi counts {smi.attached} GPUs but describes {len(smi.gpus)}", "Run nvidia-smi -L.")

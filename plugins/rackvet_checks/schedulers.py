@@ -3,6 +3,7 @@
 import re
 
 from rackvet.api import Action, Blind, NodeState, NodeView, Outcomes, check, fail, ok, on_node, skip, warn
+from rackvet_checks.gpu_access import GPU_DEVICE_FILES, require_whole_node
 from rackvet_checks.gpus import has_no_gpu, read_gpus
 from rackvet_checks.nvidia_smi import NVIDIA_SMI
 from rackvet_checks.pci import PCI_DEVICES
@@ -28,7 +29,7 @@ def _state_in(scheduler: str, node: NodeView) -> NodeState | str:
     return node.state or f"{name} has no node of this name"
 
 
-@check("slurm.node", probes=[PCI_DEVICES, NVIDIA_SMI])
+@check("slurm.node", probes=[PCI_DEVICES, NVIDIA_SMI, GPU_DEVICE_FILES])
 def slurm_node(node: NodeView) -> Outcomes:
     """Slurm is in touch with the node, and is configured with the GPUs that it has.
 
@@ -44,6 +45,7 @@ def slurm_node(node: NodeView) -> Outcomes:
     if configured := state.resources.get("gpu"):
         gpus = () if has_no_gpu(node) else read_gpus(node)
         if configured != len(gpus) and not any(gpu.mig for gpu in gpus):
+            require_whole_node(node)
             yield (fail if configured > len(gpus) else warn)(
                 f"Slurm is configured with {configured} GPUs, but the node has {len(gpus)}",
                 action=Action.FIX_CONFIG,

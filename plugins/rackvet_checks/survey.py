@@ -7,6 +7,7 @@ from typing import Any
 
 from rackvet.api import Blind, Evidence, Exhibit, Fact, NodeView, Outcomes, Peer, Probe, check, ok, unknown
 from rackvet_checks.fleet_versions import VERSION_PROBES, Pins, components_of
+from rackvet_checks.gpu_access import GPU_DEVICE_FILES, require_whole_node
 from rackvet_checks.host.filesystems import mounts_probe
 from rackvet_checks.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, cluster_ports, compute_ports
 from rackvet_checks.interfaces import is_up, parse_interfaces
@@ -86,6 +87,7 @@ def _roce(node: NodeView) -> Items:
 
 
 def _gpus(node: NodeView) -> Items:
+    require_whole_node(node)
     return {"GPUs": {"gpus": len(node.read(NVIDIA_SMI).present)}}
 
 
@@ -128,7 +130,7 @@ def _rows(peers: Sequence[Peer[dict[str, Any]]]) -> Iterator[Exhibit]:
     yield Exhibit("survey", [{"node": peer.node, "profile": peer.profile, **peer.fact} for peer in peers])
 
 
-@check("site.survey", probes=[INTERFACES, MOUNTS, BMC_ADDRESS, *VERSION_PROBES], fleet=_rows)
+@check("site.survey", probes=[INTERFACES, MOUNTS, BMC_ADDRESS, GPU_DEVICE_FILES, *VERSION_PROBES], fleet=_rows)
 def survey(node: NodeView) -> Outcomes:
     """Lists a node's GPUs, ports, mounts, interfaces, versions and BMC address for `rackvet init`. Judges nothing."""
     for kind, check_name, topic, read in _TOPICS:

@@ -45,6 +45,11 @@ def test_slurm(healthy, state, expected):
     assert status(slurm_node, healthy, state) == expected
 
 
+def test_slurm_is_not_blamed_for_gpus_that_a_job_hides(sim_node):
+    node = collect(slurm_node, sim_node("login-confined"))
+    assert status(slurm_node, node, NodeState("MIXED", resources=EIGHT)) == "unknown"
+
+
 def test_slurm_counts_instances_under_mig(sim_node):
     node = collect(slurm_node, sim_node("mig-left-on"))
     assert status(slurm_node, node, NodeState("IDLE", resources={"gpu": 14})) == "pass"

@@ -12,6 +12,7 @@ Tree = dict[str, Any]  # by tag: a text, a tree, or a list of them for a repeate
 
 FAULTS = [
     Fault("gpu-missing", "one GPU has gone from the PCI bus", "gpu.count"),
+    Fault("login-confined", "a job's device cgroup leaves the login two GPUs", "gpu.count", "unknown"),
     Fault("smi-hang", "the GPU driver is wedged, so nvidia-smi never returns", "gpu.driver"),
     Fault("driver-mismatch", "the driver was upgraded, and the node not rebooted", "gpu.driver"),
     Fault("remap-pending", "a GPU needs a reset to replace a bad memory row", "gpu.memory"),
@@ -241,9 +242,13 @@ def _elements(tree: Tree, indent: str) -> str:
     return "".join(lines)
 
 
+def _allowed_gpus(node: SimNode) -> list[Gpu]:
+    return list(node.gpus[:2] if node.has("login-confined") else node.gpus)
+
+
 def visible_gpus(node: SimNode) -> list[Gpu]:
     """Those that nvidia-smi lists. It numbers them afresh from 0."""
-    return [gpu for gpu in node.gpus if not (node.has("gpu-missing") and gpu.index == FAULTY_GPU)]
+    return [gpu for gpu in _allowed_gpus(node) if not (node.has("gpu-missing") and gpu.index == FAULTY_GPU)]
 
 
 def smi_xml(node: SimNode) -> str:
@@ -273,6 +278,9 @@ def _install_driver(node: SimNode) -> None:
 
 def install(node: SimNode) -> None:
     _install_driver(node)
+    node.file("/dev/nvidiactl", "")
+    for gpu in node.gpus:  # a link to nowhere is the one file that not even root can read
+        node.link(f"/dev/nvidia{gpu.index}", "/dev/nvidiactl" if gpu in _allowed_gpus(node) else "/dev/denied")
     if node.has("smi-hang"):
         node.hang("nvidia-smi")
     elif node.has("driver-mismatch"):
