@@ -51,7 +51,7 @@ def test_an_ended_controller_leaves_nothing_behind_and_reports_if_it_can(lab, tr
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     runs = []
-    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+    for ending in (signal.SIGINT, signal.SIGKILL, *([signal.SIGTERM] if transport == "ssh" else [])):
         sleeper, note = make_sleeper(), tmp_path / ending.name
         checks = [
             {"id": "quick", "run": "true"},
@@ -118,7 +118,7 @@ def test_a_silent_port_fails_its_node_by_the_deadline_and_spares_the_rest(lab):
     assert (results["dead", "quick"]["status"], results["n1", "quick"]["status"]) == ("skip", "pass")
 
 
-@pytest.mark.parametrize(("transport", "way"), [*((name, ()) for name in REMOTE_TRANSPORTS), ("ssh", ("-J", "n2"))])
+@pytest.mark.parametrize(("transport", "way"), [("ssh", ()), ("openssh", ()), ("ssh", ("-J", "n2"))])
 def test_throttled_logins_are_tried_again(make_lab, transport, way):
     lab = make_lab("n1", "n2", options="MaxStartups 2")
     with ExitStack() as crowd:

@@ -29,6 +29,9 @@ from tests.support.collecting import (
 from tests.support.required import program, wait_until
 from tests.support.sshd import make_key, public_key
 
+# The ssh transport hands these logins to openssh, which so needs no turn of its own.
+through_openssh = pytest.mark.parametrize("transport", [name for name in REMOTE_TRANSPORTS if name != "openssh"])
+
 
 def trouble(lab, node="n1", transport="ssh"):
     evidence = collect(lab, transport, [HELLO], node)
@@ -173,7 +176,7 @@ def test_an_open_master_connection_is_used(lab, tmp_path_factory):
             master.terminate()
 
 
-@pytest.mark.parametrize("transport", REMOTE_TRANSPORTS)
+@through_openssh
 def test_behind_a_jump_host_only_the_nodes_own_trouble_blames_it(make_lab, transport):
     lab = make_lab("jump", "n1", "n2", "n3", "n4", "n5", down=["dead", "dead-jump", "silent-jump"])
     ways = {
@@ -233,7 +236,7 @@ def test_ansibles_own_variables_cannot_turn_key_checking_off(lab):
     assert (login_of(evidence).trouble, lab.logins) == (Trouble.UNKNOWN_KEY, 0)
 
 
-@pytest.mark.parametrize("transport", REMOTE_TRANSPORTS)
+@through_openssh
 def test_nothing_prompts_even_on_a_terminal(make_lab, transport, tmp_path):
     lab = make_lab("n1", "n2", "n3", options="AuthenticationMethods any")
     use_encrypted_key(lab)

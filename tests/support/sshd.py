@@ -18,7 +18,8 @@ ADDRESSES_A_SERVER = 16  # the most that one sshd listens on
 
 
 def make_key(path, kind="ed25519", passphrase=""):
-    subprocess.run([program("ssh-keygen"), "-q", "-t", kind, "-N", passphrase, "-f", path], check=True)
+    size = ["-b", "2048"] if kind == "rsa" else []  # the default takes seconds to make
+    subprocess.run([program("ssh-keygen"), "-q", "-t", kind, *size, "-N", passphrase, "-f", path], check=True)
     return path
 
 
