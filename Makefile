@@ -23,6 +23,10 @@ docs: .venv/base.installed
 pictures: .venv/test.installed
 	$(BIN)/python -m tests.support.pictures
 
+bench: .venv/test.installed
+	-@$(BIN)/python -m compileall -qq src plugins .venv/lib >/dev/null # as an install by pip leaves them
+	$(BIN)/python -m benchmarks.scale $(ARGS)
+
 clean:
 	rm -rf .venv dist demo-report.html
 
