@@ -78,6 +78,8 @@ class SshTransport:
         intake = Intake(job)
         with link, closing(paramiko.Transport(link)) as session, watchdog.guarding(link, host.connect_seconds):
             session.banner_timeout = session.handshake_timeout = session.auth_timeout = SILENCE_SECONDS * 10
+            offered = session.get_security_options()  # with any cipher but GCM, paramiko checks each packet in Python
+            offered.ciphers = sorted(offered.ciphers, key=lambda cipher: "gcm" not in cipher)
             link.settimeout(2)  # paramiko's own 0.1 s makes every idle connection cost CPU
             try:
                 session.start_client()

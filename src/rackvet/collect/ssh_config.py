@@ -1,13 +1,16 @@
 """The user's SSH configuration for a node, as OpenSSH itself resolves it."""
 
 import getpass
+import re
 import subprocess
+import threading
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from rackvet.collect.host_patterns import HostPatterns, read_host_patterns
 from rackvet.collect.transport import CONNECT_SECONDS
 from rackvet.config.programs import find_program
 from rackvet.model.node import Node
@@ -57,10 +60,14 @@ class SshConfig:
         self.program = find_program("ssh")
         self._file = file
         self._resolved: dict[str, HostConfig] = {}
+        self._sharing = threading.Lock()
+        self._has_read = False
+        self._patterns: HostPatterns | None = None
+        self._shared: dict[object, HostConfig] = {}
 
     def resolve(self, node: Node) -> HostConfig:
         if node.name not in self._resolved:
-            self._resolved[node.name] = self._ask_openssh(self.program, node) if self.program else self._parse(node)
+            self._resolved[node.name] = self._look_up(self.program, node) if self.program else self._parse(node)
         return self._resolved[node.name]
 
     def options(self, node: Node) -> list[str]:
@@ -83,15 +90,25 @@ class SshConfig:
     def _file_option(self) -> list[str]:
         return ["-F", str(self._file.absolute())] if self._file else []
 
+    def _look_up(self, program: str, node: Node) -> HostConfig:
+        """`ssh -G` costs over half as much as the login, so nodes that are configured alike share one answer."""
+        host = node.host or node.name
+        if not node.ssh_args and host == host.lower():
+            with self._sharing:
+                if not self._has_read:
+                    self._has_read = True
+                    log = self._run(program, node, "-v").stderr.decode(errors="replace")
+                    self._patterns = read_host_patterns(re.findall(r"Reading configuration data ([^\r\n]+)", log))
+                if self._patterns:
+                    kind = node.port, node.user, node.key_file, self._patterns.matching(host)
+                    if kind not in self._shared:
+                        self._shared[kind] = self._ask_openssh(program, node)
+                    return HostConfig({**self._shared[kind].options, "host": [host], "hostname": [host]})
+        return self._ask_openssh(program, node)
+
     def _ask_openssh(self, program: str, node: Node) -> HostConfig:
         """`ssh -G` knows Include and every kind of Match, which paramiko's parser gets wrong."""
-        command = [program, "-G", "-T", *self._file_option(), *self.destination(node)]
-        try:
-            done = subprocess.run(
-                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, start_new_session=True
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise SshConfigError(f"ssh -G did not run: {getattr(error, 'strerror', 'it hung')}") from None
+        done = self._run(program, node)
         if done.returncode:
             raise SshConfigError(done.stderr.decode(errors="replace").strip().partition("\n")[0].strip())
         options = defaultdict(list)
@@ -99,6 +116,15 @@ class SshConfig:
             name, _, value = line.partition(" ")
             options[name].append(value)
         return HostConfig(dict(options))
+
+    def _run(self, program: str, node: Node, *flags: str) -> "subprocess.CompletedProcess[bytes]":
+        command = [program, "-G", "-T", *flags, *self._file_option(), *self.destination(node)]
+        try:
+            return subprocess.run(
+                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, start_new_session=True
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise SshConfigError(f"ssh -G did not run: {getattr(error, 'strerror', 'it hung')}") from None
 
     def _parse(self, node: Node) -> HostConfig:
         """For a controller with no OpenSSH client."""

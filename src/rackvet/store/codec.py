@@ -52,8 +52,8 @@ def unpack_record(content: bytes, commands: Mapping[str, str]) -> NodeRecord:
 
 def _as_data(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
-        pairs = ((name, getattr(value, name), default) for name, default in _defaults(type(value)))  # type: ignore[arg-type]
-        return {name: item for name, item, default in pairs if item is not default}
+        defaults = _defaults(type(value))  # type: ignore[arg-type]
+        return {name: item for name, default in defaults if (item := getattr(value, name)) is not default}
     if isinstance(value, datetime):
         return value.isoformat()
     return sorted(value, key=str) if isinstance(value, set | frozenset) else str(value)
