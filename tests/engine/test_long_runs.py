@@ -33,10 +33,14 @@ class Site:
         self.homes = [self.cluster.node(name).folder for name in self.cluster.names]
         self.config = lab.serve(self.cluster)
         self.started = []
+        self.configure(scheduler="none")
         for name, home in zip(self.cluster.names, self.homes, strict=True):
             lab.set_login(name, environment=self.cluster.node(name).environment, first=f"echo $PPID >{home}/sshd")
         (folder / "slow_burn").write_text(SLOW_BURN)
         (folder / "slow_burn").chmod(0o755)
+
+    def configure(self, **settings):
+        self.config.write_text(json.dumps({**json.loads(self.config.read_text()), **settings}))
 
     def burn(self, *more):
         """Returns once every node is under load."""
@@ -107,11 +111,10 @@ def test_another_process_finishes_the_run_of_one_that_was_killed(site):
     run_id = first.communicate()[1].split("--resume ")[1].split()[0]
     site.let_end()
 
-    settings = site.config.read_text()
-    site.config.write_text(json.dumps({**json.loads(settings), "vars": {"duration": "2h"}}))
+    site.configure(vars={"duration": "2h"})
     changed = rackvet("run", "--resume", run_id)
     assert (changed.code, "other nodes or commands" in changed.err) == (2, True)
-    site.config.write_text(settings)
+    site.configure(vars={})
 
     done = rackvet("run", "--resume", run_id, "--format", "json")
     passed = [result["check"] for result in done.json["results"] if result["status"] == "pass"]
@@ -131,7 +134,7 @@ def test_ctrl_c_stops_the_load_on_every_node_with_term(site):
 
 
 def test_real_slurm_decides_which_nodes_get_load(site):
-    site.config.write_text(json.dumps({**json.loads(site.config.read_text()), "scheduler": "slurm"}))
+    site.configure(scheduler=None)  # it is found without being named
 
     def ready(*options):
         report = rackvet("run", "burn-in", "--only", "burnin.ready", "--format", "json", *options).json

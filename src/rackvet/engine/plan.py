@@ -73,9 +73,7 @@ def prepare(runbook: str, selection: Selection, choices: Choices, settings: Sett
     if settings.ssh_config and not settings.ssh_config.exists():
         raise ConfigError(f"the SSH configuration {settings.ssh_config} does not exist")
     steps = _choose(opened.steps, choices)
-    # Even this machine is put under load only if the scheduler leaves it alone.
-    is_local = selection.local and not any(step.is_intrusive for step in steps)
-    cluster, job = read_scheduler(replace(selection, local=is_local), settings)
+    cluster, job = read_scheduler(selection, settings, for_load=any(step.is_intrusive for step in steps))
     inventory, nodes = select_nodes(selection, settings, cluster, job)
     partners: list[Node] = []
     if named := tuple({step.partners for step in steps if step.partners}):

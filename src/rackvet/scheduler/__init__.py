@@ -10,7 +10,7 @@ __all__ = ["Scheduler", "SchedulerError", "one_line", "open_scheduler"]
 
 
 def open_scheduler(settings: Settings, *, implied: bool = False) -> Scheduler | None:
-    """`implied`: the command line names a job or a partition, which stands for Slurm unless the settings differ."""
+    """`implied`: the command calls for a scheduler, which is an installed Slurm unless the settings differ."""
     if settings.scheduler == "slurm" or (settings.scheduler is None and implied and find_program("scontrol")):
         return Slurm()
     return Kubernetes() if settings.scheduler == "kubernetes" else None

@@ -13,15 +13,20 @@ from rackvet.scheduler import Scheduler, SchedulerError, open_scheduler
 from rackvet.scheduler.slurm import Slurm
 
 
-def read_scheduler(selection: Selection, settings: Settings) -> tuple[ClusterState | None, SchedulerJob | None]:
-    """A scheduler that is down does not stop a run whose nodes are known without it."""
-    if selection.local:
+def read_scheduler(
+    selection: Selection, settings: Settings, *, for_load: bool = False
+) -> tuple[ClusterState | None, SchedulerJob | None]:
+    """A scheduler that is down does not stop a run whose nodes are known without it.
+
+    `for_load`: the run loads its nodes, so a Slurm that could give them a job is asked, even about this machine.
+    """
+    if selection.local and not for_load:
         return None, None
     by_srun = settings.transport == "srun"
     job_id = _allocation(selection) if by_srun else selection.job
     names_group = any(map(groups_in, (*selection.include, *selection.exclude)))
     names_partition = names_group and not (selection.inventory or settings.inventory)
-    scheduler = open_scheduler(settings, implied=job_id is not None or names_partition)
+    scheduler = open_scheduler(settings, implied=for_load or job_id is not None or names_partition)
     why_not = f"the settings say `scheduler: {settings.scheduler}`" if settings.scheduler else "scontrol is not on PATH"
     if by_srun and not isinstance(scheduler, Slurm):
         raise ConfigError(f"--transport srun needs Slurm, but {why_not}; use --transport ssh instead")
