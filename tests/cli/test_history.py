@@ -73,6 +73,7 @@ def test_history_report_diff_and_explain(site):
     explained = rackvet("explain", "last", NODE).out
     assert f"$ cat {site.folder}/used\n  | 95" in explained
     assert "expected at most 90" in explained
+    assert 'The command meets `expect`: {"number":{"max":90.0}}' in explained
 
 
 def test_replay_tries_a_threshold_with_no_node_and_stores_nothing(site):
@@ -105,7 +106,9 @@ def test_a_silence_holds_the_exit_code_until_it_is_removed(site):
     [
         (["silence", "n1", "gpu.cuont", "--until", "1d", "--reason", "x"], "did you mean 'gpu.count'"),
         (["silence", "n1", "gpu.count", "--until", "2001-01-01", "--reason", "x"], "a later date"),
+        (["silence", "n1", "gpu.count", "--until", "7", "--reason", "x"], "such as 7d"),
         (["silence", "n1", "gpu.count"], "--until"),
+        (["run", "nightly.yml", "-i", ""], "the path is empty"),
         (["silence", "--remove", "4"], "no silence 4"),
         (["report", "last"], "no run yet"),
         (["report", "nightly.yml"], "not a rackvet bundle"),
@@ -237,6 +240,18 @@ def test_a_bad_bundle_is_refused(site, name, change, message):
     rackvet("bundle", "last", "-o", "ticket.zip")
     done = rackvet("replay", rewritten("ticket.zip", "bad.zip", name, change))
     assert (done.code, message in done.err) == (2, True), done.err
+
+
+def test_a_bundle_replaces_no_other_kind_of_file(site):
+    site.run(95)
+    assert rackvet("bundle", "last", "-o", site.runbook).code == 2
+    assert site.run(10).code == 0
+
+
+def test_a_silence_of_a_node_that_no_run_had_says_so(site):
+    site.run(95)
+    done = rackvet("silence", f"{NODE},dgx3", "space", "--until", "7d", "--reason", "ticket 12")
+    assert (done.code, "no stored run has dgx3;" in done.err) == (0, True)
 
 
 def test_a_bundle_past_the_size_limit_is_refused(site, monkeypatch):

@@ -286,3 +286,7 @@ def test_lint_reports_every_file_and_exits_2(cli, write):
     first, second = done.stderr.splitlines()
     assert first == "rackvet: bad.yml:2: unknown check 'node.reachabel'; did you mean 'node.reachable'?"
     assert "'gone.yml'" in second
+
+
+def test_a_parameter_outside_with_is_pointed_there(load, refusal):
+    assert "go under `with`" in refusal(load, "checks: [{use: toy.driver, ratio: 2}]")

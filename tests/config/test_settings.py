@@ -1,6 +1,8 @@
 import pytest
 
-from rackvet.config.settings import load_settings
+from rackvet.config.settings import Settings, load_settings
+from rackvet.config.shipped import shipped_runbooks
+from rackvet.engine.plan import open_runbook
 
 
 def test_the_flag_wins_then_the_environment_then_the_user_s_folder(write, monkeypatch, tmp_path):
@@ -27,6 +29,8 @@ def test_paths_are_relative_to_the_file_and_values_are_read_as_people_write_them
     [
         ("fan_out: 3", "did you mean 'fanout'?"),
         ("fanout: 0", "greater than or equal to 1"),
+        ("retention: 30", "a bare number is seconds"),
+        ("retention: 6m", "m is minutes"),
         ("transport: telnet", "'openssh'"),
         ("vars: {cuda: 12.10}", '"12.10"'),
         ("profile: h100", "did you mean 'dgx-h100'?"),
@@ -45,3 +49,23 @@ def test_a_mistake_gets_its_line_and_shows_no_password(write, refusal, text, wor
 
 def test_a_named_file_has_to_exist(tmp_path, refusal):
     assert "No such file" in refusal(load_settings, tmp_path / "gone.yml")
+
+
+@pytest.mark.parametrize(
+    ("written", "words"),
+    [
+        ({"vars": {"min-driver": "570"}}, "did you mean 'min_driver'?"),
+        ({"timeouts": {"nvidia_smi": 90}}, "did you mean 'nvidia-smi'?"),
+        ({"timeouts": {"gpu.driver": 90}}, "`rackvet checks gpu.driver` names its probes"),
+    ],
+)
+def test_a_near_miss_is_not_quietly_ignored(refusal, written, words):
+    assert words in refusal(open_runbook, "audit", Settings(**written), {})
+
+
+def test_one_shipped_runbook_s_variables_are_no_near_miss_for_another():
+    known = [open_runbook(name, Settings(), {}).document["vars"] for name in shipped_runbooks()]
+    site = Settings(vars={"scratch": "/raid"})
+    for name, own in zip(shipped_runbooks(), known, strict=True):
+        others = {key: value for variables in known for key, value in variables.items() if key not in own}
+        assert open_runbook(name, site.model_copy(update={"vars": site.vars | others}), {}).steps

@@ -30,6 +30,7 @@ def test_expand(nodeset, names):
     ("nodeset", "words"),
     [
         ("-oProxyCommand=x", "no - in front"),
+        ("root@rack-1", "ansible_user"),
         ("a;b", "not a valid node name"),
         ("a/../b", "not a valid node name"),
         ("dgx[01:16]", "write it like dgx[01-16]"),

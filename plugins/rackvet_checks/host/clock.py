@@ -44,7 +44,7 @@ def parse_time_sync(evidence: Evidence) -> TimeSync:
         return TimeSync(leap[1] != "Not synchronised", float(offset[1]) * (1 if offset[2] == "fast" else -1))
     if flag := re.search(r"^ *(?:(?:System clock|NTP) synchronized: |NTPSynchronized=)(yes|no) *$", text, re.MULTILINE):
         return TimeSync(flag[1] == "yes")
-    advice = "It has to be the whole output of `chronyc tracking` or `timedatectl`."
+    advice = "Try `chronyc tracking` and `timedatectl` on the node; the whole output of one of them is needed."
     raise Blind("neither chronyc nor timedatectl said whether the clock is synchronised", advice)
 
 

@@ -4,7 +4,7 @@ import click
 
 from rackvet.cli import completion
 from rackvet.cli.options import config_option, site_settings
-from rackvet.cli.output import answer_option, show, show_answer
+from rackvet.cli.output import answer_option, show, show_answer, warn
 from rackvet.model.errors import ConfigError
 
 
@@ -43,7 +43,7 @@ def command(
 
     database = Database()
     if nodeset and check and until and reason is not None and not (listing or remove):
-        silence = make_silence(nodeset, check, until, reason, site_settings())
+        silence = make_silence(nodeset, check, until, reason, site_settings(), warn)
         show_answer(silences({add_silence(database, silence): silence}), format_name)
     elif nodeset or until or reason or (listing and remove):
         raise click.UsageError("give NODESET CHECK --until TIME --reason TEXT; or --list; or --remove ID")

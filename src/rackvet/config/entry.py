@@ -104,7 +104,10 @@ class WrittenEntry:
     def refuse_unknown_keys(self) -> None:
         known = [info.alias or name for name, info in Entry.model_fields.items()]
         for key in (key for key in self.data if key not in known):
-            raise self.error((key,), f"unknown key {key!r}{suggest(key, known)}")
+            hint = suggest(key, known)
+            if self._use and "did you mean" not in hint:
+                hint = "; a check's parameters go under `with`"
+            raise self.error((key,), f"unknown key {key!r}{hint}")
 
     def _bind(
         self, check: Check, written: Mapping[str, Any], variables: Variables

@@ -18,6 +18,7 @@ def playbook_check(check_id: str, playbook: Path) -> Check:
     probe = PlaybookProbe("playbook", command, _parse, variant=check_id, timeout=600, playbook=str(playbook))
 
     def judge(node: NodeView) -> Outcomes:
+        """No task of the playbook fails on the node."""
         account = node.read(probe)
         if account["error"]:
             raise Blind(f"the playbook did not run: {account['error']}", f"Try it by hand: {command}")

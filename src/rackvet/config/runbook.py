@@ -49,6 +49,7 @@ def load_runbook(
     if not steps:
         raise document.error(("checks",), "there are no checks; list some under `checks:`, or add `extends: audit`")
     _refuse_misspelt(chain, variables, overrides)
+    _refuse_misspelt_settings(chain, variables, settings, steps)
 
     disabled = entries.keys() - steps.keys()
     steps = {id_: replace(s, needs=tuple(n for n in s.needs if n not in disabled)) for id_, s in steps.items()}
@@ -130,6 +131,24 @@ def _refuse_misspelt(chain: Chain, variables: Variables, overrides: Mapping[str,
     known = declared | variables.used
     for name in (name for name in overrides if name not in known):
         raise ConfigError(f"--var {name}: {chain[-1][0].name} has no such variable{suggest(name, known)}")
+
+
+def _refuse_misspelt_settings(
+    chain: Chain, variables: Variables, settings: Settings, steps: Mapping[str, Step]
+) -> None:
+    """The settings serve every runbook, so a name that this one does not know is wrong only if it is a near miss."""
+    declared = {name for document, file in chain if document.folder == shipped("runbooks") for name in file.vars or {}}
+    for name in settings.vars.keys() - declared - variables.used:
+        if close := get_close_matches(name.lower(), declared, n=1, cutoff=0.8):
+            raise ConfigError(f"vars, in the site settings: nothing uses {name!r}; did you mean {close[0]!r}?")
+    probes = {probe.name for step in steps.values() for probe in step.probes}
+    for name in settings.timeouts.keys() - probes:
+        if (meant := re.sub(r"[_. ]", "-", name.lower())) in probes:
+            raise ConfigError(f"timeouts, in the site settings: no probe is named {name!r}; did you mean {meant!r}?")
+        if name in steps and "." in name:
+            raise ConfigError(
+                f"timeouts, in the site settings: {name} is a check; `rackvet checks {name}` names its probes"
+            )
 
 
 def _merged_entries(chain: Chain) -> dict[str, WrittenEntry]:

@@ -25,6 +25,13 @@ def _web_address(url: SecretStr) -> SecretStr:
     return url
 
 
+def _long_enough(seconds: float) -> float:
+    """`30` meant as days, or `6m` as months, would delete the whole history at the next run."""
+    if seconds < 3600:
+        raise ValueError("it has to be 1h or more, such as 90d or 26w; a bare number is seconds, and m is minutes")
+    return seconds
+
+
 SitePath = Annotated[Path, AfterValidator(_beside_the_file)]
 
 
@@ -46,7 +53,7 @@ class Settings(Strict):
     profile: str | None = None
     profiles: dict[str, dict[str, Any]] = Field(default_factory=dict)
     vars: dict[str, Any] = Field(default_factory=dict)
-    retention: Annotated[Duration, Field(gt=0)] = 90 * 86400
+    retention: Annotated[Duration, AfterValidator(_long_enough)] = 90 * 86400
     repair: RepairLimits = Field(default_factory=RepairLimits)
     plugins: SitePath | None = None
     notify: list[SecretStr] = Field(default_factory=list)

@@ -122,6 +122,8 @@ def shell_check(check_id: str, command: str, expect: Expect) -> Check:
             yield Fact(PeerValue("the output", _fingerprint(output), status=Status.FAIL, command=on_node(command)))
         yield ok("as expected", observed=_short(output) or None)
 
+    stated = expect.model_dump_json(exclude_unset=True)
+    judge.__doc__ = f"The command meets `expect`: {stated}" if expect.model_fields_set else "The command exits 0."
     return declare(check_id, probes=[probe], fleet=compare_with_peers)(judge)
 
 

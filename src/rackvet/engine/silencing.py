@@ -1,6 +1,7 @@
 """A silence from what an operator typed."""
 
 import getpass
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from fnmatch import fnmatchcase
@@ -15,16 +16,25 @@ from rackvet.model.result import Silence
 from rackvet.scheduler.reading import named_nodes
 from rackvet.store.database import Database
 from rackvet.store.runs import known_checks
+from rackvet.store.stories import load_stories
 
 
-def make_silence(nodeset: str, check: str, until: str, reason: str, settings: Settings) -> Silence:
-    known = load_checks(settings.plugins).keys() | known_checks(Database())
+def make_silence(
+    nodeset: str, check: str, until: str, reason: str, settings: Settings, warn: Callable[[str], None]
+) -> Silence:
+    database = Database()
+    known = load_checks(settings.plugins).keys() | known_checks(database)
     if not any(fnmatchcase(name.lower(), check.lower()) for name in known):
         raise ConfigError(f"{check!r} matches no check, built in or in a stored run{suggest(check, known)}")
     if not reason.strip():
         raise ConfigError("--reason cannot be empty: the next person on call needs it")
-    nodes = EVERY_NODE if nodeset.lower() == EVERY_NODE else fold(named_nodes([nodeset], settings))
-    return Silence(nodes, check, _end(until), reason, getpass.getuser())
+    end = _end(until)
+    if nodeset.lower() == EVERY_NODE:
+        return Silence(EVERY_NODE, check, end, reason, getpass.getuser())
+    nodes = named_nodes([nodeset], settings)
+    if strangers := nodes - {story.node for story in load_stories(database, nodes, 0)}:
+        warn(f"no stored run has {fold(strangers)}; if the name is misspelt, this silences nothing")
+    return Silence(fold(nodes), check, end, reason, getpass.getuser())
 
 
 def _end(until: str) -> datetime:
@@ -34,6 +44,6 @@ def _end(until: str) -> datetime:
         end = now + timedelta(seconds=parse_duration(until))
     with suppress(ValueError, OverflowError):
         end = datetime.fromisoformat(until.replace("Z", "+00:00")).astimezone(timezone.utc)
-    if end is None or end <= now:
+    if end is None or end <= now or until.strip().isdecimal():  # 7 is meant as days, and would be seconds
         raise ConfigError(f"--until {until}: give a length such as 7d or 12h, or a later date: YYYY-MM-DD")
     return end

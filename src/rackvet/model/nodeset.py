@@ -33,6 +33,8 @@ def expand(nodeset: str, groups: Mapping[str, Sequence[str]]) -> list[str]:
     pattern = re.sub(r" ?([,!&^]) ?| ", lambda gap: gap[1] or ",", " ".join(nodeset.split())).strip(",")
     if _size(pattern) > MAX_NODES:
         raise ConfigError(f"the node set {nodeset[:80]!r} is over the limit of {MAX_NODES:,} nodes")
+    if re.search(r"\w@", pattern):
+        raise ConfigError(f"{nodeset[:80]!r} is not a node set; set the user in ssh_config, or as ansible_user")
     named = groups_in(pattern)
     for group in named:
         if group not in groups:

@@ -13,7 +13,7 @@ from rackvet.store.bundle import make_bundle, only_nodes
 
 def write_bundle(recording: Recording, nodes: Set[str] | None, path: Path | None) -> Path:
     path = path or Path(f"rackvet-{recording.run.id}.zip")
-    if path.suffix.lower() in (".tar", ".gz", ".tgz", *EXTENSIONS):
+    if path.suffix.lower() != ".zip":
         raise ConfigError(f"-o {path}: a bundle is a ZIP archive; end its name with .zip")
     check_writable(path)
     if nodes:
