@@ -30,7 +30,9 @@
     # The GPU tray is listed as a system too. Of an enclosure's several hosts, there is no telling which is this node.
     - name: Find the host among them
       ansible.builtin.set_fact:
-        paths: "{{ systems.json.Members | map(attribute='@odata.id') | reject('search', '/HGX_') | list }}"
+        paths: >-
+          {{ systems.json.Members | map('dict2items') | flatten | selectattr('key', 'eq', '@odata.id')
+             | map(attribute='value') | reject('search', '/HGX_') | list }}
 
     - name: Refuse a BMC that has several hosts
       ansible.builtin.assert:

@@ -4,7 +4,7 @@ import click
 
 from rackvet.cli.acting import acting_options, inventory_option, ssh_config_option
 from rackvet.cli.options import config_option, nodes_option, site_settings, var_option
-from rackvet.cli.output import show
+from rackvet.cli.output import show, warn
 from rackvet.cli.stages import run_with_progress
 
 
@@ -42,5 +42,5 @@ def command(
     settings = site_settings(ssh_config=ssh_config)
     selection, choices = Selection(inventory, include), Choices(variables=variables)
     with Desk(settings, show, apply=apply, take_over=take_over) as desk:
-        resume(desk, selection, runbook, choices, lambda plan: run_with_progress(plan, settings, None))
+        resume(desk, selection, runbook, choices, lambda plan: run_with_progress(plan, settings, None), warn)
     return desk.exit_code

@@ -1,6 +1,6 @@
 """The journal: what rackvet did to a node, written before it acts and completed afterwards."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum
 
@@ -28,10 +28,11 @@ class Fault:
     check: str
     subject: str | None
     status: Status
+    by_peers: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, result: Result) -> "Fault":
-        return cls(result.check, result.subject, result.status)
+        return cls(result.check, result.subject, result.status, result.by_peers)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Looking at a node again: whether its fault is still there, and whether it is fit to go back."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +25,7 @@ from rackvet.repair.table import table
 from rackvet.scheduler.reading import read_scheduler
 
 AUDIT = "audit"
-_PEERS = 4
+_FEWEST_PEERS = 2
 
 
 class Examiner:
@@ -56,55 +56,56 @@ class Examiner:
         self.ansible = Ansible(self.inventory.source, SshConfig(settings.ssh_config))
 
     def confirm(self, case: Case) -> Recording:
-        return self._look(case, [result.check for result in case.results])
+        return self._look(case, case.faults, ())
 
     def verify(self, case: Case, earlier: Sequence[Fault]) -> list[Result]:
         """What keeps the node out of service. Of the checks that load a node, only those that failed are run."""
         passive = [s.id for s in self.runbook.steps if not s.is_intrusive]
         faults = [fault for fault in (*case.faults, *earlier) if fault.check in self.steps]
-        run = self._look(case, [*passive, *(fault.check for fault in faults)]).run
+        run = self._look(case, faults, passive).run
         return obstacles(run, self.runbook, case.node, faults)
 
-    def _look(self, case: Case, checks: Sequence[str]) -> Recording:
-        nodes = [self.nodes[name] for name in (case.node, *self._peers(case))]
-        plan = make_plan(self.runbook, nodes, self.inventory, Choices(only=tuple(checks)), self._settings)
+    def _look(self, case: Case, faults: Sequence[Fault], more_checks: Sequence[str]) -> Recording:
+        checks = (*(fault.check for fault in faults), *more_checks)
+        nodes = [self.nodes[name] for name in (case.node, *self._peers(case, faults))]
+        plan = make_plan(self.runbook, nodes, self.inventory, Choices(only=checks), self._settings)
         cluster, _ = read_scheduler(Selection(), self._settings)
         recording = run_plan(replace(plan, cluster=cluster), self._settings, warn=self._warn, store=False)
         if recording.run.interrupted:
             raise KeyboardInterrupt
         return recording
 
-    def _peers(self, case: Case) -> list[str]:
-        """Alone, a node would pass a check that it fails only beside others."""
-        run = self._recording.run
-        if not any(result.by_peers for result in case.results):
+    def _peers(self, case: Case, faults: Sequence[Fault]) -> list[str]:
+        """Healthy nodes to compare with. They are in service, so they are never put under load."""
+        run, checks = self._recording.run, {fault.check for fault in faults}
+        if not any(fault.by_peers for fault in faults) or any(self.steps[check].is_intrusive for check in checks):
             return []
-        blamed = {r.node for r in run.results if r.status.is_problem and r.check in {f.check for f in case.faults}}
+        blamed = {result.node for result in run.results if result.status.is_problem and result.check in checks}
         alike = [node for node, profile in run.profiles.items() if profile == run.profiles[case.node]]
-        return sorted((node for node in alike if node not in blamed), key=lambda n: run.statuses[n].is_problem)[:_PEERS]
+        peers = [node for node in alike if node not in blamed and node != case.node]
+        return sorted(peers, key=lambda node: run.statuses[node].is_problem)[: 2 * _FEWEST_PEERS]
 
 
-def obstacles(run: Run, runbook: Runbook, node: str, faults: Iterable[Fault]) -> list[Result]:
-    """Empty only on evidence. A silence excuses any problem but those that the node was taken out for."""
+def obstacles(run: Run, runbook: Runbook, node: str, faults: Sequence[Fault]) -> list[Result]:
+    """What keeps a node out of service, the worst first. A silence excuses nothing here."""
     names = {step.id: step.check.name for step in runbook.steps}
-    faults = list(faults)
 
     def is_obstacle(result: Result) -> bool:
-        if own := [fault for fault in faults if fault.check == result.check and result.node]:
-            is_back = any((f.subject, f.status) == (result.subject, result.status) for f in own)
-            if is_back or result.status in (Status.SKIP, Status.UNKNOWN):
-                return True
-        if result.silence or not result.status.is_problem:
-            return False
-        return result.status is not Status.WARN or any(
-            r.matches(names[result.check], result) for r in table().unsettled
-        )
+        if result.status is Status.WARN:
+            return Fault.of(result) in faults or any(r.matches(names[result.check], result) for r in table().unsettled)
+        if result.status is Status.SKIP:
+            return run.statuses[node] is Status.SKIP or any(fault.check == result.check for fault in faults)
+        return result.status.is_problem
 
-    results = [result for result in run.results if result.node in (node, None)]
-    if run.statuses[node] is Status.SKIP:
-        return results
     leads = {id(result) for finding in run.findings for result in finding.results}
-    return sorted(filter(is_obstacle, results), key=lambda result: (-result.status.rank, id(result) not in leads))
+    found = [result for result in run.results if result.node in (node, None) and is_obstacle(result)]
+    found.sort(key=lambda result: (-result.status.rank, id(result) not in leads))
+    for check in sorted({fault.check for fault in faults if fault.by_peers}):
+        judged = {r.node for r in run.results if r.check == check and r.status not in (Status.SKIP, Status.UNKNOWN)}
+        if len(judged - {node, None}) < _FEWEST_PEERS:
+            summary = f"the fault shows only beside other nodes, and fewer than {_FEWEST_PEERS} were checked with it"
+            found.append(Result(Status.UNKNOWN, summary, node=node, check=check))
+    return found
 
 
 def describe(results: Sequence[Result]) -> str:

@@ -26,6 +26,7 @@ def drain(desk: Desk, run: str, include: Sequence[str], max_nodes: int | None) -
         if desk.may_go_on({case.node for case in cases}, custody.held(), len(custody.states), max_nodes):
             for case in cases:
                 with desk.attending(case.node):
+                    desk.claim(case.node)
                     desk.say(
                         case.node, f"drained: {custody.drain(case.node, case.summary, recording.run.id, case.faults)}"
                     )
@@ -37,7 +38,6 @@ def _plan(desk: Desk, custody: Custody, case: Case) -> bool:
     if custody.our_drain(node, state):
         desk.say(node, f"is already drained: {state.reason}")
         return False
-    desk.claim(node)
     foreign = custody.foreign(node, state)
     desk.say(node, f"{case.summary}; will drain" + (f", and take over a node {foreign}" if foreign else ""))
     return True

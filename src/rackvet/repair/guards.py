@@ -8,7 +8,7 @@ from collections.abc import Iterator, Set
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rackvet.collect.ssh_config import SshConfig
+from rackvet.collect.ssh_config import SshConfig, SshConfigError
 from rackvet.config.settings import RepairLimits
 from rackvet.model.duration import format_duration
 from rackvet.model.errors import ConfigError
@@ -56,7 +56,10 @@ def is_controller(node: Node, boot_id: str | None, ssh: SshConfig) -> bool:
             return True
     if node.local or node.name.partition(".")[0].lower() == socket.gethostname().partition(".")[0].lower():
         return True
-    login = ssh.resolve(node)
+    try:
+        login = ssh.resolve(node)
+    except SshConfigError as error:
+        raise Stopped(f"its SSH configuration could not be read: {error}") from None
     is_direct = login.get("port") == "22" and not login.is_proxied  # another port may be a tunnel
     return not boot_id and is_direct and _is_own_address(login.get("hostname"))
 

@@ -38,17 +38,20 @@ def repair(desk: Desk, order: RepairOrder, warn: Callable[[str], None]) -> None:
     with desk.counting():
         custody = desk.custody()
         planner = _Planner(desk, custody, order, recording, warn)
-        repairs: list[NodeRepair] = []
+        repairs = []
         for node in desk.chosen(recording, order.include, planner.unfinished.keys()):
             with desk.attending(node):
-                repairs += filter(None, [planner.plan(node)])
+                if planned := planner.plan(node):
+                    repairs.append(planned)
         wanted = {job.node for job in repairs}
         if not desk.may_go_on(wanted, planner.held(), planner.cluster_size(), order.max_nodes):
             return
         waiting = []
         for job in repairs:
             with desk.attending(job.node):
-                waiting += [job] if job.begin() else []
+                desk.claim(job.node)
+                if job.begin():
+                    waiting.append(job)
     _finish(desk, waiting, order.wait)
 
 
@@ -100,7 +103,6 @@ class _Planner:
         steps = job.outline()
         if not steps:
             raise Stopped(f"{case.summary}; nothing more to do: {job.why_left()}")
-        self._desk.claim(node)
         self._desk.say(node, ("an earlier repair was not finished: " if unfinished else "") + case.summary)
         self._desk.say(" " * len(node), f"will {', '.join(steps)}")
         if left := job.why_left():

@@ -12,10 +12,16 @@ from rackvet.repair.checking import AUDIT, describe, obstacles
 from rackvet.repair.custody import Custody
 from rackvet.repair.desk import Desk
 from rackvet.repair.journal import Stopped
+from rackvet.report.notify import notify
 
 
 def resume(
-    desk: Desk, selection: Selection, runbook: str | None, choices: Choices, run_plan: Callable[[Plan], Recording]
+    desk: Desk,
+    selection: Selection,
+    runbook: str | None,
+    choices: Choices,
+    run_plan: Callable[[Plan], Recording],
+    warn: Callable[[str], None],
 ) -> None:
     custody = desk.required_custody()
     plan = prepare(runbook or AUDIT, selection, choices, desk.settings)
@@ -36,6 +42,7 @@ def resume(
     # Passive checks see the other selected nodes too, as peers. A load is only for those that are to be resumed.
     nodes = tuple(node for node in plan.nodes if node.name in {*faults, *plan.partners} or not plan.is_intrusive)
     run = run_plan(replace(plan, nodes=nodes, request=None)).run
+    notify(run, desk.settings, warn)  # the history now has this news as told
     if run.interrupted:
         raise KeyboardInterrupt
     for node in faults:
@@ -56,4 +63,5 @@ def _plan(desk: Desk, custody: Custody, plan: Plan, node: str, *, is_default: bo
     foreign = custody.foreign(node, custody.states[node])
     taking = f"; this takes over a node {foreign}" if foreign else ""
     desk.say(node, f"will run {plan.runbook.name}, and resume on a pass{taking}")
-    return faults
+    # A load cannot be run on peers that are in service, so whoever names such a runbook takes its word.
+    return [replace(fault, by_peers=False) for fault in faults] if plan.is_intrusive else faults

@@ -1,0 +1,167 @@
+"""The shipped playbooks, through real ansible-runner, on simulated nodes. See tests/sim/test_confine.py."""
+
+import os
+import zipfile
+from dataclasses import replace
+from unittest import mock
+
+import pytest
+import yaml
+
+from rackvet.collect.ansible import Ansible
+from rackvet.collect.ssh_config import SshConfig
+from rackvet.config.plugins import load_checks
+from rackvet.config.selection import Selection
+from rackvet.config.settings import load_settings
+from rackvet.config.shipped import shipped
+from rackvet.engine.audit import run_plan
+from rackvet.engine.plan import Choices, make_plan, prepare
+from rackvet.repair.cases import own_problems
+from rackvet.repair.journal import Journal, Stopped
+from rackvet.repair.playbooks import run_playbook
+from rackvet.repair.remedies import RESTARTS, prescribe
+from rackvet.repair.table import shipped_playbook, table
+from rackvet.store.database import Database
+from rackvet_sim import demo
+from rackvet_sim.cluster import known_faults
+from tests.support.commands import installed, rackvet
+
+NODE = "dgx01"
+MENDED_BY = {
+    "fabric-manager-old": "align-fabric-manager",
+    "service-down": "restart-service",
+    "persistence-off": "enable-persistence",
+    "peermem-missing": "load-peermem",
+    "clock-unsynced": "resync-clock",
+    "mount-stale": "remount",
+    "mount-missing": "remount",
+    "remap-pending": "reset-gpu",
+    "xid-79": "reboot",
+}
+
+
+class Bench:
+    def __init__(self, running):
+        self.cluster = running.cluster
+        self.settings = load_settings(None)
+        self.plan = prepare("audit", Selection(), Choices(), self.settings)
+        self.node = self.plan.nodes[0]
+        self.ansible = Ansible(self.plan.inventory.source, SshConfig(self.settings.ssh_config))
+
+    def remedy(self, fault):
+        self.cluster.plant(NODE, fault)
+        self.cluster.wait_until_followed()
+        plan = self.plan
+        plan = make_plan(
+            plan.runbook, plan.nodes, plan.inventory, Choices((known_faults()[fault].check,)), self.settings
+        )
+        results = own_problems(run_plan(plan, self.settings, warn=print, store=False).run, NODE)
+        steps = {step.id: step for step in plan.steps}
+        (remedy,) = prescribe(results, steps, Journal(Database()), set(RESTARTS), False).remedies
+        self.cluster.mend(NODE, fault)
+        return remedy
+
+    def play(self, playbook, bmc=None, **variables):
+        self.cluster.wait_until_followed()
+        run_playbook(self.ansible, playbook, self.node, variables, bmc, lambda task: None)
+
+    @property
+    def faults(self):
+        return self.cluster.node(NODE).faults.keys() - {"rebooted"}
+
+
+@pytest.fixture(scope="module")
+def running():
+    with demo.running(1, "dgx-h100", []) as cluster, mock.patch.dict(os.environ, cluster.environment):
+        yield Bench(cluster)
+
+
+@pytest.fixture
+def bench(running):
+    yield running
+    for fault in running.cluster.node(NODE).faults:
+        running.cluster.mend(NODE, fault)
+    running.cluster.wait_until_followed()
+
+
+def test_the_table_names_real_checks_probes_and_playbooks(bench):
+    rules = [*table().repairs, *table().evidence]
+    assert {rule.check for rule in rules if "*" not in rule.check} <= load_checks(None).keys()
+    assert {probe for probe, _ in table().identity.values()} <= {"identity"} | {
+        probe.key for step in bench.plan.steps for probe in step.probes
+    }
+    named = {name for rule in rules for name in rule.playbooks} | {table().idle_check}
+    assert named == {path.stem for path in shipped("playbooks").glob("*.yml")}
+
+
+def test_each_fault_gets_the_playbook_that_mends_it(bench, tmp_path):
+    remedies = {fault: bench.remedy(fault) for fault in MENDED_BY}
+    assert {fault: remedy.name for fault, remedy in remedies.items()} == MENDED_BY
+    plays = [{"import_playbook": str(remedy.playbook), "vars": remedy.variables} for remedy in remedies.values()]
+    plays.insert(0, {"import_playbook": str(shipped_playbook("restart-dcgm"))})
+    (tmp_path / "all.yml").write_text(yaml.safe_dump(plays))  # in one, since Ansible is slow to start
+    for fault in MENDED_BY:
+        bench.cluster.plant(NODE, fault)
+    bench.play(tmp_path / "all.yml")
+    assert not bench.faults
+    assert (bench.cluster.node(NODE).folder / "effects").read_text().split() == [
+        *("restart-nvidia-dcgm", "install-fabric-manager", "restart-nvidia-fabricmanager", "restart-slurmd"),
+        *("persistence", "peermem", "clock", "mount-/home", "mount-/scratch", "reset-gpu", "reboot"),
+    ]
+
+
+def test_a_dead_node_is_powered_on_through_its_bmc(bench):
+    remedy = bench.remedy("node-down")
+    bench.cluster.plant(NODE, "node-down")
+    bench.play(remedy.playbook, bench.node.bmc, rackvet_only_if_off=True)
+    assert (remedy.name, bench.faults) == ("power-cycle", set())
+
+
+@pytest.mark.parametrize(("password", "message"), [(None, "the node has power"), ("wrong", "401")])
+def test_a_power_cycle_that_is_refused_changes_nothing(bench, password, message):
+    bmc = replace(bench.node.bmc, password=password or bench.node.bmc.password)
+    with pytest.raises(Stopped, match=message) as refusal:
+        bench.play(shipped_playbook("power-cycle"), bmc, rackvet_only_if_off=True)
+    assert bmc.password not in str(refusal.value) and not bench.cluster.node(NODE).faults
+
+
+def test_a_node_whose_gpus_are_in_use_is_not_idle(bench):
+    bench.cluster.plant(NODE, "gpu-leftover")
+    with pytest.raises(Stopped, match="the GPUs are in use"):
+        bench.play(shipped_playbook("require-idle"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("- {hosts: login, tasks: [ping: ]}", "ran no task"), ("- [", "failed: .*ERROR")]
+)
+def test_a_playbook_that_does_nothing_is_no_repair(bench, tmp_path, text, message):
+    (tmp_path / "ours.yml").write_text(text)
+    with pytest.raises(Stopped, match=message):
+        bench.play(tmp_path / "ours.yml")
+
+
+def test_hardware_to_replace_gets_a_summary_for_the_vendor(bench):
+    bench.cluster.plant(NODE, "remap-failed")
+    rackvet("run", "audit")
+    done = rackvet("repair", "last", "--apply")
+    assert (done.code, bench.faults) == (1, {"remap-failed"})
+    (path,) = (bench.cluster.folder / "state" / "vendor").glob("*.txt")
+    summary, gpu = path.read_text(), bench.cluster.node(NODE).gpus[3]
+    assert str(path) in done.out and "not in this run" not in summary
+    for fact in (
+        gpu.serial,
+        gpu.uuid,
+        "Driver: 570.124.06",
+        "System serial: 166",
+        "collect-bug-report, done",
+        "EVIDENCE",
+    ):
+        assert fact in summary
+    assert f"evidence/{NODE}.json" in zipfile.ZipFile(path.with_suffix(".zip")).namelist()
+
+
+def test_the_demo_repairs_a_node():
+    script = "rackvet run audit; rackvet repair last --apply; rackvet run audit"
+    done = installed("demo", "--nodes", 1, "--fault", "dgx01:fabric-manager-down", "--", "sh", "-c", script)
+    assert done.code == 0, done.out + done.err
+    assert "restart-fabric-manager: Restart the service" in done.out and "CLEARED dgx01" in done.out

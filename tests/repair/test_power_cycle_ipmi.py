@@ -1,0 +1,25 @@
+"""The power-cycle playbook's IPMI tasks against a real ipmi_sim. They run ipmitool, and touch no node."""
+
+from dataclasses import replace
+
+import yaml
+
+from rackvet.collect.ansible import Ansible
+from rackvet.collect.ssh_config import SshConfig
+from rackvet.config.shipped import shipped
+from rackvet.model.node import Node
+from rackvet.repair.playbooks import run_playbook
+from tests.support import ipmi
+
+
+def test_a_node_that_is_off_is_switched_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(ipmi, "CONFIG", ipmi.CONFIG.replace('" user 10', '" operator 10'))
+    monkeypatch.setattr(ipmi, "CHASSIS", ipmi.CHASSIS + '[ "$1 $2" != "set power" ] || echo "$3" >power\n')
+    tasks = [{"import_tasks": str(shipped("playbooks") / "tasks" / "power-cycle-ipmi.yml")}]
+    playbook = tmp_path / "ipmi.yml"
+    playbook.write_text(yaml.safe_dump([{"hosts": "all", "gather_facts": False, "tasks": tasks}]))
+    with ipmi.ipmi_lab(tmp_path / "bmc") as lab:
+        lab.set_power(False)
+        node, bmc = Node("here", local=True), replace(lab.bmc, ipmi_cipher=3)
+        run_playbook(Ansible(None, SshConfig(None)), playbook, node, {"rackvet_only_if_off": True}, bmc, print)
+        assert "is on" in lab.ipmitool("chassis", "power", "status")
