@@ -59,6 +59,7 @@ class Story:
     happenings: Sequence[Happening]
     is_silent: bool
     runs_on: bool  # the job is at work on it
+    has_every_rank: bool  # each of the job's GPUs is busy, if only with waiting
     booted: float | None  # on the controller's clock, give or take the delay of the login
     offset: float | None  # by which the node's clock is ahead
     log_drift: float
@@ -98,7 +99,8 @@ def _entries(peers: Sequence[Peer[Story]], start: float, end: float) -> Iterator
                 repeats[what.subject, what.text] += what.count
         for time, what in found:
             keeps_flapping = what.kind == "mlx5" and repeats[what.subject, what.text] >= REPEATED
-            was_survived = story.runs_on and what.ends_a_job and not keeps_flapping
+            killed_no_rank = what.kind == "oom" and story.has_every_rank
+            was_survived = killed_no_rank or (story.runs_on and what.ends_a_job and not keeps_flapping)
             yield Entry(time, peer.node, what, Nature.NOTE if was_survived else what.nature, story.runs_on)
 
 
@@ -203,6 +205,8 @@ def timeline(node: NodeView, *, since: Duration | None = None, sample: Seconds =
     gpus = sampled_gpus(node, sample)
     working = [gpu for gpu in gpus if gpu.in_job]
     runs_on = bool(working) and not is_hung(working) and all(gpu.in_job for gpu in gpus if gpu.allocated)
+    ranks = [gpu for gpu in gpus if gpu.allocated is not False]
+    has_every_rank = bool(ranks) and all(gpu.in_job and not gpu.stays_below("utilisation", 10) for gpu in ranks)
 
     # A node that crashed may come back only after the scheduler has given its job up.
     back_after = booted - end if booted and end and booted > end + AFTER_THE_END else 0
@@ -222,7 +226,7 @@ def timeline(node: NodeView, *, since: Duration | None = None, sample: Seconds =
         bmc_offset = log.clock - (log.read_at or node.now) if log.clock else None
     offset = clocks.booted - booted if clocks and booted is not None else None
     drift = clocks.log_drift if clocks else 0
-    yield Fact(Story(start, end, happenings, is_silent, runs_on, booted, offset, drift, bmc_offset))
+    yield Fact(Story(start, end, happenings, is_silent, runs_on, has_every_rank, booted, offset, drift, bmc_offset))
 
     if is_silent:
         yield skip("the node does not answer, so only its BMC's log was read" if log else "the node does not answer")

@@ -86,6 +86,11 @@ def other_findings(report: Report) -> list[Report]:
     ]
 
 
+def metrics(report: Report) -> list[Report]:
+    """Those with an outlier first."""
+    return sorted(report["metrics"], key=lambda metric: not any(point["outlier"] for point in metric["points"]))
+
+
 def window(report: Report) -> str:
     if "window" not in report:
         return "Timeline: no log was read"

@@ -1,0 +1,116 @@
+"""`rackvet triage` against the demo cluster's SSH and Redfish servers, and real Slurm."""
+
+from contextlib import contextmanager
+from unittest import mock
+
+import pytest
+import yaml
+
+from rackvet.engine.triage import PAST_THE_SAMPLE
+from rackvet_sim import demo
+from tests.support.commands import installed, rackvet
+from tests.support.slurm import running_slurm
+from tests.support.triage import kinds, roles, suspects
+
+PATIENT = dict.fromkeys(("gpu-sample", "host-sample", "mounts", "clocks", "nccl-settings"), "60s")
+
+
+@pytest.fixture(scope="module")
+def site():
+    with demo.running(3, "dgx-h100", [], workload=True) as running, pytest.MonkeyPatch.context() as patch:
+        for name in ("RACKVET_CONFIG", "RACKVET_STATE_DIR", "RACKVET_BMC_PASSWORD"):
+            patch.setenv(name, running.environment[name])
+        config = running.cluster.folder / "config.yml"
+        settings = yaml.safe_load(config.read_text()) | {"timeouts": PATIENT}
+        config.write_text(yaml.safe_dump(settings))
+        config.with_name("slurm.yml").write_text(yaml.safe_dump(settings | {"scheduler": "slurm"}))
+        yield running.cluster
+
+
+@contextmanager
+def planted(cluster, *faults):
+    for node, fault in faults:
+        cluster.plant(node, fault, ago=300)
+    cluster.wait_until_followed()
+    try:
+        yield
+    finally:
+        for node, fault in faults:
+            cluster.mend(node, fault)
+        cluster.wait_until_followed()
+
+
+def triage(*arguments, sample="2s"):
+    return rackvet("triage", "--sample", sample, "--deadline", "2m", "--format", "json", *arguments)
+
+
+def test_a_healthy_job_has_no_suspect(site):
+    done = triage()
+    assert (done.code, done.json["suspects"], done.json["timeline"]) == (0, [], [])
+    assert kinds(done.json) == ["compute-bound"]
+
+
+def test_suspects_are_ranked_stored_and_replayed(site):
+    with planted(site, ("dgx03", "straggler"), ("dgx01", "cpu-hog"), ("dgx02", "port-flapping")):
+        site.plant("dgx02", "job-no-gpudirect")
+        done = triage(sample="4s")
+        site.mend("dgx02", "job-no-gpudirect")
+    assert (done.code, done.json["exclude"]) == (1, "--exclude=dgx[01-03]")
+    assert suspects(done.json) == [("dgx03", "GPU 3"), ("dgx02", "mlx5_5"), ("dgx01", "load")]
+    assert {"straggler", "no-gpudirect"} <= {*kinds(done.json)}
+    for command in ("report", "replay"):
+        again = rackvet(command, "last", "--format", "json")
+        assert again.code == 1
+        assert all(again.json[key] == done.json[key] for key in ("suspects", "timeline", "metrics", "trouble"))
+    explained = rackvet(*done.json["suspects"][0]["commands"][1].split()[1:])
+    assert (explained.code, "1185" in explained.out) == (0, True)
+
+
+def test_the_bmc_tells_of_a_silent_node_and_a_wrong_clock_is_corrected(site):
+    with planted(site, ("dgx01", "thermal-trip"), ("dgx02", "clock-ahead"), ("dgx03", "clock-ahead")):
+        report = triage().json
+    assert [node for node, _ in suspects(report)] == ["dgx01"]
+    assert "the BMC answers; power is off" in [more["summary"] for more in report["suspects"][0]["evidence"]]
+    assert roles(report)[0] == ("dgx01", "first")
+    assert "Thermal Trip" in report["timeline"][0]["text"]
+    assert {row["node"] for row in report["clock_offsets"] if row["clock"] == "node"} == {"dgx02", "dgx03"}
+
+
+def test_a_job_of_real_slurm(site):
+    with running_slurm(nodes=3) as lab, lab.in_use(), planted(site, ("dgx02", "straggler")):
+        slurm = ("--config", site.folder / "slurm.yml", "--skip", "gpu.*")
+        job = lab.start_job("dgx[01-02]", "--gres=gpu:4")
+        report = triage("--job", job, *slurm, sample="4s").json
+        assert (list(report["nodes"]), suspects(report)) == (["dgx01", "dgx02"], [("dgx02", "GPU 3")])
+        assert (len(report["metrics"][0]["points"]), "weak-comparison" in kinds(report)) == (8, True)
+        assert report["window"][0][:19] == report["job"]["started"][:19]
+
+        for other in (lab.submit("--hold"), "999999"):
+            refused = triage("--job", other, *slurm)
+            assert (refused.code, "-w" in refused.err) == (2, True), refused.err
+
+        lab.cancel_jobs()
+        done = triage("--job", job, *slurm)
+        assert (done.code, done.json["suspects"], kinds(done.json)[0]) == (0, [], "not-running")
+        assert done.json["window"][1][:19] == done.json["job"]["ended"][:19]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(["--job", "7"], "with -w instead"), (["--sample", "1h"], "600"), (["--since", "lately"], "not a length of time")],
+)
+def test_bad_input(site, arguments, message):
+    done = rackvet("triage", *arguments)
+    assert (done.code, message in done.err) == (2, True), done.err
+
+
+def test_all_nodes_are_sampled_at_once_and_the_run_has_a_deadline(site):
+    with mock.patch("rackvet.engine.triage.run_plan", side_effect=KeyboardInterrupt) as run_plan:
+        rackvet("triage", "--sample", "30s")
+    assert (run_plan.call_args.args[1].fanout, run_plan.call_args.kwargs["seconds"]) == (3, 30 + PAST_THE_SAMPLE)
+
+
+def test_the_demo_names_its_straggler():
+    command = ("rackvet", "triage", "--sample", "3s", "--deadline", "2m", "--only", "triage.gpus")
+    done = installed("demo", "--nodes", 1, "--workload", "--fault", "dgx01:straggler", "--", *command)
+    assert (done.code, done.out.split(":")[0]) == (1, "SUSPECT dgx01 GPU 3")
