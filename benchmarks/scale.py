@@ -12,13 +12,15 @@ from playwright.sync_api import sync_playwright
 from benchmarks import peers
 from benchmarks.html_report import open_and_search
 from benchmarks.lab import every_tenth_hung, record_audit, recorded_site, simulated_site
-from benchmarks.measure import machine, print_table
+from benchmarks.limits import refusals
+from benchmarks.measure import machine, measure, print_table
 from rackvet.collect.transport import SILENCE_SECONDS
 from rackvet.store.codec import pack_record
 from rackvet.store.database import Database
 from rackvet.store.runs import load_run, save_run
 from rackvet_sim.redfish import RedfishServer
 from tests.support import browser
+from tests.support.commands import PROGRAM
 
 NO_BMC = ("--skip", "bmc.*")
 
@@ -93,6 +95,19 @@ class Bench:
             longer <= deadline,
         )
 
+    def limits(self, nodes=None):
+        costs = dict(refusals())
+        self.costs += [
+            (what, "", f"{c.cpu:.2f}", "", f"{c.wall:.2f}", f"{c.megabytes:.0f}") for what, c in costs.items()
+        ]
+        wall, megabytes = max(c.wall for c in costs.values()), max(c.megabytes for c in costs.values())
+        measured, is_met = f"{wall:.1f} s, {megabytes:.0f} MB", wall < 2 and megabytes < 200
+        self._target(f"The worst of {len(costs)} refusals past a limit", "under 2 s and 200 MB", measured, is_met)
+
+    def start(self, nodes=None):
+        wall = min(measure(PROGRAM, "--help").wall for _ in range(5))
+        self.targets.append(("`rackvet --help`, the best of 5", "none", f"{wall:.2f} s", ""))
+
     def _healthy_audit(self, nodes):
         if nodes not in self._healthy:
             with recorded_site(nodes, self.answer) as site:
@@ -132,7 +147,7 @@ def store_copies(database, size):
 
 
 def main():
-    rows = ["cpu", "growth", "bmc", "replay", "hangs"]
+    rows = ["cpu", "growth", "bmc", "replay", "hangs", "limits", "start"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("row", nargs="?", choices=rows)
     parser.add_argument("--nodes", type=int, help="in place of the row's largest size; 16 or more")
@@ -142,7 +157,7 @@ def main():
     for row in [chosen.row] if chosen.row else rows:
         getattr(bench, row)(*filter(None, [chosen.nodes]))
     print(f"{machine()}. {len(bench.script.probes)} probes and {len(bench.answer) / 1000:.0f} kB of output a node.\n")
-    print_table(("Full audit", "Target", "Measured", ""), bench.targets)
+    print_table(("What", "Target", "Measured", ""), bench.targets)
     print_table(("Run", "Nodes", "CPU s", "CPU ms a node", "Wall s", "Peak MB"), bench.costs)
 
 
