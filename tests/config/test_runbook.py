@@ -271,6 +271,14 @@ def test_a_mistake_is_pinned_on_the_file_that_made_it(load, write, refusal):
     assert load("extends: base.yml\nchecks:\n- {use: toy.driver, with: {level: 2}}").steps[0].params["level"] == 2
 
 
+def test_a_chain_of_extends_is_bounded(load, write, refusal):
+    write("0.yml", ENTRY)
+    for number in range(1, 20):
+        write(f"{number}.yml", f"extends: {number - 1}.yml")
+    assert len(load("extends: 10.yml").steps) == 1
+    assert "more than 16 deep" in refusal(load, "extends: 19.yml")
+
+
 def test_a_bad_var_is_refused(load, refusal):
     assert refusal(load, "extends: base.yml", level="9").startswith("--var level: ")
     text = "checks: [{use: toy.driver, with: {level: '{{ level }}'}}]"
