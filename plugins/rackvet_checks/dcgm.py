@@ -1,5 +1,6 @@
 """DCGM's diagnostic."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,13 +11,12 @@ from pydantic import Field
 
 from rackvet.api import Action, Blind, NodeView, Outcomes, Probe, Result, Status, ToolMissing, check, ok, on_node, skip
 from rackvet_checks.dcgm_report import Error, Report, Verdict, parse_report
-from rackvet_checks.gpus import GPU_USERS, has_no_gpu
+from rackvet_checks.gpus import GPU_USERS, has_no_gpu, name_gpus
 from rackvet_checks.nvidia_smi import NVIDIA_SMI, Gpu
 from rackvet_checks.pci import PCI_DEVICES
 
 MINUTES_ALLOWED = {1: 2, 2: 20, 3: 60, 4: 180}
 FIRST_LEVEL_OF = {"pcie": 2, "memory": 2, "gpu memory": 2, "memtest": 4, "pulse test": 4}  # other load tests: 3
-HARDWARE_ACTIONS = (Action.RESET_GPU, Action.INSPECT_HARDWARE, Action.REPLACE_HARDWARE)
 # A load runs in the host engine, which stops it only if dcgmi has time to pass TERM on, or a heartbeat stops.
 HEARTBEAT = "dcgmi diag --help 2>&1 | grep -q -e --enable-heartbeat && set -- --enable-heartbeat"
 
@@ -74,8 +74,7 @@ def diag(node: NodeView, *, level: Annotated[int, Field(ge=1, le=4)] = 1) -> Out
         yield skip("DCGM is not installed")
         return
 
-    for verdict in report.verdicts:
-        yield from problems(node, verdict, report)
+    yield from problems(node, report)
     exit_status = node.evidence(probe).exit_status
     if report.refusal and "MIG" in report.refusal:
         yield skip("DCGM cannot test GPUs in this MIG layout")
@@ -92,26 +91,32 @@ def _is_problem(verdict: Verdict) -> bool:
     return verdict.status in ("Fail", "Warn") or (verdict.status == "Pass" and bool(verdict.errors))
 
 
-def problems(node: NodeView, verdict: Verdict, report: Report) -> Outcomes:
-    if not _is_problem(verdict):
-        return
-    serial = report.serials.get(verdict.entity or "")
-    gpu = _same_gpu(node, verdict.entity, serial)
-    identity = gpu.identity if gpu else serial and f"serial {serial}"
+def problems(node: NodeView, report: Report) -> list[Result]:
+    results: list[Result] = []
+    identities = {}
+    for verdict in filter(_is_problem, report.verdicts):
+        serial = report.serials.get(verdict.entity or "")
+        gpu = _same_gpu(node, verdict.entity, serial)
+        results += _errors(verdict, gpu)
+        if verdict.entity and (gpu or serial):
+            identities[verdict.entity] = f"{verdict.entity} ({gpu.identity if gpu else f'serial {serial}'})"
+    return list(name_gpus(results, identities, node.profile["gpus"] or 0))
+
+
+def _errors(verdict: Verdict, gpu: Gpu | None) -> Iterator[Result]:
     # DCGM can list many errors of one kind, such as one for each NVLink. The first stands for the rest.
     by_meaning: dict[str, tuple[Rule, Error]] = {}
     for error in verdict.errors or [Error()]:
         rule = rule_for(verdict.test, error)
         by_meaning.setdefault(rule.meaning, (rule, error))
     for rule, error in by_meaning.values():
-        action = Action(rule.action)
         yield Result(
             Status.WARN if verdict.status == "Warn" else Status(rule.status),
             f"DCGM's {verdict.test} test: {rule.meaning}",
             subject=verdict.entity,
             observed=(f"error {error.code}: {error.message}" if error.code else error.message) or None,
-            action=action,
-            advice=rule.advice + (f" The GPU has {identity}." if identity and action in HARDWARE_ACTIONS else ""),
+            action=Action(rule.action),
+            advice=rule.advice,
             command=on_node("nvidia-smi -q" + (f" -i {gpu.index}" if gpu else "")),
             part=gpu.uuid if gpu else None,
         )

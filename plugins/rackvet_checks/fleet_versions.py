@@ -55,8 +55,12 @@ class Component(NamedTuple):
         return pinned
 
 
-def parse_dcgm_version(evidence: Evidence) -> str | None:
-    return find_version(evidence.stdout.partition("version:")[2])
+def parse_dcgm_version(evidence: Evidence) -> str:
+    line, complete, _ = evidence.stdout.partition("version:")[2].partition("\n")
+    version = find_version(line)
+    if not (complete and version):
+        raise Blind("dcgmi did not give its version")
+    return version
 
 
 DCGM_VERSION = Probe("dcgm-version", "dcgmi --version", parse_dcgm_version)

@@ -11,7 +11,7 @@ from rackvet_checks.nvidia_smi import Gpu
 BUSY_PERCENT = 50
 COOLING_ADVICE = (
     "If several GPUs are hot, check the inlet temperature, fans and airflow, or the coolant. One hot GPU among cool "
-    "ones under the same load has a bad heat sink: give the vendor its serial and bus id, which `nvidia-smi -q` shows."
+    "ones under the same load has a bad heat sink: call the vendor."
 )
 POWER_ADVICE = (
     "The chassis is holding the GPUs back, usually because it lost a power supply or a feed. Check those and the BMC's "
@@ -24,7 +24,7 @@ SLOWDOWNS = (  # the most telling first, since hw_slowdown comes with either of 
         "hw_slowdown",
         fail,
         "the hardware is slowing the GPU",
-        "Check the cooling, the power supplies and the BMC's log.",
+        "Check the cooling, the power supplies and the BMC's log. If they are sound, call the vendor.",
     ),
     ("sw_thermal_slowdown", warn, "the driver is slowing the GPU because of heat", COOLING_ADVICE),
 )
@@ -141,7 +141,7 @@ def _slow_link(node: NodeView, gpu: Gpu, gpus: Sequence[Gpu]) -> Result | None:
         return None
     advice = (
         "Copies to the host and the network are slow on this GPU. Confirm it under load, then power-cycle the node to "
-        f"train the link again. If it stays slow, have the GPU or its tray reseated: {gpu.identity}."
+        "train the link again. If it stays slow, have the GPU or its tray reseated."
     )
     summary = f"the PCIe link is {observed}, not {expected}"
     return verdict(

@@ -26,8 +26,8 @@ from rackvet_checks.gpus import gpu_check, gpus_on_bus
 from rackvet_checks.nvidia_smi import NVIDIA_SMI, Smi, smi_messages, sysfs_address
 
 NO_HANDLE = re.compile(r"Unable to determine the device handle for [^\n]{0,20}?([0-9A-Fa-f]{4,8}:\w\w:\w\w\.\d)")
-FALLOUT = ("gpu.*", "!gpu.xid", "nvlink.*", "dcgm.*", "gpudirect.*", "slurm.node", "k8s.node")
-NEED_THE_REPORT = ("cuda.*", "container.*", "hardware.*", "fleet.versions")
+FALLOUT = ("gpu.*", "!gpu.xid", "nvlink.*", "dcgm.*", "gpudirect.*", "container.*", "slurm.node", "k8s.node")
+NEED_THE_REPORT = ("cuda.*", "hardware.*", "fleet.versions")
 ADVICE = (
     "Look for Xid 79 in the kernel log, then drain the node and reboot it; power-cycle it if the GPU stays away. If it "
     "still does, or drops out again, send the vendor the output of nvidia-bug-report.sh."

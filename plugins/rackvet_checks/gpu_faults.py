@@ -23,7 +23,7 @@ def _memory_fault(gpu: Gpu) -> Result | None:
         if flag:
             advice = (
                 "No reset mends this, so keep the node drained. Ask the vendor for the field diagnostic and a "
-                f"replacement, with the output of nvidia-bug-report.sh: {gpu.identity}."
+                "replacement, with the output of nvidia-bug-report.sh."
             )
             return fail(
                 summary,
@@ -39,7 +39,7 @@ def _memory_fault(gpu: Gpu) -> Result | None:
         (bool(memory.uncorrected), "uncorrectable ECC errors since the driver loaded"),
     ):
         if flag:
-            advice = f"{RESET_ADVICE} That applies the repair. Call the vendor if it comes back: {gpu.identity}."
+            advice = f"{RESET_ADVICE} That applies the repair. Call the vendor if it comes back."
             return fail(
                 summary,
                 action=Action.RESET_GPU,
@@ -94,7 +94,8 @@ def gpu_recovery(node: NodeView) -> Outcomes:
             yield unreadable(gpu, "recovery action")
         elif gpu.recovery_action in RECOVERIES:
             action, advice = RECOVERIES[gpu.recovery_action]
-            yield fail(summary, action=action, advice=f"{advice} The kernel log's Xid lines say why.", **about(gpu))
+            advice += " The kernel log's Xid lines say why. Call the vendor if it comes back."
+            yield fail(summary, action=action, advice=advice, **about(gpu))
         elif gpu.recovery_action != "None":
             advice = "Look the action up in this driver's nvidia-smi manual, and read the kernel log's Xid lines."
             yield warn(summary, action=Action.WATCH, advice=advice, **about(gpu))

@@ -58,7 +58,7 @@ def _judge_rate(node: NodeView, what: str, count: Callable[[Gpu], int | None], p
                 action=Action.INSPECT_HARDWARE,
                 observed=f"{errors - first.errors:,} in {max(1, round((node.now - first.time) / 60))} min",
                 expected=f"at most {per_hour:,} an hour",
-                advice=f"{advice}: {gpu.identity}.",
+                advice=advice,
                 **about(gpu),
             )
     yield Remember({"boot_id": node.boot_id, "gpus": readings})
@@ -75,7 +75,7 @@ def gpu_pcie_replays(node: NodeView, *, max_per_hour: PositiveInt = 480) -> Outc
     """
     advice = (
         "The link is noisy, which slows it and can end with the GPU off the bus. Look for AER lines in the kernel log. "
-        "If it goes on after a power cycle, have the GPU or its tray reseated"
+        "If it goes on after a power cycle, have the GPU or its tray reseated."
     )
     yield from _judge_rate(node, "PCIe replays", lambda gpu: gpu.pcie.replays, max_per_hour, advice)
 
@@ -89,6 +89,6 @@ def gpu_ecc_rate(node: NodeView, *, max_per_hour: PositiveInt = 1000) -> Outcome
     """
     advice = (
         "No data was lost, but failing memory starts this way. Run `dcgmi diag -r 3` when the node is free, and call "
-        "the vendor if that fails or the errors go on after a reset"
+        "the vendor if that fails or the errors go on after a reset."
     )
     yield from _judge_rate(node, "corrected ECC errors", lambda gpu: gpu.memory.corrected, max_per_hour, advice)

@@ -1,14 +1,16 @@
 """What the checks of single GPUs share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import wraps
 from typing import Any, TypedDict
 
-from rackvet.api import Blind, NodeView, Outcomes, Probe, Result, check, on_node, skip, unknown
+from rackvet.api import Action, Blind, NodeView, Outcomes, Probe, Result, check, on_node, skip, unknown
 from rackvet_checks.nvidia_smi import NVIDIA_SMI, Gpu
 from rackvet_checks.pci import PCI_DEVICES
 
 GPU_USERS = "nvidia-smi --query-compute-apps=pid,process_name --format=csv,noheader"  # a probe's `busy_command`
+_NOT_THE_GPUS_FAULT = (None, Action.FIX_CONFIG, Action.CHECK_APPLICATION, Action.RESTART_SERVICE)
 
 
 def gpus_on_bus(node: NodeView) -> list[str] | None:
@@ -24,6 +26,42 @@ def has_no_gpu(node: NodeView) -> bool:
     return gpus_on_bus(node) == [] and node.get(NVIDIA_SMI) is None and not node.hung(NVIDIA_SMI)
 
 
+def name_gpus(results: Sequence[Result], identities: Mapping[str, str], in_node: int) -> Iterator[Result]:
+    """Ends the advice on faulty GPUs with their identities, which are given by subject.
+
+    GPUs with the same trouble get the same words, and so stay one finding. Trouble that all `in_node` GPUs have lies in
+    something that they share, so none is named, and equal nodes make one finding too.
+    """
+    for result in results:
+        alike = [r.subject for r in results if r.summary == result.summary]
+        names = [identity for subject, identity in identities.items() if subject in alike]
+        if result.action in _NOT_THE_GPUS_FAULT or result.subject not in identities:
+            yield result
+        elif len(names) == in_node > 1 and result.action is not Action.REPLACE_HARDWARE:
+            yield replace(result, advice=f"{result.advice} It affects every GPU; `nvidia-smi -q` has their serials.")
+        else:
+            yield replace(result, advice=f"{result.advice} It affects {' and '.join(names)}.")
+
+
+def naming_gpus(judge: Callable[..., Outcomes]) -> Callable[..., Outcomes]:
+    """Applies `name_gpus` to a check whose subjects are nvidia-smi's labels."""
+
+    @wraps(judge)
+    def named(node: NodeView, **params: Any) -> Outcomes:
+        smi, results = node.get(NVIDIA_SMI), []
+        identities = {gpu.label: f"{gpu.label} ({gpu.identity})" for gpu in (smi.gpus if smi else ())}
+        try:
+            for outcome in judge(node, **params):
+                if isinstance(outcome, Result):
+                    results.append(outcome)
+                else:
+                    yield outcome
+        finally:  # what a check found before it went blind still counts
+            yield from name_gpus(results, identities, len(identities))
+
+    return named
+
+
 def gpu_check(
     name: str, *more_probes: Probe[Any] | Callable[..., Probe[Any] | None], fleet: Callable[..., Any] | None = None
 ) -> Callable[[Callable[..., Outcomes]], Any]:
@@ -34,7 +72,7 @@ def gpu_check(
         def unless_no_gpu(node: NodeView, **params: Any) -> Outcomes:
             yield from [skip("the node has no NVIDIA GPU")] if has_no_gpu(node) else judge(node, **params)
 
-        return check(name, probes=[NVIDIA_SMI, PCI_DEVICES, *more_probes], fleet=fleet)(unless_no_gpu)
+        return check(name, probes=[NVIDIA_SMI, PCI_DEVICES, *more_probes], fleet=fleet)(naming_gpus(unless_no_gpu))
 
     return declare
 
@@ -63,4 +101,4 @@ def unreadable(gpu: Gpu, what: str) -> Result:
     return unknown(f"nvidia-smi does not give the GPU's {what}", advice=advice, **about(gpu))
 
 
-RESET_ADVICE = "Drain the node, stop all that holds the GPU, monitors too, and reset it with `nvidia-smi -r -i INDEX`."
+RESET_ADVICE = "Drain the node, stop all that holds the GPU, monitors too, and reset it with `nvidia-smi -r -i BUS_ID`."

@@ -118,6 +118,7 @@ def _missing(found: Sequence[Port], count: int) -> Iterator[Result]:
             advice="A card has left the PCI bus, is in the wrong link mode, or its driver did not start; see "
             "`dmesg | grep mlx5`. If a power cycle does not bring it back, call the vendor.",
             command=on_node("lspci -d 15b3:; ibstat"),
+            explains=("nvlink.topology",),  # which sees a GPU with no HCA beside it
         )
 
 

@@ -10,6 +10,7 @@ from rackvet_checks.pci import ADDRESS
 
 INFINIBAND = "InfiniBand"
 ETHERNET = "Ethernet"
+WANTED = "It has to be the whole output, with its last line break, of: grep -rs . /sys/class/infiniband/*/"
 _STATES = {"0: NOP", "1: DOWN", "2: INIT", "3: ARMED", "4: ACTIVE", "5: ACTIVE_DEFER"}
 _LINE = re.compile(r"^(.*?)/infiniband/([^/\n]+)/+(?:ports/(\d+)/)?([\w/]+):(.*)", re.MULTILINE)
 
@@ -53,7 +54,7 @@ def parse_ports(evidence: Evidence) -> list[Port]:
     text = evidence.stdout
     marked = text.startswith("begin\n")
     if not text.endswith("\nend\n" if marked else "\n"):
-        raise Blind("the list of RDMA ports is empty or cut short")
+        raise Blind("the list of RDMA ports is empty or cut short", WANTED)
     devices: dict[str, dict[str, str]] = defaultdict(dict)
     ports: dict[tuple[str, int], dict[str, str]] = defaultdict(dict)
     for parent, device, number, key, value in _LINE.findall(text):
@@ -61,16 +62,16 @@ def parse_ports(evidence: Evidence) -> list[Port]:
         if ADDRESS.fullmatch(address := parent.rpartition("/")[2]):
             devices[device]["address"] = address
     if not (ports or marked):
-        raise Blind("the output lists no RDMA port")
+        raise Blind("the output lists no RDMA port", WANTED)
     if unread := devices.keys() - {device for device, _ in ports}:
-        raise Blind(f"the ports of {min(unread)} could not be read")
+        raise Blind(f"the ports of {min(unread)} could not be read", WANTED)
     in_order = sorted(ports, key=lambda port: (len(port[0]), port))
     return [_port(device, number, devices[device], ports[device, number]) for device, number in in_order]
 
 
 def _port(device: str, number: int, adapter: Mapping[str, str], files: Mapping[str, str]) -> Port:
     if files.get("state") not in _STATES or files.get("link_layer") not in (INFINIBAND, ETHERNET):
-        raise Blind(f"the state of {device} could not be read")
+        raise Blind(f"the state of {device} could not be read", WANTED)
     rate = re.match(r"([\d.]+) Gb/sec \((\d+)X", files.get("rate", ""))
     return Port(
         device,

@@ -1,7 +1,7 @@
 """The state of each GPU's NVLinks, and of the fabric that they form."""
 
 from rackvet.api import Action, Blind, Duration, NodeView, Outcomes, Result, check, fail, ok, on_node, skip, warn
-from rackvet_checks.gpus import gpu_check
+from rackvet_checks.gpus import gpu_check, naming_gpus
 from rackvet_checks.nvidia_smi import NVIDIA_SMI, Gpu
 from rackvet_checks.nvlink_status import (
     BOOT_GRACE,
@@ -19,6 +19,7 @@ _FALLOUT = ("nvlink.topology", "nvlink.fabric", "nvlink.errors", "dcgm.diag")
 
 
 @check("nvlink.links", probes=[NVLINK_STATUS, NVIDIA_SMI, PCI_DEVICES])
+@naming_gpus
 def links(node: NodeView, *, boot_grace: Duration = BOOT_GRACE) -> Outcomes:
     """Every NVLink is up, at full speed.
 
@@ -61,8 +62,6 @@ def _link_problem(node: NodeView, found: GpuLinks, wired: int | None, most: int,
         summary, observed, expected = f"an NVLink runs at {slowest:g} GB/s", slowest, round(floor, 1)
     else:
         return None
-    smi = node.get(NVIDIA_SMI)
-    identity = next((gpu.identity for gpu in (smi.gpus if smi else ()) if gpu.uuid == found.gpu.uuid), found.gpu.uuid)
     return (fail if wired else warn)(
         summary,
         action=Action.INSPECT_HARDWARE,
@@ -70,7 +69,7 @@ def _link_problem(node: NodeView, found: GpuLinks, wired: int | None, most: int,
         observed=observed,
         expected=expected,
         advice="Collectives through this GPU are slow or fail. Drain the node, look for Xid and SXid lines in the "
-        f"kernel log, and reboot to retrain the links. If they stay down, call the vendor ({identity}).",
+        "kernel log, and reboot to retrain the links. If they stay down, call the vendor.",
         command=on_node("nvidia-smi nvlink -s"),
         part=found.gpu.uuid,
         explains=_FALLOUT,
@@ -140,7 +139,7 @@ def _unhealthy(gpu: Gpu) -> Result:
         subject=gpu.label,
         observed=_symptoms(gpu) or gpu.fabric.health,
         advice="A route through the NVSwitches is down or short of links. Read Fabric Manager's log, and reboot the "
-        f"drained node. If it stays, call the vendor ({gpu.identity}).",
+        "drained node. If it stays, call the vendor.",
         command=on_node(f"nvidia-smi -q -i {gpu.index} | grep -A12 Fabric"),
         part=gpu.uuid,
         explains=("dcgm.diag",),

@@ -20,6 +20,7 @@ from rackvet.api import (
     skip,
     warn,
 )
+from rackvet_checks.gpus import naming_gpus
 from rackvet_checks.nvidia_smi import NVIDIA_SMI
 from rackvet_checks.nvlink_status import NO_LINKS, Listing, lacks_nvlink, require_all_gpus, split_by_gpu
 from rackvet_checks.pci import PCI_DEVICES
@@ -64,6 +65,7 @@ NVLINK_ERRORS = Probe("nvlink-errors", "nvidia-smi nvlink -e", parse_errors, tim
 
 
 @check("nvlink.errors", probes=[NVLINK_ERRORS, NVIDIA_SMI, PCI_DEVICES])
+@naming_gpus
 def errors(node: NodeView, *, max_per_hour: NonNegativeFloat = 100) -> Outcomes:
     """No NVLink has gathered errors since the last run.
 
@@ -99,7 +101,7 @@ def errors(node: NodeView, *, max_per_hour: NonNegativeFloat = 100) -> Outcomes:
                 subject=gpu.label,
                 observed=f"{', '.join(f'{name} +{growth[name]}' for name in worst)} in {format_duration(seconds)}",
                 advice="A marginal link slows collectives and often fails later. Run `dcgmi diag -r 3` once the node "
-                f"is idle. If the counts still grow after a reboot, call the vendor ({gpu.uuid}).",
+                "is idle. If the counts still grow after a reboot, call the vendor.",
                 command=on_node("nvidia-smi nvlink -e"),
                 part=gpu.uuid,
             )

@@ -21,7 +21,7 @@ from rackvet.api import (
     skip,
     warn,
 )
-from rackvet_checks.gpus import has_no_gpu
+from rackvet_checks.gpus import has_no_gpu, naming_gpus
 from rackvet_checks.nvidia_smi import NVIDIA_SMI
 from rackvet_checks.nvlink_status import BOOT_GRACE, allow_for_boot, in_mig_mode, require_all_gpus, require_success
 from rackvet_checks.pci import PCI_DEVICES
@@ -63,6 +63,7 @@ TOPOLOGY = Probe("nvidia-topo", "nvidia-smi topo -m", parse_topology, timeout=30
 
 
 @check("nvlink.topology", probes=[TOPOLOGY, NVIDIA_SMI, PCI_DEVICES])
+@naming_gpus
 def topology(node: NodeView, *, boot_grace: Duration = BOOT_GRACE) -> Outcomes:
     """Every GPU reaches every other over all its NVLinks, and has an HCA on its own PCIe switch.
 

@@ -24,6 +24,7 @@ from rackvet.api import (
     skip,
     warn,
 )
+from rackvet_checks.gpus import name_gpus
 from rackvet_checks.kernel_log import KERNEL_LOG, Event, folded, keep, this_boot
 from rackvet_checks.kernel_patterns import Kind
 from rackvet_checks.nvidia_smi import NVIDIA_SMI
@@ -37,7 +38,7 @@ HARMLESS_LINK_DOWN = (38, 40)  # reasons of Xid 149, in bits 25:20 of its first 
 SYMPTOMS = ("gpu.memory", "gpu.recovery", "dcgm.diag")
 SYMPTOMS_OF_A_LOST_GPU = (
     "gpu.*", "!gpu.xid", "nvlink.*", "nvswitch.*", "dcgm.*", "cuda.*", "gpudirect.*", "fleet.versions",
-    "slurm.node", "k8s.node",
+    "container.*", "slurm.node", "k8s.node",
 )  # fmt: skip
 
 VENDOR = "send the vendor the output of `sudo nvidia-bug-report.sh`"
@@ -60,13 +61,12 @@ REMEDIES = {
     "reboot": (
         Action.REBOOT,
         "Drain the node and save `sudo nvidia-bug-report.sh` before you reboot; power-cycle it if the GPU stays away. "
-        "If it happens again, call the vendor about the GPU ({gpu}).",
+        "If it happens again, call the vendor.",
     ),
-    "inspect": (Action.INSPECT_HARDWARE, "Drain the node, and have the GPU's power and seating checked ({gpu})."),
+    "inspect": (Action.INSPECT_HARDWARE, "Drain the node, and have the GPU's power and seating checked."),
     "replace": (
         Action.REPLACE_HARDWARE,
-        f"Drain the node, confirm with `nvidia-smi -q -d ROW_REMAPPER,ECC`, and {VENDOR} to have the GPU replaced "
-        "({gpu}).",
+        f"Drain the node, confirm with `nvidia-smi -q -d ROW_REMAPPER,ECC`, and {VENDOR} to have the GPU replaced.",
     ),
 }
 
@@ -134,18 +134,26 @@ def gpu_xid(node: NodeView, *, window: Duration = 86400, classes: Mapping[int, X
         for address, found in by_gpu.items()
         if lost and all(xid.code in (RECOVERY_ACTION, *NVLINK) for xid in found)
     ]
+    results, identities = [], {}
     for address in sorted(by_gpu.keys() - bystanders):
-        yield _gpu_result(node, address, by_gpu[address], names, len(bystanders))
+        result, serial = _gpu_result(node, address, by_gpu[address], names, len(bystanders))
+        results.append(result)
+        if address and result.subject:
+            identities[result.subject] = f"the GPU with {f'serial {serial}, ' if serial else ''}bus id {address}"
+    yield from name_gpus(results, identities, node.profile["gpus"] or 0)
     _require_readable(node, Kind.XID)
     yield ok("no Xid that matters in the kernel log")
 
 
-def _gpu_result(node: NodeView, address: str, xids: list[Xid], names: list[Event], bystanders: int) -> Result:
+def _gpu_result(
+    node: NodeView, address: str, xids: list[Xid], names: list[Event], bystanders: int
+) -> tuple[Result, str | None]:
+    """With the GPU's serial."""
     lead = max(xids, key=lambda xid: (RANK[xid.category], xid.code != RECOVERY_ACTION, xid.code == OFF_THE_BUS))
     logged = {event.kind: event.detail for event in names if event.device == address}
     smi = node.get(NVIDIA_SMI)
     gpu = next((gpu for gpu in smi.gpus if gpu.address == address), None) if smi else None
-    serial = (gpu and gpu.serial) or logged.get(Kind.GPU_SERIAL, "unknown")
+    serial = (gpu and gpu.serial) or logged.get(Kind.GPU_SERIAL)
 
     counts: Counter[int] = Counter()
     for xid in xids:
@@ -156,16 +164,17 @@ def _gpu_result(node: NodeView, address: str, xids: list[Xid], names: list[Event
         explains = SYMPTOMS_OF_A_LOST_GPU
         observed += f"; fallout on {bystanders} more" if bystanders else ""
     action, advice = REMEDIES[lead.category]
-    return (fail if lead.serious else warn)(
+    result = (fail if lead.serious else warn)(
         f"Xid {lead.code}: {lead.meaning}",
         action=action,
         subject=f"GPU {address}".strip(),  # not its index, which a lost GPU no longer has
         observed=f"{gpu.label}: {observed}" if gpu else observed,
-        advice=advice.format(gpu=f"serial {serial}, bus id {address or 'unknown'}"),
+        advice=advice,
         command=on_node("sudo dmesg -T | grep NVRM | tail -n 40"),
         part=(gpu and gpu.uuid) or logged.get(Kind.GPU_UUID),
         explains=explains if lead.serious else (),
     )
+    return result, serial
 
 
 @check("nvswitch.errors", probes=[KERNEL_LOG])

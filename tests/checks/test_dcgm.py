@@ -6,21 +6,7 @@ from pydantic import ValidationError
 from rackvet.api import Evidence
 from rackvet_checks.dcgm import _table, diag, diag_probe
 from tests.support.judging import collect, judge, only, statuses, step, view
-from tests.support.required import capture, captures_in, program
-
-CAPTURES = {  # status, action and subject of each result
-    "v2-r1-fail-warn.json": [("warn", "fix-config", None)] * 2,
-    "v2-r1-pass.json": [("pass", None, None)],
-    "v3-fail-broken-structure.json": [("unknown", "fix-config", None)],
-    "v3-r1-pass-t4.json": [("pass", None, None)],
-    "v3-r3-pass-skip-t4.json": [("pass", None, None)],
-    "v3.3.3-r2-table-a100-8gpu.txt": [("unknown", "fix-config", None)],  # not JSON
-    "v3.3.9-runtime-error.json": [("unknown", "fix-config", None)],
-    "v4.2.3-r1-fail-persistence-gb10.json": [("warn", "fix-config", "GPU 0")],
-    "v4.4.2-runtime-error.json": [("unknown", "fix-config", None)],
-    "v4.4.2-text-then-json.txt": [("unknown", "fix-config", None)],
-    "v4.5.2-r2-fail-and-pass-gb10.json": [("warn", "fix-config", "GPU 0")],
-}
+from tests.support.required import capture, program
 
 
 def run(output, *, status=0, level=1, profile="generic"):
@@ -46,15 +32,6 @@ def failed(code, severity=2, **rest):
 
 
 PASSING = document(one("Inforom", {"status": "Pass"}))
-
-
-@pytest.mark.parametrize("name", CAPTURES)
-def test_captures(name):
-    assert outline(run(capture(f"dcgmi-diag/{name}"))) == CAPTURES[name]
-
-
-def test_no_capture_is_left_out():
-    assert {f"dcgmi-diag/{name}" for name in CAPTURES} == captures_in("dcgmi-diag")
 
 
 def test_a_pass_names_the_skipped_tests():

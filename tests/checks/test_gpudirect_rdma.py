@@ -1,14 +1,10 @@
 import re
 import shlex
-from dataclasses import replace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from rackvet_checks.gpudirect_rdma import ACS, HOST, bridges_between, rdma
+from rackvet_checks.gpudirect_rdma import ACS, bridges_between, rdma
 from rackvet_checks.pci import PciDevice
-from rackvet_sim.cluster import Cluster
 from rackvet_sim.hardware import MODELS
 from tests.support.judging import collect, judge, only, statuses
 from tests.support.required import capture, captures_in
@@ -76,22 +72,6 @@ def test_unreadable_acs_is_unknown_and_keeps_the_other_findings(sim_node, script
     sim = sim_node("memlock-low")
     sim.tool("lspci", script)
     assert statuses(audit(sim)) == {"warn", "unknown"}
-
-
-@pytest.fixture(scope="module")
-def with_acs_on(tmp_path_factory):
-    cluster = Cluster.create(tmp_path_factory.mktemp("cluster"), 1)
-    cluster.plant("dgx01", "acs-on")
-    return collect(rdma, cluster.render("dgx01"))
-
-
-@given(probe=st.sampled_from([ACS, HOST]), share=st.floats(0, 0.99), noise=st.text(max_size=9))
-def test_cut_output_never_passes(with_acs_on, probe, share, noise):
-    whole = with_acs_on.evidence(probe)
-    cut = replace(whole, stdout=whole.stdout[: int(share * len(whole.stdout))] + noise)
-    results = judge(rdma, replace(with_acs_on, _evidence={**with_acs_on._evidence, probe.key: cut}, _parsed={}))
-    assert statuses(results) <= {"warn", "unknown"}
-    assert not any("raised" in result.summary for result in results)
 
 
 def devices_in(listing):

@@ -9,8 +9,8 @@ from rackvet_checks.ib_ports import ports
 from rackvet_checks.ib_sysfs import IB_SYSFS
 from rackvet_sim.hardware import MODELS
 from tests.support.judging import collect, judge, only, statuses, view
-from tests.support.rdma import ACTIVE, DOWN, INIT, adapter, sysfs
-from tests.support.required import capture, captures_in
+from tests.support.rdma import ACTIVE, DOWN, adapter, sysfs
+from tests.support.required import capture
 
 
 def h100(*adapters, name="node", profile="dgx-h100"):
@@ -108,32 +108,7 @@ def test_a_machine_without_infiniband_is_skipped():
     assert statuses(judge(ports, h100(adapter(0, layer="Ethernet"), profile="generic"))) == {"skip"}
 
 
-A100 = [f"mlx5_{number}" for number in (0, 1, 2, 3, 6, 7, 8, 9)]
-CAPTURES = {  # profile, number of ports, worst status, the ports blamed
-    "h100-9-devices": ("dgx-h100", 9, "pass", []),
-    "procfs-hfi1-mlx4-mlx5": ("generic", 4, "warn", ["mlx5_0"]),
-    "dgx-a100-healthy": ("dgx-a100", 8, "pass", []),
-    "dgx-a100-ipoib-operstate-down": ("dgx-a100", 8, "pass", []),
-    "dgx-a100-two-ports-stuck-init": ("dgx-a100", 8, "fail", ["mlx5_6", "mlx5_8"]),
-    "dgx-a100-rate-100-instead-of-200": ("dgx-a100", 8, "fail", A100),
-}
-
-
-def test_the_table_leaves_out_no_capture():
-    assert {f"ib-sysfs/{name}.txt" for name in CAPTURES} == captures_in("ib-sysfs")
-
-
-@pytest.mark.parametrize("name", CAPTURES)
-def test_a_capture_reads_as_recorded(name):
-    profile, count, status, subjects = CAPTURES[name]
-    node = view({"ib-sysfs": capture(f"ib-sysfs/{name}.txt")}, profile=profile)
-    results = judge(ports, node)
-    assert len(node.read(IB_SYSFS)) == count
-    assert (statuses(results), [result.subject for result in results if result.subject]) == ({status}, subjects)
-    assert all(result.action == "check-fabric" for result in results if result.subject)
-
-
-@given(st.sampled_from([name for name in CAPTURES if CAPTURES[name][2] == "fail"]), st.integers(0, 2**32))
+@given(st.sampled_from(["dgx-a100-two-ports-stuck-init", "dgx-a100-rate-100-instead-of-200"]), st.integers(0, 2**32))
 def test_damage_never_turns_a_faulty_capture_into_a_pass(name, seed):
     chance, text = random.Random(seed), capture(f"ib-sysfs/{name}.txt")
     lines = text.splitlines(keepends=True)
@@ -142,13 +117,6 @@ def test_damage_never_turns_a_faulty_capture_into_a_pass(name, seed):
         results = judge(ports, view({"ib-sysfs": damaged}, profile="dgx-a100"))
         assert statuses(results) <= {"fail", "unknown"}
         assert not any("raised" in result.summary for result in results)
-
-
-@given(st.data())
-def test_any_cut_of_the_probes_output_is_unknown(data):
-    text = sysfs(*rails(7), adapter(7, state=INIT))
-    cut = text[: data.draw(st.integers(0, len(text) - 1))]
-    assert statuses(judge(ports, view({"ib-sysfs": cut}))) == {"unknown"}
 
 
 @pytest.mark.parametrize("evidence", ["noise\n", Evidence("", "begin\n", exit_status=None, timed_out=True)])

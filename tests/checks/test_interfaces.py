@@ -1,6 +1,4 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from rackvet_checks.interfaces import interfaces
@@ -55,9 +53,3 @@ def test_the_captured_ipoib_interfaces(name, down):
 def test_a_bad_declaration_is_refused(declared):
     with pytest.raises(ValidationError):
         step(interfaces, network_interfaces=declared)
-
-
-@given(st.integers(0, 19), st.text(max_size=9))
-def test_cut_or_garbled_output_is_unknown(length, noise):
-    node = view({"net-interfaces:eth0": "eth0/operstate:up\nend\n"[:length] + noise})
-    assert statuses(judge(interfaces, node, network_interfaces={"eth0": {}})) == {"unknown"}

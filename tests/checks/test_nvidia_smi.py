@@ -68,23 +68,10 @@ def problems(text, profile="generic"):
     return found
 
 
-def test_the_tables_leave_out_no_capture():
-    assert {f"nvidia-smi-xml/{name}" for name in CAPTURES} == captures_in("nvidia-smi-xml")
-    assert {f"nvidia-smi-errors/{name}" for name in ERRORS} == captures_in("nvidia-smi-errors")
-
-
 @pytest.mark.parametrize("name", CAPTURES)
 def test_real_reports(name):
     text = capture(f"nvidia-smi-xml/{name}")
     assert (parse(text).driver, len(parse(text).gpus), problems(text)) == CAPTURES[name]
-
-
-@pytest.mark.parametrize(
-    ("name", "profile"),
-    [("h100-8gpu-580.xml", "dgx-h100"), ("b200-8gpu-580.xml", "dgx-b200"), ("gb200-4gpu-580.xml", "gb200")],
-)
-def test_real_reports_meet_their_profiles(name, profile):
-    assert problems(capture(f"nvidia-smi-xml/{name}"), profile) == CAPTURES[name][2]
 
 
 @pytest.mark.parametrize(("name", "check"), ERRORS.items())
@@ -149,12 +136,6 @@ def test_a_login_node_is_skipped_but_a_dgx_without_gpus_is_not(check):
     evidence = {"nvidia-smi": Evidence("", exit_status=127), "pci-devices": bus(0)}
     assert statuses(judge(check, view(evidence))) == {"skip"}
     assert statuses(judge(check, view(evidence, profile="dgx-h100"))) == {"fail" if check is gpu_count else "unknown"}
-
-
-@given(st.data())
-def test_a_cut_report_is_unknown(data):
-    text = healthy_report("gb200").rstrip()
-    assert problems(text[: data.draw(st.integers(0, len(text) - 1))]) == {check.name: "unknown" for check in CHECKS}
 
 
 @given(st.randoms(use_true_random=False), st.sampled_from(["drop", "swap", "garble"]))

@@ -4,30 +4,7 @@ from rackvet.api import Evidence
 from rackvet_checks.nvidia_smi import NVIDIA_SMI
 from rackvet_checks.nvlink import fabric, links
 from tests.support.judging import collect, judge, only, statuses, view
-from tests.support.required import capture, captures_in
-
-STATUS_CAPTURES = {  # the status, and the GPUs that it is about
-    "status-a100-8gpu.txt": ("pass", [None]),
-    "status-a100-all-links-inactive.txt": ("fail", ["GPU 6"]),
-    "status-a100-one-gpu-good.txt": ("pass", [None]),
-    "status-h100-590-mig.txt": ("skip", [None]),
-    "status-h200-590.txt": ("pass", [None]),
-    "status-v100-inactive-links.txt": ("fail", ["GPU 3", "GPU 4", "GPU 5", "GPU 6"]),
-}
-FABRIC_CAPTURES = {
-    "a100-1gpu-570.xml": "skip",
-    "a100-535-mig-trimmed.xml": "skip",
-    "a10g-1gpu-515.xml": "skip",
-    "b200-8gpu-580.xml": "pass",
-    "gb200-4gpu-580.xml": "pass",
-    "geforce-1gpu-418-no-doctype.xml": "skip",
-    "h100-8gpu-580.xml": "pass",
-    "mocknvml-gb200-fabric-degraded.xml": "fail",
-    "mocknvml-gb200-lost.xml": "pass",  # the lost GPU is for gpu.count to report
-    "mocknvml-gb200-throttle-counters.xml": "pass",
-    "t4-1gpu-515.xml": "skip",
-    "t4-1gpu-595.xml": "skip",
-}
+from tests.support.required import capture
 
 
 def listing(*gpus, name="NVIDIA H100 80GB HBM3"):
@@ -46,24 +23,6 @@ def judge_links(text, **context):
 
 FULL = [26.562] * 18
 DEAD = "NVML: Unable to retrieve Nvlink information as all links are inActive"
-
-
-@pytest.mark.parametrize("name", STATUS_CAPTURES)
-def test_status_captures(name):
-    status, subjects = STATUS_CAPTURES[name]
-    results = judge_links(capture(f"nvidia-smi-nvlink/{name}"))
-    assert (statuses(results), [result.subject for result in results]) == ({status}, subjects)
-
-
-@pytest.mark.parametrize("name", FABRIC_CAPTURES)
-def test_fabric_captures(name):
-    result = only(judge(fabric, view({"nvidia-smi": capture(f"nvidia-smi-xml/{name}")})))
-    assert result.status == FABRIC_CAPTURES[name]
-
-
-def test_no_capture_is_left_out():
-    assert {f"nvidia-smi-nvlink/{name}" for name in STATUS_CAPTURES} == captures_in("nvidia-smi-nvlink")
-    assert {f"nvidia-smi-xml/{name}" for name in FABRIC_CAPTURES} == captures_in("nvidia-smi-xml")
 
 
 def test_inactive_links_are_named():

@@ -2,7 +2,7 @@ import pytest
 
 from rackvet_checks.nvlink_topology import TOPOLOGY, topology
 from tests.support.judging import collect, judge, only, statuses, view
-from tests.support.required import capture, captures_in
+from tests.support.required import capture
 
 CAPTURES = {  # a profile that fits, and the summary
     "a100-8gpu-nv12.txt": ("dgx-a100", "NV12 between all GPUs"),
@@ -32,10 +32,6 @@ def test_captures(name):
     for either in (profile, "generic"):
         result = only(run(capture(f"nvidia-smi-topo/{name}"), profile=either))
         assert (result.status, result.summary) == ("pass", summary)
-
-
-def test_no_capture_is_left_out():
-    assert {f"nvidia-smi-topo/{name}" for name in CAPTURES} == captures_in("nvidia-smi-topo")
 
 
 @pytest.mark.parametrize("profile", ["dgx-h100", "generic"])

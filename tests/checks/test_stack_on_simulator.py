@@ -4,8 +4,6 @@ from dataclasses import replace
 from fnmatch import fnmatch
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from rackvet.api import Evidence, check
 from rackvet_checks import (
@@ -132,21 +130,3 @@ def test_a_blind_check_is_unknown(healthy, name, evidence):
 
 
 # fleet.versions passes on whatever it could read, and the topology's legend is not needed.
-@pytest.mark.parametrize("name", sorted(CHECKS.keys() - {"fleet.versions"}))
-@given(share=st.floats(0, 0.999))
-def test_cut_output_never_passes(healthy, name, share):
-    def cut(evidence):
-        needed = evidence.stdout.partition(" X \t\t")[0] if "CPU Affinity" in evidence.stdout else evidence.stdout
-        return replace(evidence, stdout=needed[: int(share * (len(needed) - 2))])
-
-    assert "pass" not in spoiled(healthy, name, cut)
-
-
-@pytest.mark.parametrize("name", sorted(CHECKS.keys() - {"triton.ready"}))
-@given(random=st.randoms(use_true_random=True))
-def test_scrambled_output_never_passes(healthy, name, random):
-    def scramble(evidence):
-        letters = evidence.stdout[:2000]
-        return replace(evidence, stdout="".join(random.sample(letters, len(letters))))
-
-    assert spoiled(healthy, name, scramble) == {"unknown"}

@@ -5,6 +5,7 @@ import pytest
 from pydantic import ValidationError
 
 from rackvet_checks.triton import ready
+from tests.support.commands import rackvet
 from tests.support.judging import collect, judge, only, step, view
 from tests.support.required import free_port, program
 
@@ -56,3 +57,13 @@ def test_an_undeclared_server_is_a_skip_and_runs_nothing():
 def test_a_bad_url_is_refused(url):
     with pytest.raises(ValidationError):
         step(ready, triton_url=url)
+
+
+def test_the_refusal_does_not_repeat_a_password(tmp_path):
+    url, runbook = "http://me:hunter2@localhost:8000", tmp_path / "site.yml"
+    runbook.write_text(f"schema: 1\nname: site\nchecks:\n  - use: triton.ready\n    with: {{triton_url: '{url}'}}\n")
+    for done in (
+        rackvet("lint", runbook),
+        rackvet("run", "audit", "--local", "--dry-run", "--var", f"triton_url={url}"),
+    ):
+        assert (done.code, "triton_url" in done.err, "hunter2" in done.out + done.err) == (2, True, False)

@@ -35,10 +35,10 @@ def capture(name):
     return capture_path(name).read_bytes().decode(errors="replace")
 
 
-def captures_in(folder):
-    """The manifest's paths in one folder, to prove that a table of expectations leaves none out."""
+def captures_in(folder=""):
+    """The manifest's paths in one folder or in all, to prove that a table of expectations leaves none out."""
     rows = csv.DictReader(capture("MANIFEST.tsv").splitlines(), delimiter="\t", quoting=csv.QUOTE_NONE)
-    return {row["path"] for row in rows if row["path"].startswith(f"{folder}/")}
+    return {row["path"] for row in rows if row["path"].startswith(folder and f"{folder}/")}
 
 
 def free_port(kind=socket.SOCK_STREAM):

@@ -22,6 +22,7 @@ EVENT_ROW = re.compile(r" *[0-9a-f]+ \|([^|]*\|[^|]*)\|([^|]*)\|([^|]*)(?:\|([^|
 UNDATED_EVENT_ROW = re.compile(r" *[0-9a-f]+ \| (?:OEM record|Linux kernel panic)")
 DATE = re.compile(r"(\d\d)/(\d\d)/(\d\d|\d{4})[ |]+(\d\d):(\d\d):(\d\d)")
 SINCE_START = re.compile(r"S\+ (?:(\d\d)/(\d{3}) )?(\d\d):(\d\d):(\d\d)")
+WANTED = "It has to be the whole output, with its last line break, of: ipmitool {} elist"
 POWER_SUPPLY_ENTITY = "10"
 THRESHOLDS = {"nc": Health.WARNING, "cr": Health.CRITICAL, "nr": Health.CRITICAL}
 
@@ -63,7 +64,7 @@ def parse_sensors(evidence: Evidence) -> Readings:
         elif "|" in line:
             missed = missed or "a line of the sensor table was not recognised"
     if not sensors:
-        raise Blind(missed or "ipmitool listed no sensor with a reading")
+        raise Blind(missed or "ipmitool listed no sensor with a reading", WANTED.format("sdr"))
     return Readings(sensors, _supplies(sensors), redundancy_lost, missed, missed)
 
 
@@ -112,7 +113,7 @@ def parse_events(evidence: Evidence) -> EventLog:
         elif clock is None:
             clock = _time(line)
     if not events and "SEL has no entries" not in evidence.stdout + evidence.stderr:
-        raise Blind(missed or "ipmitool's event log was not recognised")
+        raise Blind(missed or "ipmitool's event log was not recognised", WANTED.format("sel"))
     return EventLog(dated(events, clock), clock, read_at, missed)
 
 

@@ -1,5 +1,6 @@
 """Errors that appeared while the node was under load."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -23,6 +24,7 @@ from rackvet.api import (
     fail,
     ok,
     on_node,
+    unknown,
     warn,
 )
 from rackvet_checks.burnin.ready import BASELINE, IDLE
@@ -59,7 +61,8 @@ def after(probe: Probe[T]) -> Probe[T]:
 
 
 def _parse_boot_id(evidence: Evidence) -> str:
-    return evidence.stdout.split()[0]
+    (boot_id,) = re.findall(r"^\w{8}(?:-\w{4}){3}-\w{12}$", evidence.stdout)
+    return str(boot_id)
 
 
 BOOT_ID = Probe("boot-id", 'cat "$SYSROOT/proc/sys/kernel/random/boot_id"', _parse_boot_id, "after")
@@ -132,6 +135,9 @@ def _nvlinks(node: NodeView, tolerated: int) -> Iterator[Result]:
                 yield _new("a GPU's NVLinks went down", **details)
             elif (rise := _rise(was.counts, counts)).total() > tolerated:
                 yield _new("new NVLink errors", observed=_listed(rise), **details)
+    smi = node.get(after(NVIDIA_SMI))
+    if smi and len(now) < min(len(node.read(NVLINK_ERRORS)), len(smi.present)):
+        yield unknown("not every GPU's NVLink errors could be read again", advice="Run `nvidia-smi nvlink -e` there.")
 
 
 def _ports(node: NodeView, tolerated: int, roce: bool) -> Iterator[Result]:

@@ -38,7 +38,7 @@ class TimeSync:
 
 def parse_time_sync(evidence: Evidence) -> TimeSync:
     text = evidence.stdout
-    leap = re.search(r"^Leap status +: (Normal|Insert second|Delete second|Not synchronised)$", text, re.MULTILINE)
+    leap = re.search(r"^Leap status +: (Normal|Insert second|Delete second|Not synchronised) *$", text, re.MULTILINE)
     offset = re.search(r"^System time +: (\d+\.\d+) seconds (fast|slow)", text, re.MULTILINE)
     if leap and offset:
         return TimeSync(leap[1] != "Not synchronised", float(offset[1]) * (1 if offset[2] == "fast" else -1))

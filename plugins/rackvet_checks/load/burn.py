@@ -146,7 +146,7 @@ def _speeds(node: NodeView, outcome: Burn) -> Outcomes:
 
 
 def _by_dcgm(node: NodeView, report: Report, exit_status: int | None) -> Outcomes:
-    found = [problem for verdict in report.verdicts for problem in problems(node, verdict, report)]
+    found = problems(node, report)
     yield from found
     stressed = [verdict.status for verdict in report.verdicts if verdict.test.lower() == "diagnostic"]
     if stressed and not set(stressed) - {"Pass", "Fail", "Warn"} and (found or not exit_status):

@@ -30,7 +30,7 @@ class Burn:
 def parse_burn(text: str) -> Burn:
     records = [(_WORK.findall(work), errors.split("- ")) for work, errors in dict.fromkeys(_PROGRESS.findall(text))]
     if not records:
-        raise Blind("the output holds no progress of gpu-burn")
+        raise Blind("the output holds no progress of gpu-burn", "It has to be the whole output of: gpu_burn SECONDS")
     count = len(records[0][0])
     records = [(work, errors) for work, errors in records if len(work) == len(errors) == count]
     summary = _VERDICTS.search(text)

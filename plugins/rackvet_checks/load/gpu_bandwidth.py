@@ -48,7 +48,9 @@ def parse_nvbandwidth(evidence: Evidence) -> dict[str, Matrix]:
             raise Blind(f"the table of nvbandwidth's {test} is not whole")
         matrices[test] = rows
     if not matrices:
-        raise Blind("the output holds none of nvbandwidth's copy tests")
+        raise Blind(
+            "the output holds none of nvbandwidth's copy tests", "It has to be the whole output of: nvbandwidth"
+        )
     return matrices
 
 
@@ -80,6 +82,8 @@ def bandwidth(
         yield from broke_off("nvbandwidth", evidence)
         return
     floor = node.profile["host_copy_floor"] if floor is None else floor
+    if node.now is not None and len(node.read(probe)) + evidence.stdout.count("Waiv") < len(METRICS):
+        raise Blind("nvbandwidth did not report every test", "Run it on the node, and update it if it lacks one.")
     slowest = {}
     for test, matrix in node.read(probe).items():
         values = by_gpu(test, matrix)

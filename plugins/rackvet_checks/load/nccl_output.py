@@ -57,7 +57,7 @@ def parse_nccl_tests(evidence: Evidence) -> list[NcclRun]:
     """At least one run. One that failed or hung is not `finished`, and may have no error text."""
     runs: list[NcclRun] = []
     collective = None
-    for line in evidence.stdout.splitlines():
+    for line in evidence.stdout.rpartition("\n")[0].splitlines():  # an unfinished line may have lost digits
         if named := _COLLECTIVE.match(line):
             collective = named[1]
             runs.append(NcclRun(collective))
@@ -71,7 +71,7 @@ def parse_nccl_tests(evidence: Evidence) -> list[NcclRun]:
         elif runs:
             _add_line(runs[-1], line)
     if not runs:
-        raise Blind("the output holds no run of nccl-tests")
+        raise Blind("the output holds no run of nccl-tests", "It has to be the whole output of: all_reduce_perf")
     return runs
 
 

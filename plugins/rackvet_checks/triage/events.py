@@ -110,7 +110,7 @@ def _gpu_event(event: Event, gpu: Gpu | None, first: float, last: float) -> Happ
         *when,
         not (xid.serious and (gpu is None or gpu.in_job)),
         action,
-        advice.format(gpu=f"bus id {event.device}"),
+        f"{advice} It affects the GPU with bus id {event.device}." if xid.serious else advice,
     )
 
 

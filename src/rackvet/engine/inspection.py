@@ -27,9 +27,11 @@ MAX_BYTES = 512 * 2**20
 NODE = "inspected"
 
 _COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
-# `$ command`, `user@host:~$ command`, `[user@host dir]# command`, any of them after a `(venv) `.
+# `$ command`, `host:~ # command`, `user@host:~$ command`, `[user@host dir]# command`, any of them after a `(venv) `.
+# A ticket's code fence goes the same way.
 _PROMPT = re.compile(
-    r"(?:\([^()]+\) )?(?:\[?[\w.-]+@[\w.-]+[^$#%>]{0,200}[$#%>]|(?:\w*sh-[\d.]+)?[$%])(?: |$)|\[sudo\] "
+    r"(?:\([^()]+\) )?(?:\[?[\w.-]+@[\w.-]+[^$#%>]{0,200}[$#%>]|(?:\w*sh-[\d.]+)?[$%]"
+    r"|[a-z][\w.-]*(?::[~/]\S* ?)?[$#%])(?: |$)|\[sudo\] |```"
 )
 _ROOT_PROMPT = re.compile(r"# [a-z].*\n(?!#)")  # only as a lone first line: some tools start their own lines with #
 
@@ -100,10 +102,13 @@ def _read(path: str) -> str:
 
 
 def _tidy(text: str) -> str:
-    """Without what a terminal adds: CRLF, colours, and the prompts above and below."""
-    text = _COLOUR.sub("", text.replace("\r\n", "\n").replace("\r\n", "\n")).lstrip("\n")
+    """Without what a terminal or a web page adds: CRLF, colours, hard spaces, and the prompts above and below."""
+    text = _COLOUR.sub("", re.sub(r"\r\r?\n?", "\n", text).replace("\xa0", " ")).lstrip("\n")
     first_line = True
     while text and (_PROMPT.match(text[:1000].partition("\n")[0]) or (first_line and _ROOT_PROMPT.match(text))):
         text, first_line = text.partition("\n")[2].lstrip("\n"), False
-    body, _, last = text.rstrip().rpartition("\n")
-    return f"{body}\n" if _PROMPT.match(last) else text
+    body, *tail = text.rstrip().rsplit("\n", 20)
+    kept = list(tail)
+    while kept and (not kept[-1].strip() or _PROMPT.match(kept[-1])):
+        kept.pop()
+    return text if kept == tail else "\n".join([body, *kept, ""])

@@ -56,7 +56,10 @@ def test_a_node_that_stopped_answering_fails_unless_all_did(healthy):
 
 
 def test_a_reboot_or_a_hung_driver_fails(healthy):
-    assert only(judge(errors, changed(healthy, boot_id="other\n"))).summary == "the node rebooted under load"
+    assert (
+        only(judge(errors, changed(healthy, boot_id="11111111-2222-4333-8444-555555555555\n"))).summary
+        == "the node rebooted under load"
+    )
     assert only(judge(errors, changed(healthy, nvidia_smi=HUNG))).summary == "the GPU driver hung under load"
 
 

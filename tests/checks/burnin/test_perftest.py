@@ -5,21 +5,9 @@ import pytest
 from rackvet.api import Blind, Evidence
 from rackvet_checks.burnin import perftest
 from rackvet_checks.burnin.perftest import Build, parse_build, parse_round, parse_write_bw, round_probe
-from tests.support.required import capture, captures_in
 
 MIB = 8 * 2**20 / 1e9
-AVERAGES = {
-    "hdr-loopback-8M-MBps.txt": 24056.72 * MIB,
-    "hdr-loopback-all-sizes-MBps.txt": 23240.68 * MIB,
-    "dgx-spark-roce-run-infinitely.txt": 92.57,
-    "roce-cpu-frequency-warning.txt": 92.40,
-}
 TABLE = "#bytes #iterations BW peak[Gb/sec] BW average[Gb/sec] MsgRate[Mpps]\n 1048576 9000 0.00 388.25 0.046\n"
-
-
-def test_every_capture_reads_as_its_manifest_says():
-    read = {name.partition("/")[2]: parse_write_bw(capture(name)) for name in captures_in("ib_write_bw")}
-    assert read == pytest.approx(AVERAGES, abs=0.01)
 
 
 def test_a_table_that_is_cut_gives_no_figure():

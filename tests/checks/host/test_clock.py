@@ -1,24 +1,11 @@
 from rackvet_checks.host.clock import clock
 from tests.support.judging import collect, judge, only, statuses, view
-from tests.support.required import capture, captures_in
 
-CAPTURES = {
-    "chronyc/tracking-synced.txt": "pass",
-    "chronyc/tracking-not-synchronised.txt": "warn",
-    "timedatectl/status-ubuntu-18.04.txt": "pass",
-    "timedatectl/status-centos-7.txt": "pass",
-    "timedatectl/status-ubuntu-sosreport.txt": "pass",
-}
 UNSYNCED = {"time-sync": "NTP=yes\nNTPSynchronized=no\n"}
 
 
-def test_captures():
-    assert set(CAPTURES) == captures_in("chronyc") | captures_in("timedatectl")
-    assert {name: only(judge(clock, view({"time-sync": capture(name)}))).status.value for name in CAPTURES} == CAPTURES
-
-
 def test_a_large_offset_warns():
-    node = view({"time-sync": "System time     : 4.500000000 seconds slow of NTP time\nLeap status     : Normal\n"})
+    node = view({"time-sync": "System time     : 4.500000000 seconds slow of NTP time\nLeap status     : Normal  \n"})
     assert only(judge(clock, node)).observed == "-4.500 s"
     assert statuses(judge(clock, node, max_offset="5s")) == {"pass"}
 

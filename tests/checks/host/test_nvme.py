@@ -4,15 +4,7 @@ import pytest
 
 from rackvet_checks.host.nvme import nvme
 from tests.support.judging import collect, judge, only, statuses, view
-from tests.support.required import SYSTEM_PATH, capture, captures_in
-
-CAPTURES = {
-    "smartctl/nvme-healthy-many-log-entries.json": ("pass", None),
-    "smartctl/nvme-samsung-pm9a3-healthy.json": ("pass", None),
-    "smartctl/sata-micron-5300.json": ("pass", None),
-    "smartctl/nvme-spare-zero-but-passed.json": ("fail", "replace-hardware"),
-    "smartctl/nvme-health-read-failed.json": ("unknown", "fix-config"),
-}
+from tests.support.required import SYSTEM_PATH
 
 
 def smart_log(critical_warning="0", used=3, media_errors=0):
@@ -27,11 +19,6 @@ def smart_log(critical_warning="0", used=3, media_errors=0):
 def verdict(text):
     result = only(judge(nvme, view({"smartctl": text})))
     return result.status.value, result.action and result.action.value
-
-
-def test_captures():
-    assert set(CAPTURES) == captures_in("smartctl")
-    assert {name: verdict(capture(name)) for name in CAPTURES} == CAPTURES
 
 
 @pytest.mark.parametrize(

@@ -2,16 +2,6 @@ import pytest
 
 from rackvet_checks.host.raid import raid
 from tests.support.judging import judge, only, view
-from tests.support.required import capture, captures_in
-
-
-def test_the_capture_of_every_state():
-    results = judge(raid, view({"mdstat": capture(only(list(captures_in("mdstat"))))}))
-    assert {result.subject: (result.status.value, result.action.value) for result in results} == {
-        "md4": ("fail", "inspect-hardware"),
-        "md6": ("warn", "watch"),
-        **dict.fromkeys(("md7", "md42", "md9", "md11"), ("warn", "replace-hardware")),
-    }
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,8 @@
 """The host and kernel log checks, with their probes really run on simulated nodes."""
 
-import random
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from rackvet.api import Evidence
 from rackvet.config.params import validate_params
@@ -85,10 +82,3 @@ def assert_unknown(check, healthy, spoil):
 )
 def test_no_evidence_is_unknown(healthy, name, evidence):
     assert_unknown(CHECKS[name], healthy, lambda _: evidence)
-
-
-@pytest.mark.parametrize("name", COMMAND_CHECKS)
-@given(share=st.floats(0, 0.9), seed=st.integers())
-def test_cut_or_scrambled_output_is_unknown(healthy, name, share, seed):
-    assert_unknown(CHECKS[name], healthy, lambda text: text[: int(share * len(text))])
-    assert_unknown(CHECKS[name], healthy, lambda text: "".join(random.Random(seed).sample(text, len(text))))

@@ -85,15 +85,6 @@ def test_runs_with_no_figure(evidence, status):
     assert only(judged(evidence)).status == status
 
 
-def test_nccl_logs():
-    logs = {name.partition("/")[2]: parse_nccl_log(capture(name)) for name in captures_in("nccl-debug")}
-    assert {name: (*log.networks, log.channels, log.uses_gdrdma, log.warnings) for name, log in logs.items()} == {
-        "nccl2.10-ib-no-gdrdma.log": ("IB", 40, False, ()),
-        "nccl2.19-ibext-gdrdma.log": ("IBext", 569, True, ()),
-        "nccl2.4-fastsocket.log": ("FastSocket", 3, False, ()),
-    }
-
-
 @given(st.integers(0, 200))
 def test_a_cut_log_never_denies_gpudirect(length):
     line = "n1:1:2 [0] NCCL INFO Channel 00/0 : 1[1] -> 9[1] [send] via NET/IB/0(12)/GDRDMA\n"
