@@ -153,7 +153,8 @@ def _judge_port(group: Group, node: str, number: int) -> Iterator[Result]:
     observed = ", ".join(dict.fromkeys(f"{test.gbps:.0f} Gb/s with {test.partner}" for test in tests[-4:]))
     details: Any = {"subject": adapter.name, "observed": observed, "expected": f"at least {rail.least:.0f} Gb/s"}
     if not tests:
-        yield unknown("no partner was left to test with", advice="Mend what stopped the others, and run it again.")
+        advice = "Mend what stopped the others, and run it again."
+        yield unknown("no partner was left to test with", subject=adapter.name, advice=advice)
     elif error and not error.link_broke and not any(test.gbps for test in tests):
         yield unknown("ib_write_bw could not run", subject=adapter.name, observed=error.error, advice=SETUP_ADVICE)
     elif bad:

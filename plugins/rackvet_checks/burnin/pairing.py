@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 MOST_RETESTS = 6  # rounds; two are the rule, and more only where few ports are good
-MOST_TRIES = 4  # for an end that has not met a cleared one
+MOST_TRIES = 5  # for one end
 
 
 class Pair(NamedTuple):
@@ -62,10 +62,9 @@ class Rail:
         return self.is_fast(self.best(end))
 
     def is_bad(self, end: End) -> bool:
-        """Slow with two partners, of which one at least was fast with another."""
-        partners = self.partners(end)
-        known_good = any(self.is_cleared(End(partner, not end.sends)) for partner in partners)
-        return not self.is_cleared(end) and len(partners) > 1 and known_good
+        """Slow with two partners, and twice with known-good ones: once may be noise, and a partner may be bad."""
+        with_good = [test for test in self.tests[end] if self.is_cleared(End(test.partner, not end.sends))]
+        return not self.is_cleared(end) and len(self.partners(end)) > 1 and len(with_good) > 1
 
     def partners(self, end: End) -> set[str]:
         return {test.partner for test in self.tests[end]}
@@ -93,9 +92,9 @@ class Rail:
                 pairs.append(pair)
                 busy.update(pair)
 
-        for others in (cleared, suspects):
+        for others, only_new in ((cleared, True), (suspects, True), (cleared, False)):
             for end in suspects:
-                tried = {end.node, *self.partners(end)}
+                tried = {end.node, *(self.partners(end) if only_new else ())}
                 if end.node not in busy:
                     take(end.pair_with(o.node) for o in others if o.sends != end.sends and o.node not in tried)
         for pair, figures in self.bad_paths():

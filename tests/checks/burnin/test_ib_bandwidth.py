@@ -65,6 +65,22 @@ def test_a_port_a_tenth_slow_is_found_by_its_peers_alone():
     assert problems(results) == {("n4", "mlx5_1", "fail")}
 
 
+def test_the_partner_of_a_bad_port_is_not_blamed_for_one_unlucky_retest():
+    unlucky = [350]
+
+    def speed(a, b, rail):
+        return 100 if "n1" in (a, b) else unlucky.pop() if a == "n0" and unlucky else FULL
+
+    assert problems(fabric(8, speed, rails=1)[0]) == {("n1", "mlx5_0", "fail")}
+    assert not unlucky
+
+
+def test_two_bad_ports_among_four_nodes():
+    for other in ("n1", "n2", "n3"):
+        results, _ = fabric(4, with_ports({("n0", 0): 0.5, (other, 0): 0.5}))
+        assert problems(results) == {("n0", "mlx5_0", "fail"), (other, "mlx5_0", "fail")}
+
+
 def test_three_nodes_are_enough_and_two_are_not():
     slow = with_ports({("n1", 0): 0.5})
     assert problems(fabric(3, slow)[0]) == {("n1", "mlx5_0", "fail")}
