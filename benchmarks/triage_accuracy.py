@@ -204,7 +204,7 @@ def measure(runs, seed=0, **variety):
     return tally
 
 
-def main(runs=220, seed=0):
+def main(runs=220, seed=1):
     tally = measure(runs, seed)
     healthy = tally.pop(None)
     rows = {KINDS[kind]: counts for kind, counts in tally.items()} | {"all": sum(tally.values(), Counter())}

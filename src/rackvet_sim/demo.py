@@ -72,6 +72,8 @@ def running(nodes: int, profile: str, faults: Sequence[str] | None, *, workload:
         workload = workload or any(known_faults()[fault].needs_a_job for _, fault in placed)
         for name, fault in placed:
             cluster.plant(name, fault, ago=_TROUBLE_BEGAN * workload)
+        for name in cluster.names if workload else ():
+            cluster.render(name)  # or the first triage's logins would take their turns at it
         with SshServer(cluster) as ssh, RedfishServer(cluster) as redfish:
             _write_site(cluster, ssh.write_client_config(), redfish)
             planted = f"planted: {', '.join(faults)}" if faults else "no fault is planted"

@@ -122,7 +122,7 @@ def _lagging(gpu: Gpu, peers: Peers) -> Oddity | None:
         company = [other for other in alike if other.typical.get(figure, level) < halfway]
         if any(other.node != gpu.node for other in company) and not (peers.hung and 4 * len(company) < len(alike)):
             return None  # the same stage in another replica
-        if gpu.node == peers.nodes[0] and peers.job[0].stays_below(figure, share * peers.usual(figure)):
+        if gpu.node == peers.nodes[0] and peers.job[0].typical.get(figure, level) < halfway:
             return Oddity(f"{summary}; rank 0 is probably here, and may be saving a checkpoint", figure, RANK_ADVICE)
         if share > 0.25 and (company or len(peers.nodes) < FEWEST_PEERS):
             return Oddity(f"{summary}; a light pipeline stage looks the same", figure, RANK_ADVICE)

@@ -60,7 +60,7 @@ class Share:
     ethernet_gbps: float | None
     io_wait: float | None
     no_gpudirect: str  # why, if so
-    has_ended: bool
+    why_none: str  # of its GPUs are the job's; nothing if they could not be sampled
 
 
 def _why_no_gpudirect(node: NodeView, gpus: Sequence[Gpu]) -> str:
@@ -126,8 +126,7 @@ def _kinds(shares: Sequence[Share]) -> Iterator[tuple[str, str]]:
 
 def describe(peers: Sequence[Peer[Share]]) -> Iterator[Result | Exhibit]:
     shares = [peer.fact for peer in peers if peer.fact.gpus]
-    if not shares:
-        why = "the job has ended" if peers[0].fact.has_ended else "no sampled GPU is in use"
+    if not shares and (why := max(peer.fact.why_none for peer in peers)):
         yield trouble("not-running", f"{why}, so only the logs and the nodes' present state are evidence")
     for kind, summary in _kinds(shares) if shares else ():
         yield trouble(kind, summary)
@@ -154,7 +153,6 @@ def job(node: NodeView, *, sample: Seconds = 10, roce: bool = False) -> Outcomes
     ports = compute_ports(node, ETHERNET if roce else INFINIBAND) if node.get(IB_SYSFS) else []
     rates = [rate for port in ports if counters and (rate := counters.port_gbps(port)) is not None]
     ethernet, io_wait = (counters.ethernet_gbps, counters.io_wait) if counters else (None, None)
-    yield Fact(
-        Share(gpus, sum(rates) if rates else None, ethernet, io_wait, _why_no_gpudirect(node, gpus), has_ended(node))
-    )
+    why_none = "the job has ended" if has_ended(node) else "no GPU is in use" if node.get(gpu_sample(sample)) else ""
+    yield Fact(Share(gpus, sum(rates) if rates else None, ethernet, io_wait, _why_no_gpudirect(node, gpus), why_none))
     yield ok("the job holds GPUs here", observed=len(gpus)) if gpus else skip("no GPU of the job was sampled here")

@@ -59,7 +59,8 @@ def command(
         chosen = faults if healthy or workload or faults else None
         with demo.running(nodes, profile.lower(), chosen, workload=workload) as cluster:
             warn(cluster.introduction)
-            look = ["triage"] if cluster.has_job else ["run", "audit"]
+            # All the nodes share this machine's cores, so they get longer than real ones would.
+            look = ["triage", "--deadline=2m"] if cluster.has_job else ["run", "audit"]
             usual = [sys.executable, "-m", "rackvet", *look, *(f"--output={path}" for path in files)]
             exit_code = cluster.run(program or usual)
     except demo.DemoError as error:

@@ -44,4 +44,4 @@ def test_no_sample_is_no_verdict():
         case.put(node, "gpu-sample", MISSING)
     report = case.report()
     assert {result["status"] for result in report["results"] if result["check"] == "triage.job"} == {"skip"}
-    assert report["verdict"] == "unknown"
+    assert (report["verdict"], report.get("trouble")) == ("unknown", None)
