@@ -5,7 +5,7 @@ from tests.support.commands import rackvet
 
 FILES = {
     "proc/cpuinfo": "".join(f"processor\t: {n}\nphysical id\t: {n // 4}\ncore id\t\t: {n % 2}\n\n" for n in range(8)),
-    "proc/meminfo": "MemTotal: 2113000000 kB\nMemFree: 1048576 kB\nSwapTotal: 0 kB\nSwapFree: 0 kB\n",
+    "proc/meminfo": "MemTotal: 2113000000 kB\nMemFree: 1048576 kB\nSwapTotal: 0 kB\n",
     "proc/mounts": "/dev/md0 / ext4 rw,relatime 0 0\nfs1:/home /home nfs4 ro,hard,errors=rw 0 0\n",
     "proc/loadavg": "12.50 3.00 1.00 2/900 4000\n",
     "sys/class/net/eth0/mtu": "1500\n",
@@ -20,6 +20,7 @@ LINES = [
     ("check_hw_physmem 2TB 2TB 3%", "pass"),
     ("check_hw_physmem 2t 2t", "fail"),
     ("check_hw_swap 0 0", "pass"),
+    ("check_hw_swap_free 0", "unknown"),
     ("check_hw_mem_free 1g", "pass"),
     ("check_hw_physmem_free 2GB", "fail"),
     ("check_hw_ib 400 mlx5_0:1", "pass"),
@@ -116,9 +117,18 @@ def test_a_line_that_does_not_carry_over_is_listed_and_nothing_runs(tmp_path, mo
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_finding_names_the_line_that_it_stands_for(tmp_path):
+    (tmp_path / "nhc.yml").write_text(imported(tmp_path, "* || check_fs_mount_rw -f /no/such  # {{ old }}\n").out)
+    assert "NHC's check_fs_mount_rw -f /no/such" in rackvet("run", tmp_path / "nhc.yml", "--local").out
+
+
+def test_a_function_of_nhc_s_own_is_not_taken_for_a_misspelling(tmp_path):
+    assert "has no counterpart\n" in imported(tmp_path, "* || check_dmi_data_match x\n").err
+
+
 def test_side_effects_are_dropped_and_said(tmp_path):
     done = imported(tmp_path, "* || check_ps_service -u root -S -e 'reboot now' sshd\n")
-    assert "reboot" not in str(yaml.safe_load(done.out))
+    assert "reboot" not in str([entry.get("run") for entry in yaml.safe_load(done.out)["checks"]])
     assert ("dropped -S" in done.err, "dropped -e reboot now" in done.err) == (True, True)
 
 

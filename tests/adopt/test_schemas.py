@@ -31,7 +31,8 @@ def closed(schema):
 
 
 def test_shipped_and_documented_runbooks_are_valid(schemas):
-    pages = "".join(page.read_text() for page in (CHECKOUT / "docs").glob("*.md"))
+    # The schema knows only the checks that are installed, which the example plugin's are not.
+    pages = "".join(page.read_text() for page in (CHECKOUT / "docs").glob("*.md") if page.name != "plugins.md")
     documented = [block for block in re.findall(r"```yaml\n(.*?)```", pages, re.DOTALL) if "\nchecks:" in block]
     assert documented
     for text in (*documented, *(path.read_text() for path in shipped_runbooks().values())):

@@ -134,6 +134,7 @@ def test_a_check_follows_what_it_needs_and_the_rest_keep_their_order(load):
 def test_variables_from_weakest_to_strongest(load, monkeypatch, write):
     shipped = write("shipped/mini.yml", BASE).parent
     monkeypatch.setattr(runbook_module, "shipped", lambda folder: shipped)
+    monkeypatch.setattr("rackvet.config.shipped.shipped", lambda folder: shipped)
     site = Settings(vars={"pin": "site"})
 
     def pin(text, settings, **overrides):

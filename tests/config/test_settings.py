@@ -47,6 +47,14 @@ def test_a_mistake_gets_its_line_and_shows_no_password(write, refusal, text, wor
     assert "777123" not in message
 
 
+def test_the_files_of_host_vars_are_relative_to_the_file_too(write, tmp_path):
+    text = "host_vars: {bmc_ca_file: ca.pem, ansible_ssh_private_key_file: '{{ inventory_dir }}/key'}"
+    assert load_settings(write("site/config.yml", text)).host_vars == {
+        "bmc_ca_file": str(tmp_path / "site/ca.pem"),
+        "ansible_ssh_private_key_file": "{{ inventory_dir }}/key",
+    }
+
+
 def test_a_named_file_has_to_exist(tmp_path, refusal):
     assert "No such file" in refusal(load_settings, tmp_path / "gone.yml")
 

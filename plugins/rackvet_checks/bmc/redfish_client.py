@@ -168,7 +168,7 @@ def connect(request: Request, pinned: bool) -> Iterator[Client]:
     except httpx.InvalidURL as error:
         raise Obstructed(Obstacle.SETTINGS, f"bmc_host: {error}") from error
     except (OSError, ValueError) as error:
-        raise Obstructed(Obstacle.SETTINGS, f"bmc_ca_file: {error}") from error
+        raise Obstructed(Obstacle.SETTINGS, f"bmc_ca_file {bmc.ca_file}: {error}") from error
     with http, understood():
         yield Client(http, request)
 

@@ -20,6 +20,36 @@ properties:
       properties:
         status: {$ref: "#/$defs/status"}
         profile: {type: string}
+        scheduler:
+          type: object
+          description: What the scheduler said of it, if it lists the node
+          properties:
+            activity: {enum: [idle, busy, draining, drained, down]}
+            state: {type: string, description: In the scheduler's own words}
+            reason: {type: [string, "null"]}
+            by: {type: [string, "null"]}
+            since: {type: [string, "null"], format: date-time}
+            jobs: {type: array, items: {type: string}}
+  scheduler:
+    type: [object, "null"]
+    properties:
+      name: {type: string}
+      problem: {type: [string, "null"], description: Why it could not be read}
+  job:
+    type: [object, "null"]
+    description: The one named with --job
+    properties:
+      id: {type: string}
+      state: {type: string}
+      nodes: {type: string}
+      started: {type: [string, "null"], format: date-time}
+      ended: {type: [string, "null"], format: date-time}
+  exclude: {type: [string, "null"], description: "The --exclude= option for the unfit nodes, before a job"}
+  suspects:
+    type: array
+    description: Of a triage, the most likely first
+    items: {type: object, required: [node, subject, reason]}
+  timeline: {type: array, items: {type: object}, description: Of a triage}
   results: {type: array, items: {$ref: "#/$defs/result"}}
   findings: {type: array, items: {$ref: "#/$defs/finding"}, description: Worst first}
   cleared: {type: array, items: {$ref: "#/$defs/finding"}, description: As they were last seen}
@@ -78,4 +108,8 @@ $defs:
             check: {type: string}
             summary: {type: string}
             nodes: {type: string}
+      activity:
+        type: object
+        additionalProperties: {type: string}
+        description: Its nodes as node sets, by what the scheduler says they were doing
       symptoms: {type: array, items: {$ref: "#/$defs/finding"}}

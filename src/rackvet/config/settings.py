@@ -35,6 +35,15 @@ def _long_enough(seconds: float) -> float:
 SitePath = Annotated[Path, AfterValidator(_beside_the_file)]
 
 
+def _files_beside_the_file(host_vars: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+    """One that starts with a template or ~ is settled for each node."""
+    names = ("bmc_ca_file", "ansible_ssh_private_key_file", "ansible_private_key_file")
+    files = {name: path for name in names if isinstance(path := host_vars.get(name), str)}
+    return host_vars | {
+        name: str(_beside_the_file(Path(path), info)) for name, path in files.items() if path[:1] not in "{~"
+    }
+
+
 class RepairLimits(Strict):
     max_nodes: int = Field(default=5, ge=1)
     max_percent: float = Field(default=10, gt=0, le=100)
@@ -43,7 +52,9 @@ class RepairLimits(Strict):
 
 class Settings(Strict):
     inventory: SitePath | None = None
-    host_vars: dict[str, Any] = Field(default_factory=dict, repr=False)
+    host_vars: Annotated[dict[str, Any], AfterValidator(_files_beside_the_file)] = Field(
+        default_factory=dict, repr=False
+    )
     transport: Annotated[Literal["ssh", "openssh", "ansible", "srun", "clush"], BeforeValidator(lowered)] = "ssh"
     ssh_config: SitePath | None = None
     scheduler: Annotated[Literal["slurm", "kubernetes", "none"] | None, BeforeValidator(lowered)] = None

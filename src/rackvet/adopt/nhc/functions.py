@@ -40,7 +40,7 @@ def _cpuinfo(call: Call) -> Entries:
 def _memory(call: Call) -> Entries:
     kind, _, free = call.function.removeprefix("check_hw_").partition("_")
     fields = {"physmem": "Mem", "swap": "Swap", "mem": "(Mem|Swap)"}[kind] + ("Free" if free else "Total")
-    command = f"""awk '/^{fields}:/ {{kb += $2}} END {{printf "%.0f\\n", kb}}' {_file("/proc/meminfo")}"""
+    command = f"""awk '/^{fields}:/ {{kb += $2}} END {{if (kb != "") printf "%.0f\\n", kb}}' {_file("/proc/meminfo")}"""
     if free:
         yield _entry("", command, number={"min": amount(call.positional(1, 1)[0], is_size=True)})
         return

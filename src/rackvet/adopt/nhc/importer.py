@@ -2,7 +2,9 @@
 
 import itertools
 import re
+import shlex
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from rackvet.config.document import Document
 from rackvet.config.plugins import load_checks
 from rackvet.config.runbook import load_runbook
 from rackvet.config.settings import Settings
-from rackvet.model.errors import ConfigError, suggest
+from rackvet.model.errors import ConfigError
 from rackvet.report.document import plain
 
 MAX_BYTES = 64 * 1024
@@ -77,7 +79,13 @@ def _translate(line: str) -> tuple[Call, list[dict[str, Any]]]:
     nodes = node_set(target.strip(), call.notes)
     if call.function in FUNCTIONS:
         stem = call.function.removeprefix("check_")
-        entries = [{**entry, "id": f"nhc.{stem}.{entry['id']}"} for entry in FUNCTIONS[call.function](call)]
+        # A finding would otherwise show only the pattern or the number that the line became.
+        written = plain(shlex.join([call.function, *call.arguments]))
+        remedy = {"advice": f"This stands for NHC's {written}"}
+        entries = [
+            {**entry, "id": f"nhc.{stem}.{entry['id']}", "remedy": dict(remedy)}
+            for entry in FUNCTIONS[call.function](call)
+        ]
     else:
         entries = [_equivalent(call)]
     if not entries:
@@ -89,7 +97,8 @@ def _translate(line: str) -> tuple[Call, list[dict[str, Any]]]:
 def _equivalent(call: Call) -> dict[str, Any]:
     known = _equivalents()["functions"]
     if call.function not in known:
-        raise NotCarried(f"{call.function} has no counterpart{suggest(call.function, [*known, *FUNCTIONS])}")
+        close = get_close_matches(call.function, [*known, *FUNCTIONS], n=1, cutoff=0.85)  # all start with check_
+        raise NotCarried(f"{call.function} has no counterpart" + (f"; did you mean {close[0]!r}?" if close else ""))
     match = known[call.function]
     if "instead" in match:
         raise NotCarried(match["instead"])
