@@ -222,4 +222,4 @@ def test_the_output_of_any_other_command_is_refused_with_the_one_that_is_wanted(
             with pytest.raises(Blind) as refusal:
                 view({probe.key: capture(path)[:50_000]}).read(probe)
                 pytest.fail(f"{path} was accepted")
-            assert "It has to be the" in refusal.value.advice, path
+            assert re.search("the (whole )?output", refusal.value.advice), path
