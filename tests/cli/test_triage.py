@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from rackvet.engine.triage import PAST_THE_SAMPLE
+from rackvet.store.opening import open_run
 from rackvet_sim import demo
 from tests.support.commands import installed, rackvet
 from tests.support.slurm import running_slurm
@@ -48,6 +49,8 @@ def test_a_healthy_job_has_no_suspect(site):
     done = triage()
     assert (done.code, done.json["suspects"], done.json["timeline"]) == (0, [], [])
     assert kinds(done.json) == ["compute-bound"]
+    login = open_run("last").record("dgx01").evidence["login"]
+    assert 0 < login.duration < done.json["duration"] - 1  # it ends with the first output, not with the sample
 
 
 def test_suspects_are_ranked_stored_and_replayed(site):
