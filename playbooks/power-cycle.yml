@@ -14,8 +14,13 @@
     - name: Read the boot id
       ansible.builtin.import_tasks: tasks/read-boot-id.yml
 
-    - name: Ask the BMC
-      ansible.builtin.include_tasks: tasks/power-cycle-{{ rackvet_bmc.protocol }}.yml
+    - name: Ask the BMC by Redfish
+      ansible.builtin.include_tasks: tasks/power-cycle-redfish.yml
+      when: rackvet_bmc.protocol == 'redfish'
+
+    - name: Ask the BMC by IPMI
+      ansible.builtin.include_tasks: tasks/power-cycle-ipmi.yml
+      when: rackvet_bmc.protocol == 'ipmi'
 
     - name: Wait for the boot
       ansible.builtin.import_tasks: tasks/wait-for-boot.yml

@@ -4,6 +4,7 @@
   become: false
   vars:
     ansible_become: false
+    ansible_pipelining: true # a service account may have no home to write the module to
     session: >-
       {{ ['-H', rackvet_bmc.host, '-p', rackvet_bmc.port or 623, '-U', rackvet_bmc.user,
           '-f', rackvet_bmc.password_file, '-L', 'OPERATOR']

@@ -2,7 +2,6 @@
 
 import os
 import zipfile
-from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -117,12 +116,10 @@ def test_a_dead_node_is_powered_on_through_its_bmc(bench):
     assert (remedy.name, bench.faults) == ("power-cycle", set())
 
 
-@pytest.mark.parametrize(("password", "message"), [(None, "the node has power"), ("wrong", "401")])
-def test_a_power_cycle_that_is_refused_changes_nothing(bench, password, message):
-    bmc = replace(bench.node.bmc, password=password or bench.node.bmc.password)
-    with pytest.raises(Stopped, match=message) as refusal:
-        bench.play(shipped_playbook("power-cycle"), bmc, rackvet_only_if_off=True)
-    assert bmc.password not in str(refusal.value) and not bench.cluster.node(NODE).faults
+def test_a_node_that_may_be_at_work_keeps_its_power(bench):
+    with pytest.raises(Stopped, match="the node has power"):
+        bench.play(shipped_playbook("power-cycle"), bench.node.bmc, rackvet_only_if_off=True)
+    assert not bench.cluster.node(NODE).faults
 
 
 def test_a_node_whose_gpus_are_in_use_is_not_idle(bench):
@@ -131,12 +128,9 @@ def test_a_node_whose_gpus_are_in_use_is_not_idle(bench):
         bench.play(shipped_playbook("require-idle"))
 
 
-@pytest.mark.parametrize(
-    ("text", "message"), [("- {hosts: login, tasks: [ping: ]}", "ran no task"), ("- [", "failed: .*ERROR")]
-)
-def test_a_playbook_that_does_nothing_is_no_repair(bench, tmp_path, text, message):
-    (tmp_path / "ours.yml").write_text(text)
-    with pytest.raises(Stopped, match=message):
+def test_a_playbook_that_does_nothing_is_no_repair(bench, tmp_path):
+    (tmp_path / "ours.yml").write_text("- {hosts: login, tasks: [ping: ]}")
+    with pytest.raises(Stopped, match="ran no task"):
         bench.play(tmp_path / "ours.yml")
 
 

@@ -6,7 +6,7 @@ from rackvet.config.plugins import load_checks
 from rackvet.model.journal import Deed, Fault
 from rackvet.model.result import Action, Result, Status
 from rackvet.model.step import Step
-from rackvet.repair import repairing
+from rackvet.repair import node_repair, repairing
 from rackvet.repair.checking import Examiner
 from rackvet.repair.journal import Journal, Stopped
 from rackvet.repair.remedies import Remedy, prescribe
@@ -103,6 +103,30 @@ def test_only_a_pass_resumes(site, scheduler, outcome):
     assert (repair().code, list(scheduler.drained)) == (1, ["dgx01"])
     site.mend("dgx01")
     assert (repair().code, scheduler.drained, len(site.played)) == (0, {}, 1)
+
+
+@pytest.mark.parametrize("comes_up", [True, False])
+def test_after_a_reboot_a_link_gets_time_to_come_up(site, scheduler, monkeypatch, comes_up):
+    verify = Examiner.verify
+    monkeypatch.setattr(node_repair, "SETTLE_SECONDS", 20 if comes_up else 0.1)
+    monkeypatch.setattr(Examiner, "verify", lambda *a: (verify(*a), comes_up and site.mend("dgx01"))[0])
+    site.on_playbook = lambda node: (site.mend(node), site.plant(node, "cable"))
+    site.plant("dgx01", "boot", action="reboot")
+    site.audit()
+    assert (repair("--allow", "reboot").code == 0, not scheduler.drained) == (comes_up, comes_up)
+
+
+def test_a_repair_does_not_resume_a_node_that_is_also_held_for_another_runbook(site, scheduler):
+    nightly = site.folder / "nightly.yml"
+    nightly.write_text("checks: [{id: extra, use: planted, with: {name: extra}}]")
+    site.plant("dgx01", "extra")
+    rackvet("run", nightly, "-w", "dgx01")
+    rackvet("drain", "last", "--apply")
+    site.audit("dgx01")
+    assert ("also drained for" in repair().out, len(site.played), list(scheduler.drained)) == (True, 1, ["dgx01"])
+    assert rackvet("resume", "-w", "dgx01", "--runbook", nightly, "--apply").code == 0
+    site.audit()
+    assert repair().out == "Nothing to do.\n"
 
 
 def test_verification_is_the_whole_audit_less_what_the_site_disabled(site, scheduler):

@@ -63,7 +63,10 @@ class Examiner:
         passive = [s.id for s in self.runbook.steps if not s.is_intrusive]
         faults = [fault for fault in (*case.faults, *earlier) if fault.check in self.steps]
         run = self._look(case, faults, passive).run
-        return obstacles(run, self.runbook, case.node, faults)
+        lacking = "it was also drained for this check of another runbook; use `rackvet resume --runbook`"
+        return obstacles(run, self.runbook, case.node, faults) + [
+            Result(Status.UNKNOWN, lacking, node=case.node, check=f.check) for f in earlier if f.check not in self.steps
+        ]
 
     def _look(self, case: Case, faults: Sequence[Fault], more_checks: Sequence[str]) -> Recording:
         checks = (*(fault.check for fault in faults), *more_checks)
@@ -99,7 +102,8 @@ def obstacles(run: Run, runbook: Runbook, node: str, faults: Sequence[Fault]) ->
 
     leads = {id(result) for finding in run.findings for result in finding.results}
     found = [result for result in run.results if result.node in (node, None) and is_obstacle(result)]
-    found.sort(key=lambda result: (-result.status.rank, id(result) not in leads))
+    causes = [result for result in found if id(result) in leads]
+    found = sorted(causes or found, key=lambda result: -result.status.rank)
     for check in sorted({fault.check for fault in faults if fault.by_peers}):
         judged = {r.node for r in run.results if r.check == check and r.status not in (Status.SKIP, Status.UNKNOWN)}
         if len(judged - {node, None}) < _FEWEST_PEERS:

@@ -31,6 +31,11 @@ class Custody:
         drains = self._journal.since_resume(node, Deed.DRAIN) if state.drained else []
         return next((entry for entry in reversed(drains) if entry.why == reason), None)
 
+    def faults(self, node: str, state: NodeState) -> tuple[Fault, ...]:
+        """What rackvet holds the node for."""
+        drain = self.our_drain(node, state)
+        return drain.faults if drain else ()
+
     def held(self) -> set[str]:
         """For the cap, which also counts what rackvet drained from another account or head node."""
         return {
@@ -52,10 +57,11 @@ class Custody:
         return state
 
     def drain(self, node: str, summary: str, run_id: str, faults: Sequence[Fault]) -> str:
-        """Returns the reason. The run's id makes it unique."""
+        """Returns the reason, which the run's id makes unique. A new reason keeps the faults of our last."""
         reason = one_line(f"{PREFIX} {summary[:_LONGEST_SUMMARY]} (run {run_id})")
         state = self.require_leave(node, self.read(node))
         foreign = self.foreign(node, state)
+        faults = list(dict.fromkeys([*self.faults(node, state), *faults]))
         with self._journal.begin(node, Deed.DRAIN, reason, run_id, faults) as act:
             act.outcome = f"took over a node that was {foreign}" if foreign else ""
             self._scheduler.drain(node, reason)

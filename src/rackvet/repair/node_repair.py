@@ -1,11 +1,12 @@
 """One node's repair: confirm, drain, wait, fix, verify, resume."""
 
+import time
 from collections.abc import Mapping, Set
 from dataclasses import replace
 
 from rackvet.model.journal import Deed, Ending, Entry, Fault
 from rackvet.model.recording import Recording
-from rackvet.model.result import Status
+from rackvet.model.result import Result, Status
 from rackvet.repair.cases import Case, own_problems, summarise
 from rackvet.repair.checking import Examiner, answers, boot_id, describe, obstacles
 from rackvet.repair.custody import Custody
@@ -17,6 +18,8 @@ from rackvet.repair.remedies import Remedy, Treatment, prescribe
 from rackvet.repair.table import shipped_playbook, table
 from rackvet.repair.vendor import write_summary
 from rackvet.store.journal import load_journal
+
+SETTLE_SECONDS = 600.0
 
 
 class NodeRepair:
@@ -41,9 +44,11 @@ class NodeRepair:
         self._run_id = case.recording.run.id
         self._has_waited = False
         self._is_ours = False
+        self._earlier_faults = unfinished.faults if unfinished else ()
         if custody:
             state = custody.require_leave(self.node, custody.states.get(self.node))
             self._is_ours = bool(custody.our_drain(self.node, state))
+            self._earlier_faults += custody.faults(self.node, state)
         self._diagnose(case, case.recording)
 
     def outline(self) -> list[str]:
@@ -184,8 +189,7 @@ class NodeRepair:
 
     def _verify(self) -> None:
         self._say("checking it again")
-        earlier = self._unfinished.faults if self._unfinished else ()
-        found = self._examiner.verify(self._case, earlier)
+        found = self._obstacles_once_settled()
         stays = "stays drained" if self._custody else "is not verified"
         if failures := [r for r in found if r.node and (r.status is Status.FAIL or Fault.of(r) in self._case.faults)]:
             self._give_reason(f"still unfit after repair: {summarise(failures)}", [*map(Fault.of, failures)])
@@ -195,6 +199,18 @@ class NodeRepair:
         if self._custody:
             self._custody.resume(self.node, "it passed its checks after a repair", self._run_id)
         self._say("it passes its checks, and was resumed" if self._custody else "it passes its checks")
+
+    def _obstacles_once_settled(self) -> list[Result]:
+        """After a boot, links and services take minutes to come up, so what is new gets time to pass."""
+        has_booted = any(remedy.restart for remedy in self._treatment.remedies)
+        deadline = time.monotonic() + SETTLE_SECONDS * has_booted
+        known = {Fault.of(r) for r in self._case.recording.run.results if r.node == self.node and r.status.is_problem}
+        while True:
+            found = self._examiner.verify(self._case, self._earlier_faults)
+            if not found or known & set(map(Fault.of, found)) or time.monotonic() >= deadline:
+                return found
+            self._say(f"waiting for it to settle: {describe(found)}")
+            time.sleep(SETTLE_SECONDS / 20)
 
     def _give_reason(self, summary: str, faults: list[Fault]) -> None:
         if self._custody:

@@ -1,6 +1,7 @@
 """Running one playbook on one node."""
 
 import os
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -79,11 +80,11 @@ class _Account:
 
 @contextmanager
 def _bmc_login(bmc: Bmc | None) -> Iterator[dict[str, Any]]:
-    """The password is in a file that exists only in this process's memory, so that not even a kill leaves it behind."""
+    """The password is in a private file that has no name, so that not even a kill leaves it behind."""
     if not (bmc and bmc.user and bmc.password):
         yield {}
         return
-    with os.fdopen(os.memfd_create("bmc"), "w") as file:
+    with tempfile.TemporaryFile("w", encoding="utf-8") as file:
         file.write(bmc.password)
         file.flush()
         login = {**asdict(bmc), "password_file": f"/proc/{os.getpid()}/fd/{file.fileno()}"}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from rackvet.config.selection import Selection
 from rackvet.engine.plan import Choices, Plan, prepare
-from rackvet.model.journal import Deed, Fault
+from rackvet.model.journal import Fault
 from rackvet.model.nodeset import fold
 from rackvet.model.recording import Recording
 from rackvet.repair.checking import AUDIT, describe, obstacles
@@ -55,7 +55,7 @@ def resume(
 
 def _plan(desk: Desk, custody: Custody, plan: Plan, node: str, *, is_default: bool) -> list[Fault]:
     """Returns what the node was drained for."""
-    faults = [fault for entry in desk.journal.since_resume(node, Deed.DRAIN) for fault in entry.faults]
+    faults = list(custody.faults(node, custody.states[node]))
     unchecked = sorted({fault.check for fault in faults} - {step.id for step in plan.steps})
     if unchecked and is_default:
         raise Stopped(f"was drained for {', '.join(unchecked)}, which the audit lacks; name a runbook with --runbook")
