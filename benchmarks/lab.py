@@ -12,8 +12,9 @@ from benchmarks.measure import measure
 from rackvet.collect.script import Script
 from rackvet.config.selection import Selection
 from rackvet.config.settings import load_settings
-from rackvet.engine.plan import Choices, prepare
+from rackvet.engine.plan import prepare
 from rackvet.engine.waves import probes_of
+from rackvet.model.choices import Choices
 from rackvet_sim.cluster import Cluster, declared
 from tests.support.commands import PROGRAM
 from tests.support.sshd import Sshd

@@ -17,10 +17,11 @@ from pathlib import Path
 from rackvet.collect.script import Script
 from rackvet.config.inventory import Inventory
 from rackvet.config.settings import Settings
-from rackvet.engine.plan import Choices, make_plan, open_runbook
+from rackvet.engine.plan import make_plan, open_runbook
 from rackvet.engine.recording import new_run
 from rackvet.engine.rounds import judge_records
 from rackvet.engine.waves import probes_of
+from rackvet.model.choices import Choices
 from rackvet.model.node import Node
 from rackvet.model.probe import Evidence, Trouble
 from rackvet.model.recording import NodeRecord

@@ -2,7 +2,8 @@ import pytest
 
 from rackvet.config.inventory import Inventory
 from rackvet.config.settings import Settings
-from rackvet.engine.plan import Choices, make_plan
+from rackvet.engine.plan import make_plan
+from rackvet.model.choices import Choices
 from rackvet.model.node import Node
 
 BOOK = """

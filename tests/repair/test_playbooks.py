@@ -14,7 +14,8 @@ from rackvet.config.selection import Selection
 from rackvet.config.settings import load_settings
 from rackvet.config.shipped import shipped
 from rackvet.engine.audit import run_plan
-from rackvet.engine.plan import Choices, make_plan, prepare
+from rackvet.engine.plan import make_plan, prepare
+from rackvet.model.choices import Choices
 from rackvet.repair.cases import own_problems
 from rackvet.repair.journal import Journal, Stopped
 from rackvet.repair.playbooks import run_playbook

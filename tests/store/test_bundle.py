@@ -10,9 +10,10 @@ import pytest
 
 from rackvet.config.inventory import Inventory
 from rackvet.config.settings import Settings
-from rackvet.engine.plan import Choices, make_plan, open_runbook
+from rackvet.engine.plan import make_plan, open_runbook
 from rackvet.engine.recording import new_run, record_plan
 from rackvet.engine.waves import audit_node
+from rackvet.model.choices import Choices
 from rackvet.model.node import Node
 from rackvet.model.probe import Evidence
 from rackvet.model.recording import NodeRecord, Recording

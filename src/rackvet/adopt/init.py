@@ -12,7 +12,8 @@ from rackvet.adopt.site_files import FILES, profile_changes, render_site
 from rackvet.config.programs import find_program
 from rackvet.config.selection import Selection
 from rackvet.config.settings import Settings
-from rackvet.engine.plan import Choices, Plan, prepare
+from rackvet.engine.plan import Plan, prepare
+from rackvet.model.choices import Choices
 from rackvet.model.errors import ConfigError, NothingChecked
 from rackvet.model.nodeset import fold
 from rackvet.model.run import Run

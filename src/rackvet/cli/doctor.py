@@ -1,10 +1,14 @@
-from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from rackvet.cli import completion
 from rackvet.cli.options import config_option, connection_options, selection_options, site_settings
-from rackvet.cli.output import progress, show
+from rackvet.cli.output import progress, show, warn
+from rackvet.model.choices import Choices
+
+if TYPE_CHECKING:
+    from rackvet.config.selection import Selection
 
 
 @click.command("doctor")
@@ -14,17 +18,7 @@ from rackvet.cli.output import progress, show
 @connection_options
 @config_option
 def command(
-    runbook: str,
-    sudoers: bool,
-    inventory: Path | None,
-    include: tuple[str, ...],
-    exclude: tuple[str, ...],
-    job: str | None,
-    local: bool,
-    transport: str | None,
-    ssh_config: Path | None,
-    fanout: int | None,
-    deadline: float | None,
+    runbook: str, sudoers: bool, selection: "Selection", connection: dict[str, Any], deadline: float | None
 ) -> int:
     """Say what works, which checks would be blind, and how to fix that.
 
@@ -37,17 +31,15 @@ def command(
     """
     from rackvet.adopt.doctor import diagnose, passive_part
     from rackvet.adopt.sudoers import plan_lookup, sudoers_rules
-    from rackvet.config.selection import Selection
     from rackvet.config.settings import settings_path
-    from rackvet.engine.looking import look
-    from rackvet.engine.plan import Choices, prepare
+    from rackvet.engine.audit import run_plan
+    from rackvet.engine.plan import prepare
 
-    settings = site_settings(transport=transport, ssh_config=ssh_config, fanout=fanout)
-    plan = prepare(runbook, Selection(inventory, include, exclude, local, job), Choices(), settings)
+    settings = site_settings(**connection)
+    plan = prepare(runbook, selection, Choices(), settings)
+    tried = plan_lookup(plan) if sudoers else passive_part(plan)
     with progress(len(plan.nodes)) as advance:
-        run = look(
-            plan_lookup(plan) if sudoers else passive_part(plan), settings, seconds=deadline, on_node_done=advance
-        )
+        run = run_plan(tried, settings, seconds=deadline, on_node_done=advance, store=False, warn=warn).run
     if run.interrupted:
         return 130
     settings_file = settings_path(click.get_current_context().meta.get("config"))

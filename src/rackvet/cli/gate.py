@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 import click
 
 from rackvet.cli.options import choice_options, config_option, seconds, site_settings
+from rackvet.model.choices import Choices
 
 if TYPE_CHECKING:
     from rackvet.engine.gate import Decision
@@ -15,15 +16,7 @@ if TYPE_CHECKING:
 @click.option("--runbook", default="preflight", show_default=True, help="Take the checks from here.")
 @choice_options
 @config_option
-def command(
-    budget: float,
-    observe: bool,
-    runbook: str,
-    only: tuple[str, ...],
-    skip: tuple[str, ...],
-    variables: dict[str, str],
-    profile: str | None,
-) -> int:
+def command(budget: float, observe: bool, runbook: str, choices: Choices) -> int:
     """Check this node before or after a job.
 
     For a Slurm Prolog or Epilog, or a Kubernetes init container. It writes one line to stdout and syslog, and exits 1
@@ -40,8 +33,7 @@ def command(
 
     def decide() -> "Decision":
         from rackvet.engine.gate import check_this_node
-        from rackvet.engine.plan import Choices
 
-        return check_this_node(runbook, Choices(only, skip, variables, profile), site_settings(), ends)
+        return check_this_node(runbook, choices, site_settings(), ends)
 
     return keep_gate(decide, ends, observe=observe)

@@ -1,9 +1,8 @@
-from pathlib import Path
-
 import click
 
 from rackvet.cli.options import choice_options, config_option, pairs, site_settings
 from rackvet.cli.output import Output, report_options
+from rackvet.model.choices import Choices
 
 
 def _files(context: click.Context, parameter: click.Parameter, written: tuple[str, ...]) -> dict[str, str]:
@@ -19,17 +18,7 @@ def _files(context: click.Context, parameter: click.Parameter, written: tuple[st
 @choice_options
 @report_options
 @config_option
-def command(
-    inputs: dict[str, str],
-    runbook: str | None,
-    only: tuple[str, ...],
-    skip: tuple[str, ...],
-    variables: dict[str, str],
-    profile: str | None,
-    format_name: str,
-    files: tuple[Path, ...],
-    strict: bool,
-) -> int:
+def command(inputs: dict[str, str], runbook: str | None, choices: Choices, output: Output) -> int:
     """Judge saved output, such as the files on a ticket.
 
     Runs each check that the files are enough for. A FILE of - is stdin.
@@ -47,7 +36,5 @@ def command(
       sudo dmesg | rackvet inspect kernel-log=-
     """
     from rackvet.engine.inspection import inspect_files
-    from rackvet.engine.plan import Choices
 
-    output = Output(format_name, files, strict)
-    return output.deliver(inspect_files(inputs, runbook, Choices(only, skip, variables, profile), site_settings()))
+    return output.deliver(inspect_files(inputs, runbook, choices, site_settings()))

@@ -1,17 +1,22 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
+from functools import wraps
+from inspect import signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
 from rackvet.cli import completion
+from rackvet.model.choices import Choices
 from rackvet.model.duration import parse_duration
 
 if TYPE_CHECKING:
+    from rackvet.config.selection import Selection
     from rackvet.config.settings import Settings
 
+Words = tuple[str, ...]
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
@@ -32,6 +37,22 @@ def together(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
         for option in reversed(options):
             command = option(command)
         return command
+
+    return decorate
+
+
+def gathered(
+    name: str, build: Callable[..., Any], *options: Callable[[Command], Command]
+) -> Callable[[Command], Command]:
+    """The command gets one argument, `name`, in place of these options: `build` makes it from those that it names."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def gather(**given: Any) -> Any:
+            own = {key: given.pop(key) for key in signature(build).parameters}
+            return command(**given, **{name: build(**own)})
+
+        return together(*options)(cast(Command, gather))
 
     return decorate
 
@@ -76,7 +97,14 @@ def nodes_option(command: Command) -> Command:
 
 
 def selection_options(command: Command) -> Command:
-    return together(
+    def build(inventory: Path | None, include: Words, exclude: Words, job: str | None, local: bool) -> "Selection":
+        from rackvet.config.selection import Selection
+
+        return Selection(inventory, include, exclude, local, job)
+
+    return gathered(
+        "selection",
+        build,
         click.option("-i", "--inventory", type=FILE, help="An Ansible inventory: a file, a folder or a script."),
         nodes_option,
         click.option("-x", "--exclude", metavar="NODESET", multiple=True, help="Not these nodes."),
@@ -92,7 +120,12 @@ def var_option(command: Command) -> Command:
 
 
 def choice_options(command: Command) -> Command:
-    return together(
+    def build(only: Words, skip: Words, variables: dict[str, str], profile: str | None) -> Choices:
+        return Choices(only, skip, variables, profile)
+
+    return gathered(
+        "choices",
+        build,
         click.option(
             "--only",
             metavar="GLOB",
@@ -109,8 +142,11 @@ def choice_options(command: Command) -> Command:
 
 
 def connection_options(command: Command) -> Command:
+    """The command gets `deadline`, and a `connection` for `site_settings`."""
     transports = click.Choice(["ssh", "openssh", "ansible", "srun", "clush"], case_sensitive=False)
-    return together(
+    return gathered(
+        "connection",
+        lambda transport, ssh_config, fanout: {"transport": transport, "ssh_config": ssh_config, "fanout": fanout},
         click.option("--transport", type=transports, help="How to reach the nodes.  [default: ssh]"),
         click.option("--ssh-config", type=FILE, help="In place of ~/.ssh/config."),
         click.option("--fanout", type=click.IntRange(1), metavar="N", help="Nodes at a time.  [default: 64]"),

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rackvet.cli.options import FILE, Command, together
+from rackvet.cli.options import FILE, Command, gathered
 from rackvet.report.formats import EXTENSIONS, format_of, render, write_atomically
 
 if TYPE_CHECKING:
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 def report_options(command: Command) -> Command:
     formats = click.Choice(list(EXTENSIONS.values()), case_sensitive=False)
-    return together(
+    return gathered(
+        "output",
+        Output,
         click.option("--format", "format_name", type=formats, default="text", help="What goes to stdout."),
         click.option(
             "-o", "--output", "files", type=FILE, multiple=True, help="Also write this file, by its extension."

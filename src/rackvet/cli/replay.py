@@ -1,10 +1,9 @@
-from pathlib import Path
-
 import click
 
 from rackvet.cli import completion
 from rackvet.cli.options import choice_options, config_option, site_settings
 from rackvet.cli.output import Output, report_options
+from rackvet.model.choices import Choices
 
 
 @click.command("replay")
@@ -15,17 +14,7 @@ from rackvet.cli.output import Output, report_options
 @choice_options
 @report_options
 @config_option
-def command(
-    run: str,
-    runbook: str | None,
-    only: tuple[str, ...],
-    skip: tuple[str, ...],
-    variables: dict[str, str],
-    profile: str | None,
-    format_name: str,
-    files: tuple[Path, ...],
-    strict: bool,
-) -> int:
+def command(run: str, runbook: str | None, choices: Choices, output: Output) -> int:
     """Judge a stored run's evidence again, with no connection.
 
     RUN is a run's id, last, last~N or a bundle. Nothing is stored.
@@ -35,9 +24,7 @@ def command(
       rackvet replay last --var cuda=13.0
       rackvet replay last~1 --runbook stricter.yml
     """
-    from rackvet.engine.plan import Choices
     from rackvet.engine.replay import replay
     from rackvet.store.opening import open_run
 
-    output = Output(format_name, files, strict)
-    return output.deliver(replay(open_run(run), runbook, Choices(only, skip, variables, profile), site_settings()))
+    return output.deliver(replay(open_run(run), runbook, choices, site_settings()))

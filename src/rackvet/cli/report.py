@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import click
 
 from rackvet.cli.options import config_option
@@ -10,7 +8,7 @@ from rackvet.cli.output import Output, report_options
 @click.argument("run", default="last")
 @report_options
 @config_option
-def command(run: str, format_name: str, files: tuple[Path, ...], strict: bool) -> int:
+def command(run: str, output: Output) -> int:
     """Print a stored run's report again, with its exit code.
 
     RUN is a run's id, last, last~N or a bundle.
@@ -22,4 +20,4 @@ def command(run: str, format_name: str, files: tuple[Path, ...], strict: bool) -
     """
     from rackvet.store.opening import open_run
 
-    return Output(format_name, files, strict).deliver(open_run(run))
+    return output.deliver(open_run(run))

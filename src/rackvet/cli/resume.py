@@ -33,7 +33,7 @@ def command(
       rackvet resume -w 'dgx[05-08]' --runbook burn-in --var duration=4h --apply
     """
     from rackvet.config.selection import Selection
-    from rackvet.engine.plan import Choices
+    from rackvet.model.choices import Choices
     from rackvet.repair.desk import Desk
     from rackvet.repair.resuming import resume
 

@@ -1,4 +1,4 @@
-from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -6,6 +6,10 @@ from rackvet.cli import completion
 from rackvet.cli.options import choice_options, config_option, connection_options, selection_options, site_settings
 from rackvet.cli.output import Output, report_options, show, warn
 from rackvet.cli.stages import run_with_progress
+from rackvet.model.choices import Choices
+
+if TYPE_CHECKING:
+    from rackvet.config.selection import Selection
 
 
 @click.command("run")
@@ -20,22 +24,11 @@ from rackvet.cli.stages import run_with_progress
 @config_option
 def command(
     runbook: str | None,
-    inventory: Path | None,
-    include: tuple[str, ...],
-    exclude: tuple[str, ...],
-    job: str | None,
-    local: bool,
-    only: tuple[str, ...],
-    skip: tuple[str, ...],
-    variables: dict[str, str],
-    profile: str | None,
-    transport: str | None,
-    ssh_config: Path | None,
-    fanout: int | None,
+    selection: "Selection",
+    choices: Choices,
+    connection: dict[str, Any],
     deadline: float | None,
-    format_name: str,
-    files: tuple[Path, ...],
-    strict: bool,
+    output: Output,
     quiet: bool,
     dry_run: bool,
     resume: str | None,
@@ -54,16 +47,12 @@ def command(
       rackvet run --resume last
     """
     from rackvet.config.selection import Selection
-    from rackvet.engine.plan import Choices, prepare
+    from rackvet.engine.plan import prepare
     from rackvet.engine.resuming import prepare_again
     from rackvet.report.commands import describe_plan
     from rackvet.report.notify import notify
 
-    output = Output(format_name, files, strict)
-    connection = {"transport": transport, "ssh_config": ssh_config, "fanout": fanout}
     settings = site_settings(**connection)
-    selection = Selection(inventory, include, exclude, local, job)
-    choices = Choices(only, skip, variables, profile)
     if resume is not None:
         if runbook or selection != Selection() or choices != Choices():
             raise click.UsageError("--resume goes on with the run's own runbook, nodes and variables; leave them out")

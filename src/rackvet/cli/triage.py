@@ -1,4 +1,5 @@
-from pathlib import Path
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +12,10 @@ from rackvet.cli.options import (
     site_settings,
 )
 from rackvet.cli.output import Output, progress, report_options, show, warn
+from rackvet.model.choices import Choices
+
+if TYPE_CHECKING:
+    from rackvet.config.selection import Selection
 
 
 @click.command("triage")
@@ -26,25 +31,14 @@ from rackvet.cli.output import Output, progress, report_options, show, warn
 @click.option("--dry-run", is_flag=True, help="Print every command, and connect to nothing.")
 @config_option
 def command(
-    inventory: Path | None,
-    include: tuple[str, ...],
-    exclude: tuple[str, ...],
-    job: str | None,
-    local: bool,
+    selection: "Selection",
     since: float | None,
     sample: float | None,
     runbook: str,
-    only: tuple[str, ...],
-    skip: tuple[str, ...],
-    variables: dict[str, str],
-    profile: str | None,
-    transport: str | None,
-    ssh_config: Path | None,
-    fanout: int | None,
+    choices: Choices,
+    connection: dict[str, Any],
     deadline: float | None,
-    format_name: str,
-    files: tuple[Path, ...],
-    strict: bool,
+    output: Output,
     dry_run: bool,
 ) -> int:
     """Find the node that makes a job slow, hung or dead.
@@ -58,19 +52,18 @@ def command(
       rackvet triage --job 4711_3 --sample 30s -o triage.html
       rackvet triage -w 'dgx[01-32]' --since 2h
     """
-    from rackvet.config.selection import Selection
-    from rackvet.engine.plan import Choices, prepare
+    from rackvet.engine.plan import prepare
     from rackvet.engine.triage import run_triage
     from rackvet.report.commands import describe_plan
 
-    output = Output(format_name, files, strict)
-    settings = site_settings(transport=transport, ssh_config=ssh_config)
+    settings = site_settings(**connection)
     times = {name: f"{value:.3f}s" for name, value in (("since", since), ("sample", sample)) if value}
-    selection = Selection(inventory, include, exclude, local, job)
-    plan = prepare(runbook, selection, Choices(only, skip, variables | times, profile), settings)
+    plan = prepare(runbook, selection, replace(choices, variables={**choices.variables, **times}), settings)
     if dry_run:
         show(describe_plan(plan))
         return 0
     with progress(len(plan.nodes)) as advance:
-        recording = run_triage(plan, settings, fanout=fanout, seconds=deadline, on_node_done=advance, warn=warn)
+        recording = run_triage(
+            plan, settings, fanout=connection["fanout"], seconds=deadline, on_node_done=advance, warn=warn
+        )
     return output.deliver(recording)

@@ -17,8 +17,9 @@ from rackvet.config.runbook import find_runbook, load_runbook
 from rackvet.config.selection import Selection, select_nodes
 from rackvet.config.settings import Settings
 from rackvet.engine.assess import assess
-from rackvet.engine.plan import Choices, make_plan
+from rackvet.engine.plan import make_plan
 from rackvet.engine.waves import audit_node
+from rackvet.model.choices import Choices
 from rackvet.model.errors import ConfigError
 from rackvet.model.findings import find_causes, group_findings
 from rackvet.model.node import Node

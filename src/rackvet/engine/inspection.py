@@ -14,10 +14,11 @@ from rackvet.config.params import validate_params
 from rackvet.config.plugins import load_checks
 from rackvet.config.settings import Settings
 from rackvet.engine.judge import Judgement
-from rackvet.engine.plan import Choices, make_plan, open_runbook
+from rackvet.engine.plan import make_plan, open_runbook
 from rackvet.engine.recording import new_run, record_plan
 from rackvet.engine.waves import NodeOutcome, audit_node
 from rackvet.model.check import NotCollected
+from rackvet.model.choices import Choices
 from rackvet.model.errors import ConfigError, suggest
 from rackvet.model.node import Node
 from rackvet.model.probe import LOGIN, Evidence

@@ -13,22 +13,13 @@ from rackvet.config.profiles import find_profile, load_profiles
 from rackvet.config.runbook import find_runbook, load_runbook
 from rackvet.config.selection import Selection, select_nodes
 from rackvet.config.settings import Settings
+from rackvet.model.choices import Choices
 from rackvet.model.errors import ConfigError, suggest
 from rackvet.model.node import Node, Profile
 from rackvet.model.nodeset import expand
 from rackvet.model.probe import LOGIN, Probe
 from rackvet.model.scheduling import ClusterState, SchedulerJob
 from rackvet.model.step import Runbook, Step
-
-
-@dataclass(frozen=True)
-class Choices:
-    """What the command line says about the checks."""
-
-    only: tuple[str, ...] = ()
-    skip: tuple[str, ...] = ()
-    variables: Mapping[str, str] = field(default_factory=dict)
-    profile: str | None = None
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,12 @@ from rackvet.config.plugins import load_checks
 from rackvet.config.profiles import find_profile
 from rackvet.config.runbook import load_runbook
 from rackvet.config.settings import Settings
-from rackvet.engine.plan import Choices, Plan, make_plan, open_runbook, with_partners
+from rackvet.engine.plan import Plan, make_plan, open_runbook, with_partners
 from rackvet.engine.recording import new_run, record_plan
 from rackvet.engine.rounds import judge_records
 from rackvet.model.changes import apply_silences
 from rackvet.model.check import Check
+from rackvet.model.choices import Choices
 from rackvet.model.node import Node
 from rackvet.model.nodeset import expand
 from rackvet.model.recording import NodeRecord, Recording

@@ -11,7 +11,8 @@ from rackvet.config.document import Document
 from rackvet.config.selection import Selection, select_nodes
 from rackvet.config.settings import Settings
 from rackvet.engine.audit import run_plan
-from rackvet.engine.plan import Choices, make_plan, open_runbook
+from rackvet.engine.plan import make_plan, open_runbook
+from rackvet.model.choices import Choices
 from rackvet.model.errors import ConfigError
 from rackvet.model.journal import Fault
 from rackvet.model.nodeset import expand, fold

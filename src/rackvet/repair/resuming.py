@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from rackvet.config.selection import Selection
-from rackvet.engine.plan import Choices, Plan, prepare
+from rackvet.engine.plan import Plan, prepare
+from rackvet.model.choices import Choices
 from rackvet.model.journal import Fault
 from rackvet.model.nodeset import fold
 from rackvet.model.recording import Recording
