@@ -347,7 +347,8 @@ def parse_smi(evidence: Evidence) -> Smi:
         raise Blind("the output of nvidia-smi is " + ("not its XML report" if start < 0 else "cut off"))
     # Only the root element is parsed. Without the DOCTYPE no entity can be declared, so none is expanded or fetched.
     xml = _PROCESS_NAME.sub(_harmless_name, evidence.stdout[start:end])
-    log = _Section(fromstring(_without_clock_tables(xml) + "</nvidia_smi_log>"))
+    xml = _without_clock_tables(xml).replace("\t", "")  # the indentation takes a quarter of the parser's time
+    log = _Section(fromstring(xml + "</nvidia_smi_log>"))
     gpus = tuple(_gpu(index, gpu) for index, gpu in enumerate(log.each("gpu")))
     if not gpus:
         raise Blind("nvidia-smi lists no GPU")

@@ -89,7 +89,8 @@ class Walk:
                 _gather(record, [p for p in probes_of(runnable, node) if p.key not in record.evidence], collect)
                 self._view = _view(plan, node, record, self._view)
             for step in runnable:
-                judgement = _judge(step, replace(self._view, remembered=record.memories.get(step.id)))
+                memory = record.memories.get(step.id)
+                judgement = _judge(step, self._view if memory is None else replace(self._view, remembered=memory))
                 self.judgements[step.id] = judgement
                 if step.check.rounds and judgement.facts:
                     yield step
