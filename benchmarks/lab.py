@@ -91,11 +91,17 @@ def record_audit():
 
 @contextmanager
 def recorded_site(size, answer):
-    """Its nodes read the script and print `answer` with the script's nonce, and cost the machine little."""
+    """Its nodes read the script and send `answer` as the script would: a `printf` a marker, and a `cat` a probe."""
     with empty_site(size) as site:
-        (site.folder / "answer").write_bytes(answer)
+        steps = [READ_NONCE]
+        for number, section in enumerate(answer.split(f"\n@@{NONCE} ".encode())[1:]):
+            marker, _, output = section.partition(b"\n")
+            steps.append(f"printf '\\n@@%s {marker.decode()}\\n' $nonce")
+            if output:
+                (site.folder / f"output.{number}").write_bytes(output)
+                steps.append(f"cat {site.folder}/output.{number}")
         for name in site.cluster.names:
-            site.sshd.set_login(name, first=f'{READ_NONCE}; exec sed "s/^@@{NONCE}/@@$nonce/" {site.folder}/answer')
+            site.sshd.set_login(name, first="\n".join([*steps, "exit"]))
         yield site
 
 

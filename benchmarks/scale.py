@@ -4,6 +4,8 @@ Run all rows with `make bench`, or one at another size with `make bench ARGS='cp
 """
 
 import argparse
+import os
+import sys
 import time
 from dataclasses import replace
 
@@ -36,8 +38,11 @@ class Bench:
 
     def cpu(self, nodes=256):
         with recorded_site(nodes, self.answer) as site:
-            floor = self._note("bare paramiko (the floor)", nodes, peers.floor(site, self.script))
-            ours = self._healthy_audit(nodes)
+            # In turns, and the median of each, since a shared machine's speed drifts.
+            turns = [(peers.floor(site, self.script), audit(site, *NO_BMC)) for _ in range(3)]
+            floor, ours = (sorted(costs)[1] for costs in zip(*turns, strict=True))
+            self._note("bare paramiko (the floor)", nodes, floor)
+            self._healthy[nodes] = self._note("rackvet", nodes, ours)
             clush = self._note("clush", nodes, peers.clush(site, self.script))
         with simulated_site(few := max(1, nodes // 16)) as site:
             playbook = self._note("Ansible playbook", few, peers.playbook(site, self.script))
@@ -153,10 +158,12 @@ def main():
     parser.add_argument("--nodes", type=int, help="in place of the row's largest size; 16 or more")
     chosen = parser.parse_args()
 
-    bench = Bench()
+    began, bench = time.monotonic(), Bench()
     for row in [chosen.row] if chosen.row else rows:
+        print(f"measuring {row}", file=sys.stderr)
         getattr(bench, row)(*filter(None, [chosen.nodes]))
     print(f"{machine()}. {len(bench.script.probes)} probes and {len(bench.answer) / 1000:.0f} kB of output a node.\n")
+    print(f"This took {time.monotonic() - began:.0f} s; the load average is now {os.getloadavg()[1]:.1f}.\n")
     print_table(("What", "Target", "Measured", ""), bench.targets)
     print_table(("Run", "Nodes", "CPU s", "CPU ms a node", "Wall s", "Peak MB"), bench.costs)
 
