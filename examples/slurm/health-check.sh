@@ -7,7 +7,7 @@
 
 export PATH=/opt/rackvet/bin:/usr/local/bin:/usr/bin:/bin # Slurm sets none
 
-said=$(timeout -k 1 35 rackvet gate --budget 30s)
+said=$(timeout -k 1 45 rackvet gate --budget 40s)
 status=$?
 case $said in
   "rackvet gate: fail: "*) ;;

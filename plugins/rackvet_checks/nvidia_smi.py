@@ -356,4 +356,4 @@ def parse_smi(evidence: Evidence) -> Smi:
     return Smi(driver, cuda, log.integer("attached_gpus"), gpus)
 
 
-NVIDIA_SMI = Probe("nvidia-smi", "nvidia-smi -q -x", parse_smi, timeout=30, lane="gpu-driver")
+NVIDIA_SMI = Probe("nvidia-smi", "nvidia-smi -q -x", parse_smi, timeout=30, lane="gpu-driver", ping="nvidia-smi -L")

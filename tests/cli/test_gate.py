@@ -2,10 +2,12 @@ import os
 import subprocess
 import sys
 import syslog
+import time
 from unittest import mock
 
 import pytest
 
+from rackvet.engine import gate as engine
 from tests.support.commands import PROGRAM, installed, rackvet
 from tests.support.gate import as_local
 from tests.support.offline import write
@@ -109,27 +111,38 @@ def test_other_commands_still_refuse_bad_usage():
     assert rackvet("run", "gate", "--obsrve").code == 2
 
 
-@pytest.mark.parametrize("error", [ZeroDivisionError("oops"), SystemExit(1), KeyboardInterrupt()])
-def test_a_crash_exits_0(error):
-    with mock.patch("rackvet.engine.gate.check_this_node", side_effect=error):
+@pytest.mark.parametrize("where", ["rackvet.engine.gate.check_this_node", "rackvet.report.gate.keep_gate"])
+@pytest.mark.parametrize(
+    "error", [ZeroDivisionError("oops"), SystemExit(1), KeyboardInterrupt(), BrokenPipeError(32, "")]
+)
+def test_a_crash_or_a_signal_exits_0(where, error):
+    with mock.patch(where, side_effect=error):
         done = rackvet("gate", AMPLE)
     assert (done.code, done.out.split(": ")[1]) == (0, "not checked")
 
 
-def test_a_hung_driver_fails_within_the_budget(sim_node):
-    environment = as_local(sim_node("smi-hang"))
-    with mock.patch.dict(os.environ, environment):
-        rackvet("lint", "preflight")  # the imports, which are slow on a loaded machine
-        with mock.patch("os._exit") as gave_up:
-            done = rackvet("gate", "--budget=6s", "--only=gpu.*")
-    assert (done.code, done.out) == (1, "rackvet gate: fail: gpu.driver: nvidia-smi hangs\n")
-    gave_up.assert_not_called()
-
-
-def test_too_short_a_wait_proves_no_hang(sim_node):
-    done = installed("gate", "--budget=2s", "--only=gpu.driver", env=as_local(sim_node("smi-hang")))
-    assert (done.code, done.out.count("\n")) == (0, 1)
-    assert "the budget was spent" in done.out
+@pytest.mark.parametrize(
+    ("stuck", "fair_wait", "code", "line"),
+    [
+        ("*", 0.1, 1, "fail: gpu.driver: nvidia-smi hangs"),
+        ("*", 3, 0, "unknown: gpu.driver: the budget was spent"),
+        ("-q*", 0.1, 0, "unknown: gpu.driver: the budget was spent"),
+    ],
+    ids=["hung", "too short a wait", "only slow"],
+)
+def test_a_driver_is_hung_only_if_it_cannot_list_its_gpus_in_a_fair_time(
+    sim_node, monkeypatch, stuck, fair_wait, code, line
+):
+    node = sim_node()
+    (node.bin / "nvidia-smi").write_text(f'#!/bin/sh\ncase "$*" in {stuck}) exec sleep 60 ;; esac\n')
+    monkeypatch.setattr(engine, "_FAIR_WAIT", fair_wait)
+    monkeypatch.setattr(engine, "_WAIT_SHARE", 0.3)
+    collect = engine._collect  # the clock starts with the probes, since imports are slow on a loaded machine
+    seconds = 3 if code else 1.5
+    monkeypatch.setattr(engine, "_collect", lambda n, sudo, _, p: collect(n, sudo, time.monotonic() + seconds, p))
+    with mock.patch.dict(os.environ, as_local(node)):
+        done = rackvet("gate", AMPLE, "--only=gpu.driver")
+    assert (done.code, done.out) == (code, f"rackvet gate: {line}\n")
 
 
 def test_a_slow_check_is_no_failure_and_hides_none(tmp_path):
@@ -146,8 +159,9 @@ def test_settings_that_never_arrive_spend_the_budget(tmp_path):
     assert (done.code, done.out) == (0, "rackvet gate: not checked: the budget was spent\n")
 
 
-def test_a_full_stdout_changes_no_exit_code():
-    assert subprocess.run(["sh", "-c", '"$0" gate --obsrve >/dev/full', PROGRAM], env={}).returncode == 0
+@pytest.mark.parametrize("rest", ["--obsrve >/dev/full", "--obsrve >&- 2>&-"])
+def test_a_full_or_closed_stdout_changes_no_exit_code(rest):
+    assert subprocess.run(["sh", "-c", f'"$0" gate {rest}', PROGRAM], env={}).returncode == 0
 
 
 def test_it_needs_no_path_or_home_and_loads_no_ssh_ansible_or_scheduler(sim_node):

@@ -61,12 +61,8 @@ def main() -> NoReturn:
 
 def _exit_code() -> int:
     try:
-        return int(rackvet.main(prog_name="rackvet", standalone_mode=False) or 0)
+        return _gate() if _command_name() == "gate" else _run()
     except click.ClickException as error:
-        if next((word for word in sys.argv[1:] if word in rackvet.commands), None) == "gate":
-            from rackvet.report.gate import let_through
-
-            return let_through(error.format_message())  # a typo in a Prolog must not drain every node
         error.show()
         return 2
     except (ConfigError, NothingChecked) as error:
@@ -83,3 +79,28 @@ def _exit_code() -> int:
             f"{traceback.format_exc()}rackvet: this is a bug in rackvet; it says nothing about the nodes", err=True
         )
         return 3
+
+
+def _command_name() -> str | None:
+    return next((word for word in sys.argv[1:] if word in rackvet.commands), None)
+
+
+def _run() -> int:
+    return int(rackvet.main(prog_name="rackvet", standalone_mode=False) or 0)
+
+
+def _gate() -> int:
+    """Whatever goes wrong exits 0: a typo in a Prolog must not drain every node."""
+    try:
+        return _run()
+    except click.ClickException as error:
+        why = error.format_message()
+    except ConfigError as error:
+        why = str(error)
+    except (click.Abort, KeyboardInterrupt):
+        why = "interrupted"
+    except BaseException as error:
+        why = f"a bug in rackvet: {type(error).__name__}: {error}"
+    from rackvet.report.gate import let_through
+
+    return let_through(why)

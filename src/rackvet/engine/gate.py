@@ -85,15 +85,21 @@ def _suits_the_gate(step: Step) -> bool:
 
 
 def _collect(node: Node, sudo: bool, ends: float, probes: Sequence[Probe[Any]]) -> dict[str, Evidence]:
-    """A probe in a lane calls a driver, and times out early enough for that to be a result. The rest are cut off."""
-    wait = _WAIT_SHARE * (ends - time.monotonic())
-    hurried = [
-        replace(probe, timeout=min(probe.timeout, wait), grace=_GRACE) if probe.lane and wait >= _FAIR_WAIT else probe
-        for probe in probes
-    ]
-    script = Script(node, hurried, sudo=sudo)
+    """A probe that is cut off may only be slow, so it is unknown. One behind a ping that timed out counts as hung."""
+    script = Script(node, [*_pings(probes, _WAIT_SHARE * (ends - time.monotonic())), *probes], sudo=sudo)
     job = Job(script.text, script.last_line, script.max_bytes, ends - _JUDGING_SECONDS, threading.Event())
     reply = run_process(["/bin/sh", "-s"], job, script_failed, linger=0)
     reason = "the budget was spent" if job.is_over else f"the probes did not run: {reply.detail}"
     missing = {probe.key: Evidence(probe.command, exit_status=None, not_run=reason) for probe in probes}
     return missing | script.parse(reply.output)
+
+
+def _pings(probes: Sequence[Probe[Any]], wait: float) -> list[Probe[Any]]:
+    """To go first in their lanes."""
+    if wait < _FAIR_WAIT:
+        return []
+    return [
+        Probe(f"{probe.name}-ping", probe.ping, str, timeout=min(probe.timeout, wait), grace=_GRACE, lane=probe.lane)
+        for probe in probes
+        if probe.ping
+    ]

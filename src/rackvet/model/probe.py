@@ -53,6 +53,7 @@ class Probe(Generic[T_co]):
     partial: bool = False  # the parser also wants the output of a command that timed out or was cut
     root: tuple[str, ...] = ()  # the commands that it passes to `as_root`
     lane: str | None = None  # probes of one lane run in turn, and the rest are dropped once one hangs
+    ping: str | None = None  # a quick command that hangs only if its lane does: the gate tells hung from slow by it
     busy_command: str | None = None  # marks it intrusive: it runs alone, and only if this succeeds and prints nothing
     when: Callable[[Node], bool] | None = None
     fetch: Callable[[Request], Evidence] | None = None

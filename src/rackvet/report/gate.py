@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from rackvet.model.errors import ConfigError
 from rackvet.model.result import Finding, Status
 from rackvet.report.document import plain
 
@@ -21,7 +20,7 @@ _SYSLOG_SECONDS = 0.2  # a sick node's log daemon may have stopped reading
 
 
 def keep_gate(decide: Callable[[], "Decision"], ends: float, *, observe: bool) -> int:
-    """Returns the exit code, whatever `decide` raises. If that is still stuck at `ends`, the process exits 0."""
+    """Returns the exit code. If `decide` is still stuck at `ends`, the process exits 0."""
     last_word = threading.Lock()
 
     def give_up() -> None:
@@ -32,18 +31,11 @@ def keep_gate(decide: Callable[[], "Decision"], ends: float, *, observe: bool) -
     watchdog.daemon = True
     watchdog.start()
     try:
-        try:
-            decision = decide()
-        finally:
-            last_word.acquire()
-            watchdog.cancel()
-        return _announce(decision, observe)
-    except ConfigError as error:
-        return let_through(str(error))
-    except KeyboardInterrupt:
-        return let_through("interrupted")
-    except BaseException as error:
-        return let_through(f"a bug in rackvet: {type(error).__name__}: {error}")
+        decision = decide()
+    finally:
+        last_word.acquire()
+        watchdog.cancel()
+    return _announce(decision, observe)
 
 
 def let_through(why: str) -> int:
