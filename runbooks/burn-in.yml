@@ -3,7 +3,8 @@ name: burn-in
 description: Hours of load on drained nodes, to accept them when they are new or repaired.
 extends: audit
 
-# A tool is a name on the PATH of the login, or a path on the node. A check whose tool is missing is skipped.
+# A tool is a name on the PATH of the login, or a path on the node. A check whose tool is missing is skipped,
+# but gpu.burn is unknown with neither gpu-burn nor DCGM.
 vars:
   level: 3                  # of dcgm.diag: 3 or 4
   duration: 1h              # of gpu.burn

@@ -8,10 +8,12 @@ from contextlib import suppress
 
 import pytest
 
+from rackvet.report.stages import Stages
 from rackvet_checks.burnin.nccl_trial import Member, trial_probe
 from rackvet_sim.cluster import Cluster
 from tests.support.collecting import PATIENCE, processes, report_of, start_cli
 from tests.support.commands import rackvet
+from tests.support.offline import write
 from tests.support.required import wait_until
 from tests.support.slurm import running_slurm
 from tests.support.sshd import Sshd
@@ -19,7 +21,7 @@ from tests.support.sshd import Sshd
 # Waits for the test's word, and notes what became of it.
 SLOW_BURN = """\
 #!/bin/sh
-trap 'echo TERM >>"$HOME/events"; exit 143' TERM
+trap 'echo TERM >>"$HOME/events"' TERM
 echo started >>"$HOME/events"
 until [ -e "$HOME/go" ] || [ ! -d "$HOME" ]; do sleep 0.1; done
 exec gpu_burn "$@"
@@ -124,16 +126,19 @@ def test_another_process_finishes_the_run_of_one_that_was_killed(site):
     site.assert_clean()
 
 
-def test_ctrl_c_stops_the_load_on_every_node_with_term(site):
+def test_ctrl_c_stops_the_load_on_every_node_with_term_however_often_it_is_pressed(site):
     process = site.burn()
     process.send_signal(signal.SIGINT)
+    wait_until(lambda: all("TERM" in events for events in site.events()), "each load is told to stop", PATIENCE)
+    process.send_signal(signal.SIGINT)
+    site.let_end()
     code, results = report_of(process)
     assert (code, [events[:2] for events in site.events()]) == (130, [["started", "TERM"]] * 2)
     assert (verdicts(results, "burnin.ready"), verdicts(results, "gpu.burn")) == (["pass"] * 2, ["unknown"] * 2)
     site.assert_clean()
 
 
-def test_real_slurm_decides_which_nodes_get_load(site):
+def test_real_slurm_decides_which_nodes_get_load_and_gets_back_one_that_passed(site, monkeypatch):
     site.configure(scheduler=None)  # it is found without being named
 
     def ready(*options):
@@ -149,3 +154,9 @@ def test_real_slurm_decides_which_nodes_get_load(site):
         launch = trial_probe(("dgx02",), Member(3, 0, job), "echo", ()).command
         ranks = subprocess.run(["sh", "-c", launch], capture_output=True, text=True, timeout=PATIENCE).stdout
         assert ranks.splitlines() == ["-b 8G -e 8G -c 1 -g 1"] * 3
+
+        stages = []
+        monkeypatch.setattr(Stages, "note", lambda _, node, stage, seconds: stages.append(stage.split()[0]))
+        soak = write(site.folder / "soak.yml", "checks: [{use: burnin.ready}, {use: gpu.burn, needs: [burnin.ready]}]")
+        done = rackvet("resume", "-w", "dgx01", "--runbook", soak, "--take-over", "--apply")
+        assert (done.code, slurm.state("dgx01")[1], stages[-2:]) == (0, "none", ["gpu.burn", "done"])

@@ -6,7 +6,7 @@ import pytest
 
 from rackvet.config.selection import Selection
 from rackvet.config.settings import Settings, load_settings
-from rackvet.engine.fanout import audit_nodes
+from rackvet.engine.fanout import LongRun, audit_nodes
 from rackvet.engine.plan import open_runbook, prepare
 from rackvet.engine.recording import new_run
 from rackvet.model.choices import Choices
@@ -33,7 +33,7 @@ class Audited:
     def _outcomes(self, plan, names):
         plan = replace(plan, nodes=tuple(node for node in plan.nodes if node.name in names))
         memories = {name: outcome.memories for name, outcome in self.baseline.items()}
-        return audit_nodes(plan, self.settings, None, memories, lambda node, record: None)[0]
+        return audit_nodes(plan, self.settings, None, memories, lambda node, record: None, LongRun("run"))[0]
 
     def again(self, names, hang=None):
         def hasty(probe):

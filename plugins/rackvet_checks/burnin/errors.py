@@ -171,7 +171,7 @@ def errors(node: NodeView, *, max_corrected: NonNegativeInt = 0, roce: bool = Fa
     ECC, NVLink or compute port error fails, even if every benchmark passed. `max_corrected` is how many corrected ECC,
     NVLink or port errors one device may gain. Set `roce` where the compute fabric is Ethernet.
     """
-    if not node.get(IDLE):
+    if node.get(IDLE) is None:
         raise Blind("there is no reading from before the load", "Give this check `needs: [burnin.ready]`.")
     if (login := node.get(LOST_LOGIN)) and login.trouble in (Trouble.REFUSED, Trouble.NO_ROUTE, Trouble.TIMEOUT):
         advice = "It may have crashed or lost power. Look at its console and event log through its BMC."

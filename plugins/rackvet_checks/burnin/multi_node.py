@@ -22,9 +22,9 @@ from rackvet.api import (
     Result,
     Round,
     Rounds,
-    Status,
     ToolMissing,
     check,
+    fail,
     ok,
     on_node,
     skip,
@@ -38,7 +38,7 @@ from rackvet_checks.burnin.ready import own_job
 from rackvet_checks.gpus import GPU_USERS, has_no_gpu, read_gpus
 from rackvet_checks.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, compute_ports
 from rackvet_checks.load.figures import Figure, Spread, figure_row
-from rackvet_checks.load.running import Tool
+from rackvet_checks.load.running import NEEDS_WHOLE_GPUS, Tool, in_mig_mode
 from rackvet_checks.nvidia_smi import NVIDIA_SMI
 from rackvet_checks.pci import PCI_DEVICES
 
@@ -53,14 +53,20 @@ def _verdicts(nodes: Group, trials: dict[Group, Trial], floor: float) -> Iterato
         trial, trouble = trials[group], trials[group].trouble
         if not trouble:
             yield ok(f"an all-reduce over {len(group)} nodes used GPUDirect RDMA", observed=trial.observed).on(node)
-        elif pair or (trouble.of_all is Status.FAIL and not good):
+        elif pair or (trial.on_every_node and not good):
             summary = f"an all-reduce with {'this node' if pair else 'other nodes'} {trouble.summary}"
             observed = f"{trial.observed}, on {' and '.join(pair)}" if pair else trial.observed
             expected = f"at least {floor:g} GB/s" if trouble is SLOW else None
             command = on_node("cat /etc/nccl.conf; nvidia-smi topo -m")
-            yield Result(Status.FAIL, summary, None, observed, expected, trouble.action, trouble.advice, command).on(
-                node
+            blame = fail(
+                summary,
+                action=trouble.action,
+                advice=trouble.advice,
+                observed=observed,
+                expected=expected,
+                command=command,
             )
+            yield blame.on(node)
         else:
             summary = f"the all-reduce {trouble.summary}, and with no known-good partner rackvet cannot tell which node"
             everywhere = CommonCause(
@@ -146,8 +152,8 @@ def multi_node(
     until the nodes that are bad with a known-good partner are left. Set `roce` where the compute fabric is Ethernet.
     """
     ports = [] if has_no_gpu(node) else compute_ports(node, ETHERNET if roce else INFINIBAND)
-    if not ports or any(gpu.mig for gpu in read_gpus(node)):
-        yield skip("a GPU is in MIG mode, and this test needs whole GPUs" if ports else "the node has no compute ports")
+    if not ports or in_mig_mode(node):
+        yield skip(NEEDS_WHOLE_GPUS if ports else "the node has no compute ports")
         return
     try:
         installed = node.read(programs_probe(tool))

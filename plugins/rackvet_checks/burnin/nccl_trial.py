@@ -4,13 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rackvet.api import (
-    Action,
-    Blind,
-    Evidence,
-    Probe,
-    Status,
-)
+from rackvet.api import Action, Blind, Evidence, Probe
 from rackvet_checks.load.nccl_output import parse_nccl_log, parse_nccl_tests
 from rackvet_checks.load.running import load_probe
 
@@ -32,7 +26,6 @@ class Trouble:
     summary: str
     action: Action
     advice: str
-    of_all: Status  # where it is everywhere, so that nobody can be singled out
 
 
 SLOW = Trouble(
@@ -40,20 +33,17 @@ SLOW = Trouble(
     Action.CHECK_FABRIC,
     "Compare ib.bandwidth and nccl.all_reduce, and check ACS, the IOMMU and /etc/nccl.conf. If every group is as slow "
     "and that is normal here, lower `floor`.",
-    Status.UNKNOWN,
 )
 NO_GDRDMA = Trouble(
     "does not use GPUDirect RDMA",
     Action.FIX_CONFIG,
     "Traffic goes through host memory or TCP. Load nvidia-peermem or use the open driver with DMA-BUF, and look for "
     "NCCL_NET_GDR_LEVEL and NCCL_IB_DISABLE in /etc/nccl.conf.",
-    Status.FAIL,
 )
 BROKEN = Trouble(
     "breaks off or gives wrong values",
     Action.INSPECT_HARDWARE,
     "Look for an Xid in the kernel log, and for errors on the compute ports.",
-    Status.UNKNOWN,
 )
 
 
@@ -69,6 +59,7 @@ class Trial:
     trouble: Trouble | None
     observed: str
     busbw: float | None = None
+    on_every_node: bool = False  # the log shows the trouble at every end, so it takes no good partner to blame one
 
 
 def judge_trial(evidence: Evidence, ranks: int, floor: float) -> Trial:
@@ -86,7 +77,8 @@ def judge_trial(evidence: Evidence, ranks: int, floor: float) -> Trial:
         return Trial(BROKEN, "it did not finish")
     busbw, log = run.largest.busbw, parse_nccl_log(evidence.stdout)
     if log.uses_gdrdma is False:
-        return Trial(NO_GDRDMA, f"{busbw:g} GB/s over {', '.join(sorted(log.networks))}", busbw)
+        observed = f"{busbw:g} GB/s over {', '.join(sorted(log.networks))}"
+        return Trial(NO_GDRDMA, observed, busbw, on_every_node=not log.gdrdma_channels)
     if log.uses_gdrdma is None:
         raise Blind(
             "NCCL's log shows no network channel", "Unset NCCL_DEBUG_FILE, and let the launcher pass variables on."

@@ -3,12 +3,27 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rackvet.api import Blind, Evidence, Exhibit, Fact, NodeView, Outcomes, Peer, Probe, Result, check, ok, unknown
+from rackvet.api import (
+    Blind,
+    Evidence,
+    Exhibit,
+    Fact,
+    NodeState,
+    NodeView,
+    Outcomes,
+    Peer,
+    Probe,
+    Result,
+    check,
+    ok,
+    unknown,
+)
 from rackvet_checks.cuda import TOOLKITS
 from rackvet_checks.fleet_versions import DCGM_VERSION
 from rackvet_checks.gpus import GPU_USERS, has_no_gpu
 from rackvet_checks.ib_sysfs import IB_SYSFS
 from rackvet_checks.kernel_log import KERNEL_LOG
+from rackvet_checks.load.running import in_mig_mode
 from rackvet_checks.nvidia_smi import NVIDIA_SMI
 from rackvet_checks.nvlink_errors import NVLINK_ERRORS
 from rackvet_checks.pci import PCI_DEVICES
@@ -20,14 +35,32 @@ BUSY_ADVICE = (
 )
 
 
-def _parse_idle(evidence: Evidence) -> bool:
-    if evidence.stdout != "idle\n":
+def _parse_idle(evidence: Evidence) -> str:
+    """The node's own host name, if it has one to read."""
+    first, _, host_name = evidence.stdout.partition("\n")
+    if first != "idle":
         raise Blind("the node was not seen to be idle")
-    return True
+    return host_name.strip()
 
 
 # The first intrusive probe of a run also holds the node for the rest of that run.
-IDLE = Probe("idle", "echo idle", _parse_idle, timeout=60, busy_command=GPU_USERS)
+IDLE = Probe(
+    "idle", 'echo idle; cat "$SYSROOT/proc/sys/kernel/hostname"', _parse_idle, timeout=60, busy_command=GPU_USERS
+)
+
+
+def _scheduled_as(node: NodeView) -> str | None:
+    """A node that was named by its address or an alias is in service all the same."""
+    known = node.cluster.nodes if node.cluster else {}
+    if node.name in known:
+        return node.name
+    host = (node.get(IDLE) or "").partition(".")[0].lower()
+    return next((name for name in known if name.partition(".")[0].lower() == host), None)
+
+
+def _state(node: NodeView) -> NodeState | None:
+    name = _scheduled_as(node)
+    return node.cluster.nodes[name] if node.cluster and name else None
 
 
 def own_job(node: NodeView) -> str | None:
@@ -36,7 +69,7 @@ def own_job(node: NodeView) -> str | None:
 
 def _refusal(node: NodeView) -> Result | None:
     """Unknown and not a failure: none of this says that the node is unfit."""
-    cluster, state = node.cluster, node.state
+    cluster, state = node.cluster, _state(node)
     if cluster and cluster.problem:
         advice = "Try again when it answers. If it has no say over these nodes, set `scheduler: none`."
         return unknown("not loaded: the scheduler could not be read", observed=cluster.problem, advice=advice)
@@ -47,19 +80,20 @@ def _refusal(node: NodeView) -> Result | None:
         advice = "Drain the node, let its jobs end, and run the burn-in again."
         return unknown("not loaded: the node has jobs", observed=others[:5] or state.state, advice=advice)
     if not (state.drained or state.own_job):  # one that is only down may come back by itself
-        slurm = "scontrol update NodeName={node} State=DRAIN Reason=burn-in"
+        name = "{node}" if node.state else _scheduled_as(node)  # as a template, equal nodes make one finding
+        slurm = f"scontrol update NodeName={name} State=DRAIN Reason=burn-in"
         return unknown(
             "not loaded: the scheduler could still give the node a job",
             observed=state.state,
             advice="Drain it first, or run the burn-in inside an exclusive allocation of it.",
-            command=slurm if cluster.scheduler == "slurm" else "kubectl cordon {node}",
+            command=slurm if cluster.scheduler == "slurm" else f"kubectl cordon {name}",
         )
     return None
 
 
 def _why_free(node: NodeView) -> str:
-    if node.state:
-        return f"in the caller's job {node.state.own_job}" if node.state.own_job else "drained"
+    if state := _state(node):
+        return f"in the caller's job {state.own_job}" if state.own_job else "drained"
     return "unknown to the scheduler" if node.cluster else "under no scheduler"
 
 
@@ -91,15 +125,17 @@ BASELINE = (KERNEL_LOG, NVIDIA_SMI, NVLINK_ERRORS, IB_SYSFS)
 def ready(node: NodeView) -> Outcomes:
     """The node is free for a burn-in.
 
-    It has no GPU process, no job and no other burn-in, and the scheduler has it drained, unless it is in the caller's
-    own allocation. Otherwise it is unknown, and so gets no load from the checks that need this one. Records the error
-    counters for burnin.errors, and the serials and versions for the certificate.
+    It has whole GPUs with no process, no job and no other burn-in, and the scheduler has it drained, unless it is in
+    the caller's own allocation. Otherwise it is unknown, and so gets no load from the checks that need this one.
+    Records the error counters for burnin.errors, and the serials and versions for the certificate.
     """
     if refusal := _refusal(node):
         yield refusal
         return
     if has_no_gpu(node):
         raise Blind("not loaded: the node has no NVIDIA GPU", "Leave it out of the burn-in.")
+    if in_mig_mode(node):
+        raise Blind("not loaded: a GPU is in MIG mode", "The tests need whole GPUs: `sudo nvidia-smi -mig 0`.")
     try:
         node.read(IDLE)
     except Blind as busy:

@@ -20,6 +20,7 @@ from rackvet.api import (
     Peer,
     Probe,
     Result,
+    ToolMissing,
     fail,
     ok,
     on_node,
@@ -67,7 +68,7 @@ def burn_probe(tool: str, duration: float) -> Probe[Burn | Report]:
 tool={shlex.quote(tool)}
 burn=$(command -v "$tool") && burn=$(readlink -f "$burn")
 [ -n "$burn" ] || command -v dcgmi >/dev/null || {{ echo "$tool: not found" >&2; exit 127; }}
-timeout --foreground {seconds} stdbuf -oL nvidia-smi --query-gpu=index,{",".join(SAMPLED.values())} \\
+timeout --foreground {seconds} stdbuf -oL nvidia-smi --query-gpu=index,{",".join(field for _, _, field in SAMPLED)} \\
   --format=csv,noheader,nounits -l {_interval(duration)} >&2 &
 if [ -n "$burn" ]; then
   cd "${{burn%/*}}" || exit # it looks for its compare kernel here
@@ -99,12 +100,18 @@ def burn(
 
     Runs gpu-burn (`tool`) on an idle node for `duration`, and samples temperature, power and clock for the report. A
     GPU fails if it gives a wrong result, crashes, stalls, or is well under its peers on this node and others. Without
-    gpu-burn, DCGM's diagnostic stress test runs instead, which finds errors but gives no speed to compare.
+    gpu-burn, DCGM's diagnostic stress test runs instead, which finds errors but gives no speed to compare. With
+    neither, the result is unknown.
     """
     probe = burn_probe(tool, duration)
-    evidence = fit_to_judge(node, probe)
-    for index, series in parse_samples(evidence.stderr).items():
-        yield Fact({"subject": f"GPU {index}", "interval": _interval(duration), **series})
+    try:
+        evidence = fit_to_judge(node, probe)
+    except ToolMissing as missing:  # a skip would let a burn-in accept a node that was never under load
+        raise Blind(f"the GPUs got no load: {missing}; {HOW_TO_GET}", "Or do without: --skip gpu.burn") from None
+    for index, readings in parse_samples(evidence.stderr).items():
+        for (metric, unit, _), values in zip(SAMPLED, readings, strict=True):
+            row = {"subject": f"GPU {index}", "metric": metric, "unit": unit}
+            yield Fact({**row, "interval": _interval(duration), "values": values})
     evidence = replace(evidence, stderr=without_samples(evidence.stderr))
     outcome = node.get(probe)
     if isinstance(outcome, Burn) and any(gpu.trouble for gpu in outcome.gpus):

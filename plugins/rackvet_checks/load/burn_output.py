@@ -7,7 +7,7 @@ from statistics import median
 
 from rackvet.api import Blind
 
-SAMPLED = {"temperature": "temperature.gpu", "power": "power.draw", "clock": "clocks.sm"}  # °C, W and MHz
+SAMPLED = (("Temperature", "°C", "temperature.gpu"), ("Power", "W", "power.draw"), ("SM clock", "MHz", "clocks.sm"))
 
 _PROGRESS = re.compile(r"proc'd: ([^\r\n]*?) errors: ([^\r\n]*?) temps:")
 _WORK = re.compile(r"(-?\d+) \((\S+) Gflop/s\)")
@@ -53,13 +53,13 @@ def parse_burn(text: str) -> Burn:
     return Burn(tuple(gpus), finished=len(verdicts) == count)
 
 
-def parse_samples(text: str) -> dict[int, dict[str, list[int | None]]]:
-    """By GPU, a series for each name in SAMPLED. None stands for a reading that the GPU did not give."""
-    series: dict[int, dict[str, list[int | None]]] = defaultdict(lambda: {name: [] for name in SAMPLED})
+def parse_samples(text: str) -> dict[int, list[list[int | None]]]:
+    """By GPU, a series for each of SAMPLED. None stands for a reading that the GPU did not give."""
+    series: dict[int, list[list[int | None]]] = defaultdict(lambda: [[] for _ in SAMPLED])
     for index, *readings in _SAMPLE.findall(text):
-        for name, reading in zip(SAMPLED, readings, strict=True):
+        for values, reading in zip(series[int(index)], readings, strict=True):
             whole = reading.partition(".")[0]
-            series[int(index)][name].append(int(whole) if whole.isdecimal() else None)
+            values.append(int(whole) if whole.isdecimal() else None)
     return dict(series)
 
 

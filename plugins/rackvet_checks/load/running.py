@@ -17,6 +17,8 @@ from rackvet_checks.pci import PCI_DEVICES
 T = TypeVar("T")
 Tool = Annotated[str, Field(min_length=1)]  # a name on the node's PATH, or a path
 
+NEEDS_WHOLE_GPUS = "a GPU is in MIG mode, and this test needs whole GPUs"
+
 # These say that the tool does not suit the node, and nothing of the hardware.
 _BAD_BUILD = re.compile(
     r".*(error while loading shared libraries|driver version is insufficient|no kernel image|unsupported toolchain"
@@ -41,8 +43,8 @@ def load_check(
             try:
                 if has_no_gpu(node):
                     yield skip("the node has no NVIDIA GPU")
-                elif any(gpu.mig for gpu in _known_gpus(node)):
-                    yield skip("a GPU is in MIG mode, and this test needs whole GPUs")
+                elif in_mig_mode(node):
+                    yield skip(NEEDS_WHOLE_GPUS)
                 else:
                     yield from judge(node, **params)
             except ToolMissing as missing:
@@ -84,6 +86,10 @@ def broke_off(what: str, evidence: Evidence, said: str | None = None) -> Outcome
 def _known_gpus(node: NodeView) -> tuple[Gpu, ...]:
     smi = node.get(NVIDIA_SMI)
     return smi.present if smi else ()
+
+
+def in_mig_mode(node: NodeView) -> bool:
+    return any(gpu.mig for gpu in _known_gpus(node))
 
 
 def require_every_gpu(node: NodeView, tested: int) -> None:

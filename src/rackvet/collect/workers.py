@@ -1,5 +1,6 @@
 """Daemon threads. ThreadPoolExecutor would join a stuck one, such as a DNS lookup, when Python exits."""
 
+import resource
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -7,6 +8,8 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 T = TypeVar("T")
+
+_FILES_A_NODE = 8  # pipes to ssh, and a BMC's socket
 
 
 def in_background(work: Callable[[], T]) -> "Future[T]":
@@ -36,3 +39,14 @@ def in_parallel(work: Callable[[T], object], items: Sequence[T], width: int) -> 
 
     for running in [in_background(worker) for _ in range(min(width, len(items)))]:
         running.result()
+
+
+def affordable(fanout: int) -> int:
+    """As many nodes at a time as the limit on open files allows, after raising that as far as we may."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = fanout * _FILES_A_NODE + 64
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+        return max(1, (soft - 64) // _FILES_A_NODE)
+    return fanout

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime, timezone
 
 from rackvet.config.settings import Settings
-from rackvet.engine.fanout import OnStage, audit_nodes
+from rackvet.engine.fanout import LongRun, OnStage, audit_nodes
 from rackvet.engine.plan import Plan
 from rackvet.engine.recording import new_run, new_run_id, record_plan
 from rackvet.engine.resuming import keep_track, unfinished_run
@@ -57,7 +57,7 @@ def run_plan(
             packed[node.name] = pack_record(record, recorded.commands)
             on_node_done()
 
-        long_run = None
+        long_run = LongRun(run_id, on_stage=on_stage)
         if plan.is_intrusive and plan.request:
             long_run = keep_track(unfinished_run(plan, settings, run_id, started), settings, on_stage, warn)
             on_resumable(run_id)

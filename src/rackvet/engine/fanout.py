@@ -1,8 +1,6 @@
 """Taking all nodes through a plan at once, until they finish, the deadline passes or the operator interrupts."""
 
 import math
-import resource
-import secrets
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +12,7 @@ from typing import Any
 from rackvet.collect.collector import Collector, not_run
 from rackvet.collect.holds import Holds
 from rackvet.collect.routes import Routes
-from rackvet.collect.workers import in_background, in_parallel
+from rackvet.collect.workers import affordable, in_background, in_parallel
 from rackvet.config.settings import Settings
 from rackvet.engine.plan import Plan
 from rackvet.engine.rounds import play_next
@@ -23,7 +21,6 @@ from rackvet.model.node import Node
 from rackvet.model.probe import LOGIN, Evidence, Probe
 from rackvet.model.recording import NodeRecord
 
-_FILES_A_NODE = 8  # pipes to ssh, and a BMC's socket
 _WIND_DOWN_SECONDS = 4
 
 OnStage = Callable[[str, str, float | None], None]  # a node, what it is at, and the most seconds that this may take
@@ -33,7 +30,7 @@ OnStage = Callable[[str, str, float | None], None]  # a node, what it is at, and
 class LongRun:
     """What lets a run with intrusive probes be followed, and be finished by another process."""
 
-    id: str = field(default_factory=lambda: secrets.token_hex(8))
+    id: str
     so_far: Mapping[str, NodeRecord] = field(default_factory=dict)
     checkpoint: Callable[[Mapping[str, NodeRecord]], None] = lambda records: None
     on_stage: OnStage = lambda node, stage, seconds: None
@@ -45,12 +42,11 @@ def audit_nodes(
     seconds: float | None,
     memories: Mapping[str, Mapping[str, Any]],
     on_done: Callable[[Node, NodeRecord], None],
-    long_run: LongRun | None = None,
+    long_run: LongRun,
 ) -> tuple[dict[str, NodeOutcome], bool]:
     """Each node's outcome, and whether the run was interrupted. `on_done` is called from the nodes' threads."""
     deadline = time.monotonic() + (seconds or math.inf)
     cancelled = threading.Event()
-    long_run = long_run or LongRun()
     with Routes(
         settings.transport, settings.ssh_config, plan.inventory.source, deadline, cancelled, plan.job
     ) as routes:
@@ -66,10 +62,22 @@ def audit_nodes(
             cancelled.set()
         for node in holds.nodes:
             long_run.on_stage(node.name, "stopping the load", holds.seconds_to_release)
-        for finished in wait(running, _WIND_DOWN_SECONDS + holds.seconds_to_release).done:
-            finished.result()
+        _wind_down(running, holds)
     fanout.give_up(collector.why_stopped() or "the run was stopped")
     return dict(fanout.outcomes), cancelled.is_set()
+
+
+def _wind_down(running: Sequence[Future[None]], holds: Holds) -> None:
+    """A second Ctrl-C ends the wait only when no load is left to stop."""
+    ends = time.monotonic() + _WIND_DOWN_SECONDS + holds.seconds_to_release
+    while True:
+        try:
+            for finished in wait(running, ends - time.monotonic()).done:
+                finished.result()
+            return
+        except KeyboardInterrupt:
+            if not holds.nodes or all(future.done() for future in running):
+                raise
 
 
 class _Fanout:
@@ -97,7 +105,7 @@ class _Fanout:
     def run(self, fanout: int) -> None:
         moving = self._plan.nodes
         while moving:
-            in_parallel(self._advance, moving, _affordable(fanout))
+            in_parallel(self._advance, moving, affordable(fanout))
             waiting = list(self._walks.values())
             moving = tuple(walk.node for walk in play_next(self._plan, waiting, self._collect_round)) if waiting else ()
 
@@ -145,7 +153,7 @@ class _Fanout:
         def collect(node: Node) -> None:
             found[node] = self._holds.collect(node, [probes[node]], self._walks[node].boot_id)
 
-        in_parallel(collect, list(probes), _affordable(len(probes)))
+        in_parallel(collect, list(probes), affordable(len(probes)))
         self._checkpoint(found)
         return {node: evidence[probes[node].key] for node, evidence in found.items()}
 
@@ -163,14 +171,3 @@ class _Fanout:
 
 def _given_up(reason: str, record: NodeRecord, probes: Sequence[Probe[Any]]) -> dict[str, Evidence]:
     return {probe.key: not_run(probe, reason) for probe in (LOGIN, *probes) if probe.key not in record.evidence}
-
-
-def _affordable(fanout: int) -> int:
-    """As many as the limit on open files allows, after raising that as far as we may."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = fanout * _FILES_A_NODE + 64
-    if soft != resource.RLIM_INFINITY and soft < wanted:
-        soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-        return max(1, (soft - 64) // _FILES_A_NODE)
-    return fanout

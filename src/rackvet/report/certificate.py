@@ -11,8 +11,6 @@ from rackvet.model.run import Run
 from rackvet.report.document import Report
 from rackvet.report.plots import Point
 
-_SOAK = {"temperature": "Temperature, °C", "power": "Power, W", "clock": "SM clock, MHz"}
-
 
 def certificates(report: Report, plan: RecordedPlan) -> list[Report]:
     """One for each node that was to be burnt in, if the run listed any node's contents."""
@@ -33,7 +31,7 @@ def certificates(report: Report, plan: RecordedPlan) -> list[Report]:
                 "not_run": [result for result in tests if result["status"] in ("skip", "unknown")],
                 "left_out": left_out,
                 "metrics": _metrics(figures[node]),
-                "plots": {title: _lines(soak[node], name) for name, title in _SOAK.items()},
+                "plots": _plots(soak[node]),
             }
         )
     return found
@@ -69,6 +67,10 @@ def _metrics(figures: Sequence[Report]) -> list[list[Report]]:
     return list(by_metric.values())
 
 
-def _lines(soak: Sequence[Report], name: str) -> dict[str, list[Point]]:
-    """By minute."""
-    return {gpu["subject"]: [(n * gpu["interval"] / 60, value) for n, value in enumerate(gpu[name])] for gpu in soak}
+def _plots(soak: Sequence[Report]) -> dict[str, dict[str, list[Point]]]:
+    """By title, a line for each subject, over minutes."""
+    plots: dict[str, dict[str, list[Point]]] = defaultdict(dict)
+    for row in soak:
+        line: list[Point] = [(n * row["interval"] / 60, value) for n, value in enumerate(row["values"])]
+        plots[f"{row['metric']}, {row['unit']}"][row["subject"]] = line
+    return dict(plots)

@@ -19,7 +19,9 @@ def cluster(nodes, trouble):
         groups = {first: set(re.findall(r"(n\d+):8", probe.command)) for first, probe in probes.items()}
         assert sum(map(len, groups.values())) == len(set().union(*groups.values())), "no node is in two groups"
         found = {first: trouble(group) for first, group in groups.items()}
-        return {first: it if isinstance(it, Blind) else Trial(it or None, "so", 300) for first, it in found.items()}
+        return {
+            first: it if isinstance(it, Blind | Trial) else Trial(it or None, "so", 300) for first, it in found.items()
+        }
 
     return play(multi_node, dict.fromkeys(names(nodes), Member(8, 280, None)), answer)
 
@@ -37,15 +39,16 @@ def test_halving_finds_the_slow_nodes_and_no_other(planted):
     assert rounds <= nodes.bit_length() + 5
 
 
-def test_with_two_nodes_it_cannot_tell_which():
-    results, _ = cluster(2, lambda group: BROKEN)
+@pytest.mark.parametrize("trouble", [BROKEN, SLOW, NO_GDRDMA], ids=lambda trouble: trouble.summary)
+def test_with_two_nodes_it_cannot_tell_which(trouble):
+    results, _ = cluster(2, lambda group: trouble)
     assert (statuses(results), "cannot tell which" in results[0].summary) == ({"unknown"}, True)
 
 
 def test_slow_everywhere_blames_no_node_but_no_gpudirect_anywhere_does():
     results, _ = cluster(8, lambda group: SLOW)
     assert (statuses(results), [result.node for result in results].count(None)) == ({"unknown"}, 1)
-    assert statuses(cluster(8, lambda group: NO_GDRDMA)[0]) == {"fail"}
+    assert statuses(cluster(8, lambda group: Trial(NO_GDRDMA, "so", on_every_node=True))[0]) == {"fail"}
 
 
 def test_good_nodes_that_are_slow_only_together_point_at_the_switches():
@@ -73,6 +76,13 @@ def _ten_nodes():
 def test_a_captured_run_with_each_captured_log(log, floor, trouble):
     trial = judge_trial(Evidence("", capture(f"nccl-debug/{log}") + _ten_nodes()), 80, floor)
     assert (trial.trouble, trial.busbw) == (trouble, 320.54)
+    assert trial.on_every_node == (trouble is NO_GDRDMA)
+
+
+def test_one_end_without_gpudirect_is_not_held_against_every_node():
+    log = "".join(f"n{n}:1:1 [0] NCCL INFO Channel 00 via NET/IB/0{way}\n" for n, way in enumerate(("", "/GDRDMA")))
+    trial = judge_trial(Evidence("", log + _ten_nodes()), 80, 0)
+    assert (trial.trouble, trial.on_every_node) == (NO_GDRDMA, False)
 
 
 def test_captured_runs_that_failed_or_did_not_finish():

@@ -41,6 +41,17 @@ def test_a_node_that_was_not_seen_idle_is_not_ready(idle):
     assert result(None, idle).status == "unknown"
 
 
-def test_a_gpu_process_refuses_the_node(sim_node):
-    found = only(judge(ready, collect(ready, sim_node("gpu-leftover"))))
-    assert (found.status, found.summary) == ("unknown", "not loaded: the node is in use: 40211, python")
+@pytest.mark.parametrize(("known_as", "host_name"), [("dgx01", "DGX01.example.org"), ("dgx01.example.org", "dgx01")])
+def test_a_node_in_service_is_refused_under_any_name(known_as, host_name):
+    cluster = ClusterState("slurm", {known_as: NodeState("IDLE")})
+    found = result(cluster, f"idle\n{host_name}\n")
+    assert (found.status, f"NodeName={known_as} " in found.command) == ("unknown", True)
+    assert result(cluster, "idle\ndgx02\n").status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("fault", "why"), [("gpu-leftover", "the node is in use: 40211, python"), ("mig-left-on", "a GPU is in MIG mode")]
+)
+def test_a_gpu_process_or_mig_refuses_the_node(sim_node, fault, why):
+    found = only(judge(ready, collect(ready, sim_node(fault))))
+    assert (found.status, found.summary) == ("unknown", f"not loaded: {why}")

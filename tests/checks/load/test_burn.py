@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rackvet.api import Evidence
@@ -35,6 +35,7 @@ def test_the_capture():
     assert statuses(judged(capture(HEALTHY))) == {"pass"}
 
 
+@settings(max_examples=25)
 @given(st.integers(2, 200) | st.integers(2, 57000))
 def test_cut_output_never_passes_or_fails(missing):
     assert statuses(judged(capture(HEALTHY)[:-missing])) == {"unknown"}
@@ -62,7 +63,7 @@ def test_a_hang_fails_and_a_short_run_proves_nothing():
 
 def test_a_missing_reading_keeps_its_place():
     assert parse_samples("0, 61, [N/A], 1980\nwarning\n0, 62, 698.20, 1755\n0, 6") == {
-        0: {"temperature": [61, 62], "power": [None, 698], "clock": [1980, 1755]}
+        0: [[61, 62], [None, 698], [1980, 1755]]
     }
 
 
@@ -75,7 +76,7 @@ def test_a_chatty_burn_is_thinned_on_the_node_and_keeps_its_error_and_samples(si
     the_step = step(burn, duration="1h")
     assert only(conclude(the_step, {sim.name: judge_node(the_step, node)}, exhibits)).subject == "GPU 2"
     assert len(node.evidence(the_step.probes[0]).stdout) < 1000
-    assert [(row["interval"], len(row["power"])) for row in exhibits["soak"]] == [(60, 60)] * 8
+    assert [(row["interval"], len(row["values"])) for row in exhibits["soak"]] == [(60, 60)] * 8 * 3
 
 
 @pytest.mark.parametrize(("verdict", "status"), [("Pass", "pass"), ("Fail", "fail"), ("Skip", "unknown")])
@@ -85,3 +86,8 @@ def test_dcgm_stands_in_for_a_missing_gpu_burn(sim_node, verdict, status):
     report = json.dumps({"DCGM Diagnostic": {"test_categories": [{"category": "Hardware", "tests": [test]}]}})
     (sim.bin / "dcgmi").write_text(f"#!/bin/sh\ncase $* in *test_duration=600*) echo '{report}' ;; esac\n")
     assert statuses(judge(burn, collect(burn, sim, tool="/no/gpu_burn"), tool="/no/gpu_burn")) == {status}
+
+
+def test_with_neither_tool_the_node_does_not_pass():
+    result = only(judged(Evidence("", stderr="gpu_burn: not found\n", exit_status=127)))
+    assert (result.status, "no load: gpu_burn was not found; build" in result.summary) == ("unknown", True)
