@@ -50,6 +50,7 @@ KINDS = {
     "mount-dead": "dead mount",
     "node-down": "dead node",
 }
+OF_ONE_GPU = (*training.SLOWED_GPU, "pcie-narrow", "xid-79")
 SEEN_AT_REST = ("xid-79", "pcie-narrow", "mount-dead")
 HARMLESS_LINES = (
     "NVRM: Xid (PCI:0000:2c:00): 13, pid=4410, name=python3, Graphics SM Warp Exception: Out Of Range Address",
@@ -123,7 +124,7 @@ def _background(job, node):
     """What healthy machines log, and the link errors that a lost GPU causes elsewhere, even a moment before it."""
     dice = job.noise(node.number, "background")
     lines = [(NOW - dice.uniform(0, 7200), line) for line in HARMLESS_LINES if dice.random() < 0.03]
-    if job.pace and dice.random() < 0.02:
+    if dice.random() < 0.02:
         lines.append((NOW - dice.uniform(0, 7200), SIDE_OOM))
     for lost in job.incidents:
         if lost.fault == "xid-79" and lost.node != node.number and dice.random() < 0.3:
@@ -188,16 +189,24 @@ def triage(scene):
     return judge(records, scheduler_job(scene, records) if scene.by_job_id else None)
 
 
+def _names_the_part(scene, suspect):
+    found = scene.job.incidents[-1]
+    if found.fault == "port-flapping":
+        return suspect["subject"] == simulated_node(scene, found.node).hcas[found.gpu].name
+    return found.fault not in OF_ONE_GPU or suspect["subject"] == f"GPU {found.gpu}"
+
+
 def measure(runs, seed=0, **variety):
     """By kind, None for the healthy: how many runs there were, and how many of them had each outcome."""
     tally = defaultdict(Counter)
     for number in range(runs):
         for kind in (list(KINDS)[number % len(KINDS)], None):
             scene = draw(kind, (seed, number), **variety)
-            named = [suspect["node"] for suspect in report_of(triage(scene))["suspects"]]
+            suspects = report_of(triage(scene))["suspects"]
+            named = [suspect["node"] for suspect in suspects]
             guilty = [f"dgx{found.node:02}" for found in scene.job.incidents if found.fault == kind]
             tally[kind]["runs"] += 1
-            tally[kind]["right"] += named[:1] == guilty
+            tally[kind]["right"] += named[:1] == guilty and all(_names_the_part(scene, s) for s in suspects[:1])
             tally[kind]["no suspect"] += not named
             tally[kind]["an innocent named"] += bool(set(named) - set(guilty))
             if named != guilty:

@@ -79,23 +79,32 @@ def test_the_bmc_tells_of_a_silent_node_and_a_wrong_clock_is_corrected(site):
     assert {row["node"] for row in report["clock_offsets"] if row["clock"] == "node"} == {"dgx02", "dgx03"}
 
 
-def test_a_job_of_real_slurm(site):
+def test_array_and_heterogeneous_jobs_of_real_slurm(site):
     with running_slurm(nodes=3) as lab, lab.in_use(), planted(site, ("dgx02", "straggler")):
-        slurm = ("--config", site.folder / "slurm.yml", "--skip", "gpu.*")
-        job = lab.start_job("dgx[01-02]", "--gres=gpu:4")
+        slurm = ("--config", site.folder / "slurm.yml", "--skip", "gpu.*", "--skip", "bmc.*")
+        job = lab.start_job("dgx[01-02]", "--gres=gpu:4", "--array=7") + "_7"
         report = triage("--job", job, *slurm, sample="4s").json
         assert (list(report["nodes"]), suspects(report)) == (["dgx01", "dgx02"], [("dgx02", "GPU 3")])
         assert (len(report["metrics"][0]["points"]), "weak-comparison" in kinds(report)) == (8, True)
         assert report["window"][0][:19] == report["job"]["started"][:19]
 
-        for other in (lab.submit("--hold"), "999999"):
+        for other in (lab.submit("--hold"), "999999", job.replace("_7", "_8")):
             refused = triage("--job", other, *slurm)
             assert (refused.code, "-w" in refused.err) == (2, True), refused.err
 
         lab.cancel_jobs()
+        mixed = lab.submit("--nodelist=dgx03", "--gres=gpu:2", ":", "--nodelist=dgx02")
         done = triage("--job", job, *slurm)
         assert (done.code, done.json["suspects"], kinds(done.json)[0]) == (0, [], "not-running")
         assert done.json["window"][1][:19] == done.json["job"]["ended"][:19]
+
+        lab.wait_for_job(mixed, "RUNNING")
+        report = triage("--job", mixed, *slurm).json  # the slow GPU is on its node that has only CPUs
+        assert (list(report["nodes"]), suspects(report)) == (["dgx02", "dgx03"], [])
+        assert [point["node"] for point in report["metrics"][0]["points"]] == ["dgx03"] * 2
+        part = rackvet("triage", "--job", f"{mixed}+1", *slurm, "--dry-run")
+        assert (part.code, "dgx02" in part.out, "dgx03" in part.out) == (0, True, False)
+        assert triage("--job", f"{mixed}+5", *slurm).code == 2
 
 
 @pytest.mark.parametrize(

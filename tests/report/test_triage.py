@@ -55,6 +55,14 @@ def test_a_node_that_was_not_seen_is_not_cleared():
     assert recording.run.exit_code() == 3
 
 
+def test_it_does_not_clear_the_hardware_beside_a_warning_or_without_looking():
+    dropped = Case().edit("dgx02", "ib-sysfs", r"(mlx5_5/ports/1/counters/link_downed):\d+", r"\1:80").report()
+    assert triage.conclusion(dropped) == "no suspect, but there is a warning about dgx02"
+    unsampled = Case().report() | {"metrics": []}
+    assert triage.conclusion(unsampled) == "no suspect in the checks that were run"
+    assert not any("stands out" in triage.way_on(report) for report in (dropped, unsampled))
+
+
 def test_a_dead_file_server_is_no_nodes_fault():
     report = Case(*(incident("mount-dead", node) for node in range(1, 5))).report()
     assert (report["suspects"], report["exclude"]) == ([], None)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from rackvet.api import Action, Evidence, NodeView, Probe, format_duration
@@ -66,18 +66,19 @@ journalctl -k -q -n 1 -o export 2>/dev/null | grep -a '^_.*MONOTONIC_TIMESTAMP='
 )
 
 
-def reboot(since_boot: float = 0) -> Happening:
+def reboot(went_down: bool, since_boot: float = 0) -> Happening:
     """A negative time is that of the end of a job which the node failed, before it came back."""
     text = f"the node went down, and booted {format_duration(-since_boot)} later" if since_boot else "the node booted"
     advice = "If nobody asked for it, the end of the last boot's log and the BMC's event log may say why."
     command = "sudo journalctl -k -b -1 -n 60 --no-pager"
-    return Happening(
-        "reboot", None, text, Nature.FAULT, since_boot, since_boot, 1, True, advice=advice, command=command
-    )
+    nature = Nature.FAULT if went_down else Nature.NOTE
+    return Happening("reboot", None, text, nature, since_boot, since_boot, advice=advice, command=command)
 
 
-def from_kernel(events: Sequence[Event], gpus: Sequence[Gpu], ports: Mapping[str, str]) -> Iterator[Happening]:
-    """`ports` names the compute ports by their addresses."""
+def from_kernel(
+    events: Sequence[Event], gpus: Sequence[Gpu], ports: Mapping[str, str], job_has_ended: bool
+) -> Iterator[Happening]:
+    """`ports` names the compute ports by their addresses. Which GPUs an ended job had is not known."""
     with_xid = {event.device for event in events if event.kind is Kind.XID and event.code == "79"}
     for event in events:
         first, last = event.first.since_boot, event.last.since_boot
@@ -85,7 +86,8 @@ def from_kernel(events: Sequence[Event], gpus: Sequence[Gpu], ports: Mapping[str
             continue
         gpu = next((gpu for gpu in gpus if gpu.address == event.device), None)
         if found := _gpu_event(event, gpu, first, last) or _host_event(event, ports, first, last):
-            yield found
+            is_anothers = found.kind == "xid" and gpu and gpu.allocated is False and not job_has_ended
+            yield replace(found, nature=Nature.NOTE) if is_anothers and event.code != "79" else found
 
 
 def _gpu_event(event: Event, gpu: Gpu | None, first: float, last: float) -> Happening | None:

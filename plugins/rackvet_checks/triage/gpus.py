@@ -6,7 +6,23 @@ from dataclasses import dataclass
 from functools import cache, partial
 from statistics import fmean
 
-from rackvet.api import Action, Exhibit, Fact, NodeView, Outcomes, Peer, Result, check, fail, ok, on_node, skip, warn
+from rackvet.api import (
+    Action,
+    Blind,
+    Exhibit,
+    Fact,
+    NodeView,
+    Outcomes,
+    Peer,
+    Result,
+    check,
+    fail,
+    ok,
+    on_node,
+    skip,
+    unknown,
+    warn,
+)
 from rackvet_checks.gpu_condition import SLOWDOWNS
 from rackvet_checks.gpus import has_no_gpu
 from rackvet_checks.nvidia_smi import NVIDIA_SMI
@@ -14,6 +30,7 @@ from rackvet_checks.pci import PCI_DEVICES
 from rackvet_checks.triage.gpu_sample import activity_sample, gpu_sample
 from rackvet_checks.triage.sample import (
     FEWEST_PEERS,
+    FEWEST_READINGS,
     Gpu,
     Seconds,
     Weight,
@@ -168,9 +185,9 @@ def _result(gpu: Gpu, odd: Oddity, peers: Peers) -> Result:
 
 def compare_gpus(facts: Sequence[Peer[Gpu]]) -> Iterator[Result | Exhibit]:
     gpus = over_the_same_seconds([peer.fact for peer in facts])
-    for node in {peer.node for peer in facts} - {gpu.node for gpu in gpus}:
+    for node in sorted({peer.node for peer in facts} - {gpu.node for gpu in gpus}):
         advice = "Its login was slow, which may itself be the trouble. Run again with a longer --sample."
-        yield warn("the node was sampled too late to compare", action=Action.WATCH, advice=advice).on(node)
+        yield unknown("the node was sampled too late to compare", advice=advice).on(node)
     models = defaultdict(list)
     for gpu in gpus:
         models[gpu.model].append(gpu)
@@ -213,7 +230,14 @@ def gpus(node: NodeView, *, sample: Seconds = 10, dcgm: bool = True) -> Outcomes
         return
     node.read(gpu_sample(sample))
     found = sampled_gpus(node, sample)
-    yield from map(Fact, found)
+    yield from (Fact(gpu) for gpu in found if len(gpu.readings) >= FEWEST_READINGS)
+    for gpu in (gpu for gpu in found if gpu.allocated is not False):
+        if len(gpu.readings) < FEWEST_READINGS:
+            advice = "A slow nvidia-smi may itself be the trouble. Run again with a longer --sample."
+            raise Blind(f"nvidia-smi gave only one reading of {gpu.label}", advice)
+        if not {"memory_used", "clock"} <= gpu.typical.keys():
+            advice = "Run nvidia-smi on the node. In MIG mode, only root may read a GPU's memory."
+            raise Blind(f"nvidia-smi did not give the memory use or the clock of {gpu.label}", advice)
     if in_job := sum(gpu.in_job for gpu in found):
         yield ok("no GPU stands out", observed=f"{in_job} GPUs, {len(found[0].readings)} readings")
     else:

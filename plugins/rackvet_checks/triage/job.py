@@ -148,11 +148,13 @@ def job(node: NodeView, *, sample: Seconds = 10, roce: bool = False) -> Outcomes
     by memory bandwidth. It warns of a hang, GPUs that are under 60% busy, memory that is 97% full, traffic on Ethernet
     while the compute fabric idles, and GPUDirect RDMA that is off. Set `roce` where the compute fabric is Ethernet.
     """
-    gpus = [gpu for gpu in sampled_gpus(node, sample) if gpu.in_job]
+    sampled = sampled_gpus(node, sample)
+    gpus = [gpu for gpu in sampled if gpu.in_job]
     counters = node.get(counter_sample(sample))
     ports = compute_ports(node, ETHERNET if roce else INFINIBAND) if node.get(IB_SYSFS) else []
     rates = [rate for port in ports if counters and (rate := counters.port_gbps(port)) is not None]
     ethernet, io_wait = (counters.ethernet_gbps, counters.io_wait) if counters else (None, None)
-    why_none = "the job has ended" if has_ended(node) else "no GPU is in use" if node.get(gpu_sample(sample)) else ""
+    can_tell = any("memory_used" in gpu.typical for gpu in sampled)
+    why_none = "the job has ended" if has_ended(node) else "no GPU is in use" if can_tell else ""
     yield Fact(Share(gpus, sum(rates) if rates else None, ethernet, io_wait, _why_no_gpudirect(node, gpus), why_none))
     yield ok("the job holds GPUs here", observed=len(gpus)) if gpus else skip("no GPU of the job was sampled here")

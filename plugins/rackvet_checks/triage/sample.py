@@ -15,6 +15,7 @@ from rackvet_checks.triage.gpu_sample import REASON_BITS, Reading, activity_samp
 Seconds = Annotated[Duration, Field(ge=2, le=600)]
 
 FEWEST_PEERS = 3
+FEWEST_READINGS = 2
 IN_USE_MIB = 256  # less than any CUDA context takes
 SUSTAINED = 0.8  # of the readings
 
@@ -23,6 +24,7 @@ class Weight(IntEnum):
     """How strongly a fail points at its node; rackvet.report.suspects ranks by it, and gives 80 to the rest."""
 
     FIRST_FAULT = 100
+    FIRST_MISHAP = 79  # a first fault that jobs often outlive, so a dead node says more
     SLOWED = 70
     BAD_LINK = 65
     LATER_FAULT = 60
@@ -57,7 +59,7 @@ class Gpu:
 
     def stays_below(self, figure: str, limit: float) -> bool:
         values = self.values(figure)
-        return len(values) > 1 and sum(value < limit for value in values) >= SUSTAINED * len(values)
+        return len(values) >= FEWEST_READINGS and sum(value < limit for value in values) >= SUSTAINED * len(values)
 
     def share_with(self, reason: str) -> float:
         return sum(bool(reading.reasons & REASON_BITS[reason]) for reading in self.readings) / len(self.readings)
@@ -85,9 +87,15 @@ def has_ended(node: NodeView) -> bool:
     return bool(node.job and node.job.ended)
 
 
+def _allocation(node: NodeView) -> Sequence[int] | None:
+    """Once a job has ended, whatever runs on its GPUs is someone else's. So it is where it has only CPUs."""
+    if has_ended(node):
+        return ()
+    return node.job.gpus.get(node.name, ()) if node.job and node.job.gpus else None
+
+
 def sampled_gpus(node: NodeView, sample: float) -> list[Gpu]:
-    """Once a job has ended, whatever runs on its GPUs is someone else's."""
-    allocation = () if has_ended(node) else node.job.gpus.get(node.name) if node.job else None
+    allocation = _allocation(node)
     activity = node.get(activity_sample(sample)) or {}
     return [
         Gpu(
@@ -109,7 +117,7 @@ def over_the_same_seconds(gpus: Sequence[Gpu]) -> list[Gpu]:
         return []
     start, end = (median_low(gpu.readings[position].at for gpu in gpus) for position in (0, -1))
     trimmed = (replace(gpu, readings=[r for r in gpu.readings if start - 1.5 <= r.at <= end + 1.5]) for gpu in gpus)
-    return [gpu for gpu in trimmed if gpu.readings]
+    return [gpu for gpu in trimmed if len(gpu.readings) >= FEWEST_READINGS]
 
 
 def usual(gpus: Iterable[Gpu], figure: str) -> float:
@@ -122,7 +130,8 @@ def is_hung(gpus: Sequence[Gpu]) -> bool:
 
 
 def weighed(result: Result, node: str, weight: float) -> tuple[Result, Exhibit]:
-    return result.on(node), Exhibit("suspects", [{"node": node, "subject": result.subject, "weight": weight}])
+    row = {"node": node, "subject": result.subject, "summary": result.summary, "weight": weight}
+    return result.on(node), Exhibit("suspects", [row])
 
 
 def trouble(kind: str, summary: str) -> Exhibit:

@@ -20,7 +20,7 @@ class Lead(NamedTuple):
 
 def suspects_of(run: Run) -> list[dict[str, Any]]:
     """One for each node, most likely first. A node that fails only of a fault of the whole cluster is none."""
-    weights = {(row["node"], row["subject"]): row["weight"] for row in run.exhibits.get("suspects", ())}
+    weights = {(r["node"], r["subject"], r["summary"]): r["weight"] for r in run.exhibits.get("suspects", ())}
     by_node = defaultdict(list)
     unfit = unfit_nodes(run)
     for finding in (finding for finding in run.findings if finding.scope == "node"):
@@ -35,13 +35,13 @@ def suspects_of(run: Run) -> list[dict[str, Any]]:
     return [_suspect(run, node, by_node[node], beside) for node in ranked]
 
 
-def _leads(finding: Finding, weights: Mapping[tuple[str | None, str | None], float]) -> Iterator[Lead]:
+def _leads(finding: Finding, weights: Mapping[tuple[str | None, str | None, str], float]) -> Iterator[Lead]:
     symptoms = defaultdict(list)
     for result in (result for symptom in finding.symptoms for result in symptom.results):
         symptoms[result.node].append(result)
     for result in finding.results:
         failures = [found for found in (result, *symptoms[result.node]) if found.status is Status.FAIL]
-        given = (weights.get((r.node, r.subject), USUAL_WEIGHT) if r.by_peers else USUAL_WEIGHT for r in failures)
+        given = (weights.get((r.node, r.subject, r.summary), USUAL_WEIGHT) for r in failures)
         yield Lead(max(given, default=-1), result, symptoms[result.node])
 
 

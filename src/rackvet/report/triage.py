@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from rackvet.model.nodeset import expand, fold
+from rackvet.model.result import Action
 from rackvet.report import wording
 from rackvet.report.document import Report, plain
 
@@ -28,7 +29,9 @@ def conclusion(report: Report) -> str:
         return plain(f"no single node is to blame: {wide['summary']}")
     if unseen := _unseen(report):
         return plain(f"no suspect, but {fold(unseen)} could not be checked in full")
-    return "no suspect, and no hardware evidence"
+    if doubtful := _doubtful(report):
+        return plain(f"no suspect, but there is a warning about {fold(doubtful)}")
+    return "no suspect, and no hardware evidence" if _has_looked(report) else "no suspect in the checks that were run"
 
 
 def way_on(report: Report) -> str:
@@ -37,8 +40,12 @@ def way_on(report: Report) -> str:
         return ""
     if _unseen(report):
         return "There is no hardware evidence in what could be seen. Mend what is unknown below before you rule it out."
+    if _doubtful(report):
+        return "Nothing is sure enough to name a node. Read the warnings below, and then look at the application."
+    if not _has_looked(report):
+        return "The logs were not read, or nothing was sampled. Run the whole triage before you rule out the hardware."
     return (
-        "No GPU, port or host stands out, so look at the application: the log of the rank that ended first, its data "
+        "No hardware stands out, so look at the application: the log of the rank that ended first, its data "
         "loader, and what has changed since it last ran well. If the trouble comes and goes, run again with a longer "
         "--sample while it lasts."
     )
@@ -46,6 +53,15 @@ def way_on(report: Report) -> str:
 
 def _unseen(report: Report) -> list[str]:
     return [node for node, state in report["nodes"].items() if state["status"] in ("unknown", "skip")]
+
+
+def _doubtful(report: Report) -> list[str]:
+    warnings = (result for result in report["results"] if result["status"] == "warn" and result["node"])
+    return [result["node"] for result in warnings if result["action"] != Action.CHECK_APPLICATION.value]
+
+
+def _has_looked(report: Report) -> bool:
+    return "window" in report and bool(report["metrics"])
 
 
 def scope(report: Report) -> str:

@@ -79,7 +79,13 @@ def test_uneven_work_names_no_suspect(shape):
 
 def test_a_node_that_was_sampled_late_is_not_compared():
     report = Case().gpu("dgx02", 3, busy=0, power=80).late("dgx02", 30).report()
-    assert (report["suspects"], problems(report, "triage.gpus")) == ([], [("dgx02", "warn")])
+    assert (report["suspects"], problems(report, "triage.gpus")) == ([], [("dgx02", "unknown")])
+
+
+def test_one_reading_or_a_gpu_without_figures_is_no_pass():
+    once = Case().edit("dgx02", "gpu-sample", r"(?s)\nat .*", "\nend\n")
+    for case in (once, Case().gpu("dgx02", 3, used="[Unknown Error]", clock="[Unknown Error]")):
+        assert problems(case.report(), "triage.gpus") == [("dgx02", "unknown")]
 
 
 @pytest.mark.parametrize("evidence", [HUNG, MISSING, GARBAGE, "at 5.00\nNo devices were found\nend\n"])

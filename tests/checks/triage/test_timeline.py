@@ -115,3 +115,38 @@ def test_the_drift_of_the_logs_stamps_comes_from_the_journal():
     )
     clocks = parse_clocks(Evidence("", output))
     assert (clocks.booted, clocks.log_drift) == (4_000_000, pytest.approx(2e-5))
+
+
+def test_the_first_fault_keeps_its_rank_when_its_gpu_has_a_second_failure():
+    case = Case(incident("job-hang")).log("dgx03", 300, ECC).gpu("dgx03", 0, busy=0, used=0)
+    assert suspects(case.log("dgx01", 200, ECC).report(job_of())) == [("dgx03", "GPU 0"), ("dgx01", "GPU 0")]
+
+
+def test_an_xid_on_another_jobs_gpu_is_context():
+    report = Case(incident("job-hang")).log("dgx02", 300, ECC).report(job_of(gpus=range(4, 8)))
+    assert (roles(report), report["suspects"]) == ([("dgx02", "context")], [])
+
+
+def test_a_boot_before_the_job_began_is_context():
+    report = Case(incident("job-hang")).booted("dgx02", 2000).report()
+    assert (roles(report), report["suspects"]) == ([("dgx02", "context")], [])
+
+
+@pytest.mark.parametrize("line", [OOM, f"{MLX5} ibp91s0: Link down"])
+def test_what_the_job_outlived_is_not_the_first_fault(line):
+    case = ended().log("dgx01", 2900, line)
+    assert case.report(job_of(state="FAILED", ended=200))["suspects"] == []
+    assert roles(case.report(job_of(state="TIMEOUT", ended=200))) == [("dgx01", "first")]
+    assert roles(case.log("dgx03", 300, LOST).report()) == [("dgx01", "context"), ("dgx03", "first")]
+
+
+def test_a_hardware_fault_of_most_nodes_fails_the_cluster_unless_they_are_far_apart():
+    together = Case(has_ended=True, nodes=3).log("dgx01", 300, ECC).log("dgx02", 290, ECC).report()
+    assert (together["suspects"], problems(together, "triage.timeline")) == ([], [(None, "fail")])
+    apart = Case(has_ended=True, nodes=3).log("dgx01", 3000, ECC).log("dgx02", 290, ECC).report()
+    assert suspects(apart) == [("dgx01", "GPU 0"), ("dgx02", "GPU 0")]
+
+
+def test_a_dead_node_says_more_than_an_earlier_oom_kill():
+    report = Case(incident("node-down"), has_ended=True).log("dgx04", 600, OOM).report()
+    assert suspects(report) == [("dgx02", None), ("dgx04", None)]
