@@ -85,8 +85,8 @@ def test_the_page_is_a_certificate(burnt):
 
 
 def test_one_node_with_partners_and_a_missing_tool(tmp_path):
-    options = ["--var", "partners=dgx[01-03]", "--var", "nvbandwidth=/no/nvbandwidth", "-o", tmp_path / "page.html"]
-    with in_demo(3, []):
+    options = ["--var", "partners=dgx[01-02]", "--var", "nvbandwidth=/no/nvbandwidth", "-o", tmp_path / "page.html"]
+    with in_demo(2, []):
         done = rackvet("run", "burn-in", "-w", "dgx02", "--format", "json", *options)
         assert rackvet("replay", "last", "--format", "json").json["results"] == done.json["results"]
     assert (done.code, done.json["findings"]) == (0, [])

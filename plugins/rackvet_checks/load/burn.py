@@ -57,7 +57,8 @@ def _interval(duration: float) -> int:
 
 def _parse(evidence: Evidence) -> Burn | Report:
     if evidence.stdout.startswith(BY_DCGM):
-        return parse_report(replace(evidence, stdout=evidence.stdout.removeprefix(BY_DCGM)))
+        report = evidence.stdout.removeprefix(BY_DCGM)
+        return parse_report(replace(evidence, stdout=report, stderr=without_samples(evidence.stderr)))
     return parse_burn(evidence.stdout)
 
 

@@ -91,3 +91,8 @@ def test_dcgm_stands_in_for_a_missing_gpu_burn(sim_node, verdict, status):
 def test_with_neither_tool_the_node_does_not_pass():
     result = only(judged(Evidence("", stderr="gpu_burn: not found\n", exit_status=127)))
     assert (result.status, "no load: gpu_burn was not found; build" in result.summary) == ("unknown", True)
+
+
+def test_dcgms_refusal_is_told_without_the_samples():
+    result = only(judged(Evidence("", "with DCGM\n", "no host engine\n0, 33, 70.00, 1925\n", exit_status=255)))
+    assert (result.status, result.summary) == ("unknown", "DCGM gave no verdict: no host engine")
