@@ -39,7 +39,6 @@
           - --yes
           - --no-remove
           - --allow-downgrades
-          - --allow-change-held-packages
           - --option=Dpkg::Options::=--force-confold
           - "{{ packages[0] }}={{ versions[0] }}"
         expand_argument_vars: false

@@ -10,8 +10,8 @@
 
     - name: Refuse a node that does not answer
       ansible.builtin.assert:
-        that: old_boot is not unreachable
-        fail_msg: the node does not answer, so only its BMC can restart it
+        that: old_boot.rc | default(1) == 0
+        fail_msg: "the node gave no boot id, so only its BMC can restart it: {{ old_boot.msg | default('') }}"
 
     # The shutdown may cut the login or kill the command, so only an exit status of its own is a refusal.
     - name: Reboot

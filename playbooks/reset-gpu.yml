@@ -35,6 +35,7 @@
           ansible.builtin.command:
             argv: [nvidia-smi, -r, -i, "{{ rackvet_parts | join(',') }}"]
             expand_argument_vars: false
+          timeout: 600 # it can hang with the driver, and the services have to start again
           changed_when: true
       always:
         - name: Start the services again

@@ -2,15 +2,20 @@
 
 import socket
 import time
+from dataclasses import replace
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
 
 from rackvet.collect.ssh_config import SshConfig
 from rackvet.config.settings import RepairLimits
+from rackvet.model.errors import ConfigError
 from rackvet.model.node import Node
+from rackvet.model.run import Run
 from rackvet.repair import desk, guards, node_repair
 from rackvet.store.database import Database
+from rackvet.store.locks import locked
 from tests.support.commands import rackvet
 
 both = pytest.mark.parametrize("command", ["drain", "repair"])
@@ -198,7 +203,7 @@ def test_the_controller_is_known_by_name_or_address_too(node, boot_id, expected)
 @both
 def test_two_commands_never_work_on_one_node(site, scheduler, command):
     site.audit("dgx01")
-    with guards.locked(Database(), "node-dgx01"):
+    with locked(Database(), "node-dgx01"):
         done = rackvet(command, "last", "--apply")
     assert (done.code, "another rackvet" in done.out) == (1, True)
     assert untouched(site, scheduler)
@@ -233,3 +238,33 @@ def test_bad_usage_changes_nothing(site, scheduler, words):
     done = rackvet(*words, "--apply")
     assert (done.code, "Traceback" in done.err) == (2, False)
     assert untouched(site, scheduler)
+
+
+@both
+def test_a_silence_holds_for_a_triage_too(site, scheduler, command):
+    site.runbook.write_text(f"name: triage\n{site.runbook.read_text()}")
+    site.audit("dgx01")
+    rackvet("silence", "dgx01", "service", "--until", "1d", "--reason", "known")
+    assert "it is silenced" in rackvet(command, "last", "--apply").out
+    assert untouched(site, scheduler)
+
+
+def test_a_long_run_is_fresh_when_it_ends():
+    run = Run("id", "burn-in", datetime.now(timezone.utc) - timedelta(hours=4), 4 * 3600, {}, (), ())
+    guards.require_fresh(run, RepairLimits())
+    with pytest.raises(ConfigError, match="is stale"):
+        guards.require_fresh(replace(run, duration=2 * 3600), RepairLimits())
+
+
+@both
+def test_a_node_that_the_scheduler_has_switched_off_is_left_alone(site, scheduler, command):
+    site.audit("dgx01")
+    scheduler.set("dgx01", parked=True)
+    assert "left alone" in rackvet(command, "last", "--take-over", "--apply").out
+    assert untouched(site, scheduler)
+
+
+def test_no_resume_cancels_a_reboot_that_someone_asked_for(site, scheduler):
+    site.on_playbook = lambda node: (site.mend(node), scheduler.set(node, parked=True))
+    site.audit("dgx01")
+    assert (rackvet("repair", "last", "--apply").code, list(scheduler.drained)) == (1, ["dgx01"])

@@ -16,6 +16,7 @@ from rackvet.config.shipped import shipped
 from rackvet.engine.audit import run_plan
 from rackvet.engine.plan import make_plan, prepare
 from rackvet.model.choices import Choices
+from rackvet.repair import node_repair
 from rackvet.repair.cases import own_problems
 from rackvet.repair.journal import Journal, Stopped
 from rackvet.repair.playbooks import run_playbook
@@ -98,13 +99,14 @@ def test_each_fault_gets_the_playbook_that_mends_it(bench, tmp_path):
     remedies = {fault: bench.remedy(fault) for fault in MENDED_BY}
     assert {fault: remedy.name for fault, remedy in remedies.items()} == MENDED_BY
     plays = [{"import_playbook": str(remedy.playbook), "vars": remedy.variables} for remedy in remedies.values()]
-    plays.insert(0, {"import_playbook": str(shipped_playbook("restart-dcgm"))})
+    plays[:0] = [{"import_playbook": str(shipped_playbook(name))} for name in ("collect-bug-report", "restart-dcgm")]
     (tmp_path / "all.yml").write_text(yaml.safe_dump(plays))  # in one, since Ansible is slow to start
     for fault in MENDED_BY:
         bench.cluster.plant(NODE, fault)
     bench.play(tmp_path / "all.yml")
     assert not bench.faults
     assert (bench.cluster.node(NODE).folder / "effects").read_text().split() == [
+        "bug-report",
         *("restart-nvidia-dcgm", "install-fabric-manager", "restart-nvidia-fabricmanager", "restart-slurmd"),
         *("persistence", "peermem", "clock", "mount-/home", "mount-/scratch", "reset-gpu", "reboot"),
     ]
@@ -115,12 +117,6 @@ def test_a_dead_node_is_powered_on_through_its_bmc(bench):
     bench.cluster.plant(NODE, "node-down")
     bench.play(remedy.playbook, bench.node.bmc, rackvet_only_if_off=True)
     assert (remedy.name, bench.faults) == ("power-cycle", set())
-
-
-def test_a_node_that_may_be_at_work_keeps_its_power(bench):
-    with pytest.raises(Stopped, match="the node has power"):
-        bench.play(shipped_playbook("power-cycle"), bench.node.bmc, rackvet_only_if_off=True)
-    assert not bench.cluster.node(NODE).faults
 
 
 def test_a_node_whose_gpus_are_in_use_is_not_idle(bench):
@@ -135,7 +131,8 @@ def test_a_playbook_that_does_nothing_is_no_repair(bench, tmp_path):
         bench.play(tmp_path / "ours.yml")
 
 
-def test_hardware_to_replace_gets_a_summary_for_the_vendor(bench):
+def test_hardware_to_replace_gets_a_summary_for_the_vendor(bench, monkeypatch):
+    monkeypatch.setattr(node_repair, "run_playbook", lambda *_: None)
     bench.cluster.plant(NODE, "remap-failed")
     rackvet("run", "audit")
     done = rackvet("repair", "last", "--apply")

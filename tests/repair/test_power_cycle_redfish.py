@@ -1,36 +1,47 @@
-"""The power-cycle playbook's Redfish tasks, against a BMC whose answers point at another server."""
+"""The power-cycle playbook's Redfish tasks, against BMCs that have to be refused. They touch no node."""
 
-from dataclasses import replace
-
-import pytest
-import yaml
+from contextlib import ExitStack
+from dataclasses import asdict
 
 from rackvet.collect.ansible import Ansible
 from rackvet.collect.ssh_config import SshConfig
 from rackvet.config.shipped import shipped
 from rackvet.model.node import Node
-from rackvet.repair.playbooks import Stopped, run_playbook
 from rackvet_sim.redfish import Reply
 from tests.support.redfish import TreeServer
 
 SYSTEMS = "/redfish/v1/Systems"
+HOST = f"{SYSTEMS}/Host"
 
 
-@pytest.mark.parametrize(("way", "said"), [("redirect", "302"), ("member", "exactly one host"), ("action", "400")])
-def test_nothing_leads_to_another_server(tmp_path, way, said):
-    tasks = [{"import_tasks": str(shipped("playbooks") / "tasks" / "power-cycle-redfish.yml")}]
-    playbook = tmp_path / "redfish.yml"
-    playbook.write_text(yaml.safe_dump([{"hosts": "all", "gather_facts": False, "tasks": tasks}]))
-    with TreeServer(tmp_path / "other", {}) as other, TreeServer(tmp_path / "bmc", {}) as server:
+def test_nothing_leads_to_another_server_and_a_node_that_may_be_at_work_keeps_its_power(tmp_path):
+    """One host for each way, since Ansible is slow to start."""
+    with ExitStack() as stack:
+        other = stack.enter_context(TreeServer(tmp_path / "other", {}))
         other.act = lambda name, target, *_: other.reply(name, target, "")
-        away = f"@127.0.0.1:{other.bmc.port}{SYSTEMS}/Host"  # after the BMC's address, this would name another
-        server.tree[f"{SYSTEMS}/Host"] = {"PowerState": "Off", "Actions": {"#ComputerSystem.Reset": {"target": away}}}
-        server.tree[SYSTEMS] = {
-            "redirect": Reply(302, headers=(("Location", f"https://{away[1:]}"),)),
-            "member": {"Members": [{"@odata.id": away}]},
-            "action": {"Members": [{"@odata.id": f"{SYSTEMS}/Host"}]},
-        }[way]
-        node, bmc = Node("here", local=True), replace(server.bmc, verify_tls=False)
-        with pytest.raises(Stopped, match=said):
-            run_playbook(Ansible(None, SshConfig(None)), playbook, node, {"rackvet_only_if_off": True}, bmc, print)
-    assert server.requests and not other.requests
+        away = f"@127.0.0.1:{other.bmc.port}{HOST}"  # after the BMC's address, this would name another
+        listed = {"Members": [{"@odata.id": HOST}]}
+        ways = {
+            "redirect": (Reply(302, headers=(("Location", f"https://{away[1:]}"),)), "Off", "302"),
+            "member": ({"Members": [{"@odata.id": away}]}, "Off", "exactly one host"),
+            "action": (listed, "Off", "400"),
+            "powered": (listed, "On", "the node has power"),
+        }
+        nodes, said = {}, {}
+        for way, (systems, power, _) in ways.items():
+            server = stack.enter_context(TreeServer(tmp_path / way, {}))
+            server.tree[SYSTEMS] = systems
+            server.tree[HOST] = {"PowerState": power, "Actions": {"#ComputerSystem.Reset": {"target": away}}}
+            bmc = asdict(server.bmc) | {"verify_tls": False, "password_file": str(tmp_path / f"{way}.password")}
+            (tmp_path / f"{way}.password").write_text(bmc.pop("password"))
+            nodes[Node(way, local=True)] = {"rackvet_bmc": bmc, "rackvet_only_if_off": True}
+
+        def note(kind, event):
+            if kind == "runner_on_failed":
+                said[event["host"]] = event["res"]["msg"]
+
+        tasks = [{"import_tasks": str(shipped("playbooks") / "tasks" / "power-cycle-redfish.yml")}]
+        plays = [{"hosts": "all", "gather_facts": False, "tasks": tasks}]
+        Ansible(None, SshConfig(None)).run_playbook(plays, nodes, note, lambda: False)
+    assert all(words in said[way] for way, (_, _, words) in ways.items()), said
+    assert not other.requests

@@ -244,3 +244,29 @@ def test_a_nodes_text_reaches_no_template():
     subjects = ["/home", "/{{ 6 * 7 }}", "/{% if x %}", "/home"]
     remedy = Remedy(None, tuple(Result(Status.FAIL, "", subject) for subject in subjects))
     assert remedy.variables["rackvet_subjects"] == ["/home"]
+
+
+def test_an_unverified_node_is_drained_again_even_if_it_cannot_be_checked(site, scheduler):
+    site.on_playbook = raising(KeyboardInterrupt)
+    site.audit("dgx01")
+    repair()
+    scheduler.resume("dgx01")
+    site.plant("dgx01", status="unknown")
+    assert (repair().code, list(scheduler.drained), len(site.played)) == (1, ["dgx01"], 1)
+
+
+def test_a_fault_is_confirmed_again_after_other_nodes_have_had_their_turn(site, scheduler, monkeypatch):
+    monkeypatch.setattr(node_repair, "CONFIRMED_SECONDS", 0)
+    site.on_playbook = lambda node: (site.mend("dgx01"), site.mend("dgx02"))
+    site.audit("dgx01", "dgx02")
+    assert (repair("--max-nodes", 2).code, site.played, scheduler.drained) == (0, [("dgx01", "restart-dcgm")], {})
+
+
+def test_with_no_scheduler_work_that_starts_during_one_playbook_stops_the_next(make_site):
+    site = make_site(1, "none")
+    site.runbook.write_text(site.runbook.read_text().replace("power-cycle", "remount"))
+    site.on_playbook = lambda node: (site.folder / "at-work").touch()
+    site.plant("dgx01", "power")
+    site.audit("dgx01")
+    assert "may be at work" in repair().out
+    assert [name == "require-idle" for _, name in site.played] == [True, False, True]

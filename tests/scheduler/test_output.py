@@ -80,3 +80,21 @@ def test_garbage_from_kubectl_is_an_error(text, monkeypatch):
 def test_a_command_that_hangs_or_is_missing(command, words):
     with pytest.raises(SchedulerError, match=words):
         interface.ask(command, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("state", "parked"), [("IDLE+POWERED_DOWN", True), ("MIXED+REBOOT_REQUESTED", True), ("DOWN+NOT_RESPONDING", False)]
+)
+def test_a_node_whose_power_slurm_has_in_hand(state, parked):
+    assert parse_nodes(f"NodeName=dgx01\n   State={state}\n")["dgx01"].parked is parked
+
+
+@pytest.mark.parametrize(("second", "reason", "by"), [(1, "ours", "rackvet"), (3, None, "upgrader")])
+def test_a_cordon_that_two_have_applied_is_the_later_ones(second, reason, by):
+    owners = [
+        {"manager": manager, "time": f"2026-01-01T00:00:0{time}Z", "fieldsV1": {"f:spec": {"f:unschedulable": {}}}}
+        for manager, time in (("rackvet", 2), ("upgrader", second))
+    ]
+    metadata = {"name": "dgx01", "annotations": {"rackvet/reason": "ours"}, "managedFields": owners}
+    state = node_states([{"metadata": metadata, "spec": {"unschedulable": True}}], {})["dgx01"]
+    assert (state.reason, state.by) == (reason, by)

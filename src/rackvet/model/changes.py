@@ -25,9 +25,9 @@ class OpenProblem:
     among: str = ""  # the nodes of that run, if it took all of them to see it
 
 
-def apply_silences(run: Run, silences: Sequence[Silence]) -> Run:
+def apply_silences(run: Run, silences: Sequence[Silence], *, even_triage: bool = False) -> Run:
     """A silence covers a finding's symptoms too. It does not hide the answer from someone who asks for a triage."""
-    if not silences or run.is_triage:
+    if not silences or (run.is_triage and not even_triage):
         return run
 
     def silence_of(result: Result) -> Silence | None:

@@ -29,6 +29,8 @@ class Fault:
     subject: str | None
     status: Status
     by_peers: bool = field(default=False, compare=False)
+    params: str | None = field(default=None, compare=False)  # the check's, as JSON, where they are known
+    for_technician: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, result: Result) -> "Fault":

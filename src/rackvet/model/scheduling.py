@@ -10,6 +10,7 @@ class NodeState:
     schedulable: bool = True  # can be given work now; a node that is down but not drained may come back by itself
     drained: bool = False  # drained or cordoned: gets no new work until someone resumes it. It may still be busy.
     busy: bool = False
+    parked: bool = False  # the scheduler has switched it off to save power, or has a reboot of it in hand
     reason: str | None = None  # why it is drained or down
     by: str | None = None
     since: float | None = None

@@ -1,7 +1,8 @@
 """From a run to the nodes that may be acted on."""
 
+import json
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
 from rackvet.model.changes import apply_silences
@@ -10,6 +11,7 @@ from rackvet.model.nodeset import fold
 from rackvet.model.recording import Recording
 from rackvet.model.result import Finding, Result, Status
 from rackvet.model.run import Run
+from rackvet.repair.table import HARDWARE, playbooks_for, table
 from rackvet.store.database import Database
 from rackvet.store.silences import active_silences
 
@@ -22,11 +24,19 @@ class Case:
 
     @property
     def faults(self) -> list[Fault]:
-        return list(dict.fromkeys(map(Fault.of, self.results)))
+        return list(dict.fromkeys(map(self._fault, self.results)))
 
     @property
     def summary(self) -> str:
         return summarise(self.results)
+
+    def _fault(self, result: Result) -> Fault:
+        check = self.recording.plan.checks.get(result.check)
+        return replace(
+            Fault.of(result),
+            params=json.dumps(check.params) if check else None,
+            for_technician=result.action in HARDWARE and not playbooks_for(table().repairs, result.check, result),
+        )
 
 
 def summarise(results: Sequence[Result]) -> str:
@@ -36,7 +46,8 @@ def summarise(results: Sequence[Result]) -> str:
 
 def silenced_now(run: Run, database: Database) -> Run:
     """A silence counts even if it was set after the run."""
-    return apply_silences(run, list(active_silences(database, datetime.now(timezone.utc)).values()))
+    silences = active_silences(database, datetime.now(timezone.utc))
+    return apply_silences(run, list(silences.values()), even_triage=True)
 
 
 def objection(finding: Finding) -> str | None:
@@ -50,6 +61,16 @@ def objection(finding: Finding) -> str | None:
 
 def own_problems(run: Run, node: str) -> list[Result]:
     return [r for finding in run.findings if not objection(finding) for r in finding.results if r.node == node]
+
+
+def is_off_limits(run: Run, node: str, faults: Collection[Fault]) -> bool:
+    """Whether this run shows one of the node's earlier faults to be the cluster's, or silenced."""
+    checks = {fault.check for fault in faults}
+    return any(
+        objection(finding) and finding.status is not Status.UNKNOWN
+        for finding in run.findings
+        if node in finding.nodes and checks & {shown.lead.check for shown in (finding, *finding.symptoms)}
+    )
 
 
 def passed_over(run: Run, nodes: Collection[str]) -> Iterator[tuple[str, Finding, str]]:

@@ -1,6 +1,7 @@
 """Looking at a node again: whether its fault is still there, and whether it is fit to go back."""
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -20,10 +21,11 @@ from rackvet.model.probe import IDENTITY, LOGIN, Blind
 from rackvet.model.recording import Recording
 from rackvet.model.result import Result, Status
 from rackvet.model.run import Run
-from rackvet.model.step import Runbook
+from rackvet.model.step import Runbook, Step
 from rackvet.repair.cases import Case, summarise
 from rackvet.repair.table import table
 from rackvet.scheduler.reading import read_scheduler
+from rackvet.store.codec import to_json
 
 AUDIT = "audit"
 _FEWEST_PEERS = 2
@@ -66,7 +68,8 @@ class Examiner:
         run = self._look(case, faults, passive).run
         lacking = "it was also drained for this check of another runbook; use `rackvet resume --runbook`"
         return obstacles(run, self.runbook, case.node, faults) + [
-            Result(Status.UNKNOWN, lacking, node=case.node, check=f.check) for f in earlier if f.check not in self.steps
+            Result(Status.UNKNOWN, lacking, node=case.node, check=check)
+            for check in unchecked(self.runbook.steps, earlier)
         ]
 
     def _look(self, case: Case, faults: Sequence[Fault], more_checks: Sequence[str]) -> Recording:
@@ -88,6 +91,14 @@ class Examiner:
         alike = [node for node, profile in run.profiles.items() if profile == run.profiles[case.node]]
         peers = [node for node in alike if node not in blamed and node != case.node]
         return sorted(peers, key=lambda node: run.statuses[node].is_problem)[: 2 * _FEWEST_PEERS]
+
+
+def unchecked(steps: Iterable[Step], faults: Iterable[Fault]) -> list[str]:
+    """The checks that found these faults, and that the steps lack or run another way, such as at a lower level."""
+    params = {step.id: json.loads(to_json(step.params)) for step in steps}
+    return sorted(
+        {f.check for f in faults if f.check not in params or (f.params and json.loads(f.params) != params[f.check])}
+    )
 
 
 def obstacles(run: Run, runbook: Runbook, node: str, faults: Sequence[Fault]) -> list[Result]:

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import astuple
 
 from rackvet.model.journal import Deed, Entry, Fault
 from rackvet.model.scheduling import NodeState
-from rackvet.repair.journal import Journal, Stopped
+from rackvet.repair.journal import Journal, Postponed, Stopped
 from rackvet.scheduler import Scheduler, one_line
 
 PREFIX = "rackvet:"
@@ -36,6 +37,11 @@ class Custody:
         drain = self.our_drain(node, state)
         return drain.faults if drain else ()
 
+    def holds_for(self, node: str, state: NodeState, faults: Sequence[Fault]) -> bool:
+        """Whether our drain names all of these. One that it does not name would not be checked before a resume."""
+        drain = self.our_drain(node, state)
+        return bool(drain and _distinct(faults).keys() <= _distinct(drain.faults).keys())
+
     def held(self) -> set[str]:
         """For the cap, which also counts what rackvet drained from another account or head node."""
         return {
@@ -51,17 +57,23 @@ class Custody:
     def require_leave(self, node: str, state: NodeState | None) -> NodeState:
         """--take-over covers only the drain that the plan showed, and not one that came later."""
         state = self._known(node, state)
+        self.require_unparked(state)
         shown = self._may_take_over.get(node)
         if (foreign := self.foreign(node, state)) and not (shown and self.foreign(node, shown) == foreign):
             raise Stopped(f"{foreign}; left alone" + ("" if shown else ", unless you give --take-over"))
         return state
+
+    def require_unparked(self, state: NodeState) -> None:
+        """Such a node is silent on purpose, and a resume would cancel a reboot that someone has asked for."""
+        if state.parked:
+            raise Postponed(f"{self._scheduler.name} has its power or a reboot in hand ({state.state}); left alone")
 
     def drain(self, node: str, summary: str, run_id: str, faults: Sequence[Fault]) -> str:
         """Returns the reason, which the run's id makes unique. A new reason keeps the faults of our last."""
         reason = one_line(f"{PREFIX} {summary[:_LONGEST_SUMMARY]} (run {run_id})")
         state = self.require_leave(node, self.read(node))
         foreign = self.foreign(node, state)
-        faults = list(dict.fromkeys([*self.faults(node, state), *faults]))
+        faults = list(_distinct([*self.faults(node, state), *faults]).values())
         with self._journal.begin(node, Deed.DRAIN, reason, run_id, faults) as act:
             act.outcome = f"took over a node that was {foreign}" if foreign else ""
             self._scheduler.drain(node, reason)
@@ -85,3 +97,7 @@ class Custody:
         if state is None:
             raise Stopped(f"{self._scheduler.name} has no node named {node}, so there is no telling what runs on it")
         return state
+
+
+def _distinct(faults: Sequence[Fault]) -> dict[object, Fault]:
+    return {astuple(fault): fault for fault in faults}

@@ -11,11 +11,12 @@ from rackvet.model.recording import Recording
 from rackvet.model.result import Status
 from rackvet.repair.cases import passed_over, silenced_now, summarise
 from rackvet.repair.custody import Custody
-from rackvet.repair.guards import cap_for, locked, over_cap, require_fresh
+from rackvet.repair.guards import cap_for, over_cap, require_fresh
 from rackvet.repair.journal import Journal, Stopped
 from rackvet.report.document import plain
 from rackvet.scheduler import SchedulerError, open_scheduler
 from rackvet.store.database import Database
+from rackvet.store.locks import locked
 from rackvet.store.opening import open_run
 
 
@@ -26,11 +27,11 @@ class Desk(ExitStack):
         super().__init__()
         self.settings = settings
         self.apply = apply
+        self.take_over = take_over
         self.database = Database()
         self.journal = Journal(self.database)
         self.exit_code = 0
         self._show = show
-        self._take_over = take_over
 
     def say(self, nodes: str | None, text: str) -> None:
         self._show(plain(f"{nodes}  {text}" if nodes else text))
@@ -49,7 +50,10 @@ class Desk(ExitStack):
 
     def claim(self, node: str) -> None:
         if self.apply:
-            self.enter_context(locked(self.database, f"node-{node}"))
+            try:
+                self.enter_context(locked(self.database, f"node-{node}"))
+            except BlockingIOError:
+                raise Stopped("another rackvet is at work on it") from None
 
     @contextmanager
     def counting(self) -> Iterator[None]:
@@ -65,7 +69,7 @@ class Desk(ExitStack):
                 "the site settings have to say what hands out the nodes: `scheduler: slurm|kubernetes|none`"
             )
         try:
-            return Custody(scheduler, self.journal, take_over=self._take_over) if scheduler else None
+            return Custody(scheduler, self.journal, take_over=self.take_over) if scheduler else None
         except SchedulerError as error:
             raise SchedulerError(f"nothing was done, since the scheduler could not be read: {error}") from None
 

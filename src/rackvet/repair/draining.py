@@ -27,15 +27,14 @@ def drain(desk: Desk, run: str, include: Sequence[str], max_nodes: int | None) -
             for case in cases:
                 with desk.attending(case.node):
                     desk.claim(case.node)
-                    desk.say(
-                        case.node, f"drained: {custody.drain(case.node, case.summary, recording.run.id, case.faults)}"
-                    )
+                    reason = custody.drain(case.node, case.summary, recording.run.id, case.faults)
+                    desk.say(case.node, f"drained: {reason}")
 
 
 def _plan(desk: Desk, custody: Custody, case: Case) -> bool:
     node = case.node
     state = custody.require_leave(node, custody.states.get(node))
-    if custody.our_drain(node, state):
+    if custody.holds_for(node, state, case.faults):
         desk.say(node, f"is already drained: {state.reason}")
         return False
     foreign = custody.foreign(node, state)

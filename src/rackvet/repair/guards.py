@@ -1,11 +1,9 @@
 """What rackvet refuses to act on. Whose a drain is, is in custody.py."""
 
-import fcntl
-import os
 import socket
 import time
-from collections.abc import Iterator, Set
-from contextlib import contextmanager, suppress
+from collections.abc import Set
+from contextlib import suppress
 from pathlib import Path
 
 from rackvet.collect.ssh_config import SshConfig, SshConfigError
@@ -16,14 +14,13 @@ from rackvet.model.node import Node
 from rackvet.model.nodeset import fold
 from rackvet.model.run import Run
 from rackvet.repair.journal import Stopped
-from rackvet.store.database import Database, StoreError, private_file
 
 _OWN_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 def require_fresh(run: Run, limits: RepairLimits) -> None:
     again = f"run the {run.runbook} runbook again, and act on that run"
-    age = time.time() - run.started.timestamp()
+    age = time.time() - run.started.timestamp() - run.duration  # from its end, or a burn-in would always be stale
     if run.kind != "run":
         raise ConfigError(f"run {run.id} comes from a {run.kind}, and did not look at the nodes from here; {again}")
     if run.interrupted:
@@ -71,23 +68,3 @@ def _is_own_address(host: str) -> bool:
                 probe.bind(address)
                 return True
     return False
-
-
-@contextmanager
-def locked(database: Database, name: str, *, wait: bool = False) -> Iterator[None]:
-    """Unlike a run, an action does not go ahead where locks cannot be had. The kernel ends a lock with its process."""
-    path = database.path.with_name("locks") / name
-    file = None
-    try:
-        try:
-            path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            file = private_file(path)
-            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError:
-            raise Stopped("another rackvet is at work on it") from None
-        except OSError as error:
-            raise StoreError(f"{path} cannot be locked: {error.strerror}") from None
-        yield
-    finally:
-        if file is not None:
-            os.close(file)

@@ -54,6 +54,9 @@ class Act:
         """Only a plain Stopped is a verdict. A scheduler that timed out, for one, may yet have acted."""
         self.end(Ending.FAILED if type(error) is Stopped else Ending.UNFINISHED, str(error))
 
+    def add_faults(self, faults: Iterable[Fault]) -> None:
+        self.entry = replace(self.entry, faults=(*self.entry.faults, *faults))
+
     def end(self, ending: Ending, outcome: str) -> None:
         ended = replace(self.entry, ending=ending, ended=datetime.now(timezone.utc), outcome=outcome)
         write_entry(self.database, ended, self.number)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from rackvet.model.journal import Deed, Ending, Entry, Fault
 from rackvet.model.recording import Recording
 from rackvet.model.result import Result, Status
-from rackvet.repair.cases import Case, own_problems, summarise
+from rackvet.repair.cases import Case, own_problems, silenced_now, summarise
 from rackvet.repair.checking import Examiner, answers, boot_id, describe, obstacles
 from rackvet.repair.custody import Custody
 from rackvet.repair.desk import Desk
@@ -15,11 +15,12 @@ from rackvet.repair.guards import is_controller
 from rackvet.repair.journal import Act, Postponed, Stopped
 from rackvet.repair.playbooks import run_playbook
 from rackvet.repair.remedies import Remedy, Treatment, prescribe
-from rackvet.repair.table import shipped_playbook, table
+from rackvet.repair.table import action_of, shipped_playbook, table
 from rackvet.repair.vendor import write_summary
 from rackvet.store.journal import load_journal
 
 SETTLE_SECONDS = 600.0
+CONFIRMED_SECONDS = 60.0  # how long a confirmation holds while other nodes have their turn
 
 
 class NodeRepair:
@@ -43,11 +44,13 @@ class NodeRepair:
         self._unfinished = unfinished
         self._run_id = case.recording.run.id
         self._has_waited = False
-        self._is_ours = False
+        self._confirmed_at = 0.0
+        self._is_ours = self._is_to_drain = False
         self._earlier_faults = unfinished.faults if unfinished else ()
         if custody:
             state = custody.require_leave(self.node, custody.states.get(self.node))
             self._is_ours = bool(custody.our_drain(self.node, state))
+            self._is_to_drain = not custody.holds_for(self.node, state, case.faults)
             self._earlier_faults += custody.faults(self.node, state)
         self._diagnose(case, case.recording)
 
@@ -55,7 +58,7 @@ class NodeRepair:
         """Empty if there is nothing to do."""
         treatment, custody = self._treatment, self._custody
         steps = []
-        if custody and not self._is_ours:
+        if custody and self._is_to_drain:
             foreign = custody.foreign(self.node, custody.states[self.node])
             steps.append(f"take over a node {foreign}" if foreign else "drain")
         if treatment.remedies:
@@ -69,22 +72,21 @@ class NodeRepair:
         return ["confirm the fault", *steps] if steps else []
 
     def why_left(self) -> str:
-        escalated = (f"{r.check} needs {r.action and r.action.value}" for r in self._treatment.escalated)
+        escalated = (f"{r.check} needs {action_of(r)}" for r in self._treatment.escalated)
         return "; ".join(dict.fromkeys([*escalated, *self._treatment.left]))
 
     def begin(self) -> bool:
         """Confirms the fault, and drains the node. False if the fault has gone, and nothing else is owed."""
-        is_there = self._confirm()
-        if not (is_there or self._is_ours or self._unfinished):
+        if not (self._unfinished or self._confirm() or self._is_ours):
             self._say("the fault has gone, so nothing was done")
             return False
-        self._act = self._desk.journal.begin(
-            self.node, Deed.REPAIR, self._case.summary, self._run_id, self._case.faults
-        )
-        if self._custody and not self._is_ours:
-            with self._act.ending_on_error():
-                reason = self._custody.drain(self.node, self._case.summary, self._run_id, self._case.faults)
-            self._say(f"drained: {reason}")
+        faults = [*self._case.faults, *(fault for fault in self._earlier_faults if fault not in self._case.faults)]
+        self._act = self._desk.journal.begin(self.node, Deed.REPAIR, self._case.summary, self._run_id, faults)
+        with self._act.ending_on_error():
+            if self._custody and self._is_to_drain:
+                self._say(f"drained: {self._custody.drain(self.node, self._case.summary, self._run_id, faults)}")
+            if self._unfinished:  # it is unverified, so it was drained whatever can be seen of it
+                self._confirm()
         return True
 
     def finish(self, *, give_up: bool) -> bool:
@@ -97,7 +99,7 @@ class NodeRepair:
                     self._say(f"waiting for {jobs} to end")
                 self._has_waited = True
                 return False
-            if self._has_waited:
+            if self._has_waited or time.monotonic() - self._confirmed_at > CONFIRMED_SECONDS:
                 self._confirm()
             self._treat()
             self._verify()
@@ -115,8 +117,10 @@ class NodeRepair:
     def _confirm(self) -> bool:
         """From here on, the treatment is for what was seen now."""
         look = self._examiner.confirm(self._case)
+        self._confirmed_at = time.monotonic()
+        problems = own_problems(silenced_now(look.run, self._desk.database), self.node)
         kinds = {(result.check, result.status) for result in self._case.results}
-        if results := tuple(r for r in own_problems(look.run, self.node) if (r.check, r.status) in kinds):
+        if results := tuple(r for r in problems if (r.check, r.status) in kinds):
             self._diagnose(replace(self._case, results=results), look)
             self._say("the fault is still there")
         elif unclear := obstacles(look.run, self._examiner.runbook, self.node, self._case.faults):
@@ -133,28 +137,37 @@ class NodeRepair:
         if not self._custody.our_drain(self.node, state):
             now = self._custody.foreign(self.node, state) or "resumed by someone else"
             raise Postponed(f"was {now} meanwhile; left alone")
+        self._custody.require_unparked(state)
         return (f"job {', '.join(state.jobs[:8])}" if state.jobs else "a job") if state.busy else None
 
     def _treat(self) -> None:
         treatment = self._treatment
-        if treatment.remedies and not self._custody and self._answers:
-            try:
-                self._play(Remedy(shipped_playbook(table().idle_check)))
-            except Stopped as stop:
-                raise Postponed(f"may be at work, so it was not repaired: {stop}") from None
         for collector in treatment.evidence if treatment.remedies or self._is_to_escalate() else ():
+            if treatment.remedies:
+                self._require_idle()
+            else:
+                self._jobs()  # for its check that the drain is still ours
             try:
                 self._play(collector)
             except Stopped as stop:
                 self._say(f"{stop}; going on without it")
         for remedy in treatment.remedies:
-            if jobs := self._jobs():
-                raise Postponed(f"runs {jobs} again; it stays drained, and the next repair takes it up")
+            self._require_idle()
             self._play(remedy)
         if self._is_to_escalate():
             self._escalate()
         if not treatment.remedies and (left := self.why_left()):
             raise Stopped(f"{'stays drained' if self._custody else 'is not repaired'}: {left}")
+
+    def _require_idle(self) -> None:
+        """Before each playbook, since work may have started during the last."""
+        if jobs := self._jobs():
+            raise Postponed(f"runs {jobs} again; it stays drained, and the next repair takes it up")
+        if not self._custody and self._answers:
+            try:
+                self._play(Remedy(shipped_playbook(table().idle_check)))
+            except Stopped as stop:
+                raise Postponed(f"may be at work, so it was not repaired: {stop}") from None
 
     def _play(self, remedy: Remedy) -> None:
         node = self._examiner.nodes[self.node]
@@ -179,7 +192,7 @@ class NodeRepair:
 
     def _escalate(self) -> None:
         desk, results = self._desk, self._treatment.escalated
-        why = f"{results[0].action and results[0].action.value}: {summarise(results)}"
+        why = f"{action_of(results[0])}: {summarise(results)}"
         faults = [Fault.of(result) for result in results]
         with desk.journal.begin(self.node, Deed.ESCALATE, why, self._run_id, faults) as act:
             folder, entries = desk.database.path.with_name("vendor"), load_journal(desk.database, [self.node])
@@ -192,7 +205,9 @@ class NodeRepair:
         found = self._obstacles_once_settled()
         stays = "stays drained" if self._custody else "is not verified"
         if failures := [r for r in found if r.node and (r.status is Status.FAIL or Fault.of(r) in self._case.faults)]:
-            self._give_reason(f"still unfit after repair: {summarise(failures)}", [*map(Fault.of, failures)])
+            faults = replace(self._case, results=tuple(failures)).faults
+            self._act.add_faults(faults)
+            self._give_reason(f"still unfit after repair: {summarise(failures)}", faults)
             raise Stopped(f"is still unfit{', and stays drained' if self._custody else ''}: {summarise(failures)}")
         if found:
             raise Postponed(f"{stays} until a later repair can tell that it is fit: {describe(found)}")

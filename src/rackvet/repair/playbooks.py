@@ -37,7 +37,8 @@ def run_playbook(
         return interrupted.is_set() or time.monotonic() > deadline
 
     with _bmc_login(bmc) as login:
-        given = {**variables, **login, "rackvet_sysroot": node.sysroot}
+        # Without pipelining a task is first written to the login's home, which may be the mount that is to be mended.
+        given = {**variables, **login, "rackvet_sysroot": node.sysroot, "ansible_pipelining": True}
         running = in_background(lambda: ansible.run_playbook(str(playbook), {node: given}, account.note, should_stop))
         try:
             error = running.result()

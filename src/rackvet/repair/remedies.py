@@ -9,11 +9,10 @@ from rackvet.model.journal import Fault
 from rackvet.model.result import Action, Result
 from rackvet.model.step import Step
 from rackvet.repair.journal import Journal
-from rackvet.repair.table import playbooks_for, shipped_playbook, table
+from rackvet.repair.table import HARDWARE, action_of, playbooks_for, shipped_playbook, table
 
 RESTARTS = ("power-cycle", "reboot")  # each is a shipped playbook and a value of --allow; the stronger first
 MOST_REPAIRS = 2
-_HARDWARE = (Action.INSPECT_HARDWARE, Action.REPLACE_HARDWARE)
 _TEMPLATE = re.compile(r"\{[{%#]|^#jinja2")
 
 
@@ -74,8 +73,8 @@ def prescribe(
         elif result.action is Action.REPLACE_HARDWARE:
             treatment.escalated.append(result)
         else:
-            needs_a_technician |= result.action in _HARDWARE
-            treatment.left.append(f"{result.check} has no playbook ({result.action and result.action.value})")
+            needs_a_technician |= result.action in HARDWARE
+            treatment.left.append(f"{result.check} has no playbook ({action_of(result)})")
 
     if needs_a_technician or treatment.escalated:  # no playbook would return it to service
         wanted.clear()

@@ -6,19 +6,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rackvet.model.errors import ConfigError
-from rackvet.model.journal import Ending, Entry, Fault
+from rackvet.model.journal import Entry, Fault
 from rackvet.model.recording import Recording
 from rackvet.model.result import Status
-from rackvet.repair.cases import Case, own_problems
+from rackvet.repair.cases import Case, is_off_limits, own_problems
 from rackvet.repair.checking import Examiner
 from rackvet.repair.custody import Custody
 from rackvet.repair.desk import Desk
+from rackvet.repair.holds import Holds
 from rackvet.repair.journal import Stopped
 from rackvet.repair.node_repair import NodeRepair
 from rackvet.repair.remedies import choices_for
 from rackvet.store.runs import load_run
 
-POLL_SECONDS = 5.0
+POLL_SECONDS = 20.0  # each poll lists the whole cluster, for each node that is waited for
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,12 @@ def repair(desk: Desk, order: RepairOrder, warn: Callable[[str], None]) -> None:
         custody = desk.custody()
         planner = _Planner(desk, custody, order, recording, warn)
         repairs = []
-        for node in desk.chosen(recording, order.include, planner.unfinished.keys()):
+        for node in desk.chosen(recording, order.include, planner.holds.unfinished.keys()):
             with desk.attending(node):
                 if planned := planner.plan(node):
                     repairs.append(planned)
         wanted = {job.node for job in repairs}
-        if not desk.may_go_on(wanted, planner.held(), planner.cluster_size(), order.max_nodes):
+        if not desk.may_go_on(wanted, planner.holds.nodes(), planner.cluster_size(), order.max_nodes):
             return
         waiting = []
         for job in repairs:
@@ -79,15 +80,7 @@ class _Planner:
         self._recording = recording
         self._warn = warn
         self._examiners: dict[str, Examiner] = {}
-        self._open = desk.journal.open_repairs()
-        self.unfinished = {node: entry for node, entry in self._open.items() if entry.ending is Ending.UNFINISHED}
-
-    def held(self) -> set[str]:
-        """With no scheduler, the nodes that a repair has left unfit stand for the drained ones."""
-        if self._custody:
-            return self._custody.held()
-        statuses = self._recording.run.statuses
-        return {node for node in self._open if statuses.get(node) not in (Status.PASS, Status.WARN)}
+        self.holds = Holds(desk, custody, recording.run)
 
     def cluster_size(self) -> int:
         if self._custody:
@@ -98,7 +91,8 @@ class _Planner:
         case = self._case(node)
         if not case:
             return None
-        unfinished = self.unfinished.get(node)
+        self._leave_to_technician(case)
+        unfinished = self.holds.unfinished.get(node)
         job = NodeRepair(self._desk, self._custody, self._examiner(case), case, self._order.allowed, unfinished)
         steps = job.outline()
         if not steps:
@@ -109,6 +103,13 @@ class _Planner:
             self._desk.say(" " * len(node), left)
         return job
 
+    def _leave_to_technician(self, case: Case) -> None:
+        """They may have switched it off to work on it, and a boot hides some faults from the checks."""
+        checks = sorted({fault.check for fault in self.holds.for_technician(case.node) if fault not in case.faults})
+        if checks and not self._desk.take_over:
+            waits = f"it waits for a technician since {', '.join(checks)} failed"
+            raise Stopped(f"{case.summary}; {waits}, and is left alone unless you give --take-over")
+
     def _case(self, node: str) -> Case | None:
         case = Case(node, self._recording, tuple(own_problems(self._recording.run, node)))
         warnings = [
@@ -117,7 +118,7 @@ class _Planner:
         failures = [result for result in case.results if result.status is Status.FAIL]
         if results := failures + (warnings if self._order.strict else []):
             return replace(case, results=tuple(results))
-        if entry := self.unfinished.get(node):
+        if (entry := self.holds.unfinished.get(node)) and not is_off_limits(self._recording.run, node, entry.faults):
             return self._earlier_case(entry)
         if warnings:
             self._desk.say(node, f"{replace(case, results=tuple(warnings)).summary}; a warning, which --strict repairs")

@@ -9,7 +9,7 @@ from rackvet.model.choices import Choices
 from rackvet.model.journal import Fault
 from rackvet.model.nodeset import fold
 from rackvet.model.recording import Recording
-from rackvet.repair.checking import AUDIT, describe, obstacles
+from rackvet.repair.checking import AUDIT, describe, obstacles, unchecked
 from rackvet.repair.custody import Custody
 from rackvet.repair.desk import Desk
 from rackvet.repair.journal import Stopped
@@ -57,9 +57,8 @@ def resume(
 def _plan(desk: Desk, custody: Custody, plan: Plan, node: str, *, is_default: bool) -> list[Fault]:
     """Returns what the node was drained for."""
     faults = list(custody.faults(node, custody.states[node]))
-    unchecked = sorted({fault.check for fault in faults} - {step.id for step in plan.steps})
-    if unchecked and is_default:
-        raise Stopped(f"was drained for {', '.join(unchecked)}, which the audit lacks; name a runbook with --runbook")
+    if is_default and (checks := ", ".join(unchecked(plan.steps, faults))):
+        raise Stopped(f"was drained for {checks}, which the audit lacks or runs another way; name a --runbook")
     desk.claim(node)
     foreign = custody.foreign(node, custody.states[node])
     taking = f"; this takes over a node {foreign}" if foreign else ""

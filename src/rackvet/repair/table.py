@@ -7,7 +7,9 @@ from pathlib import Path
 
 from rackvet.config.document import Strict, read_document
 from rackvet.config.shipped import shipped
-from rackvet.model.result import Result
+from rackvet.model.result import Action, Result
+
+HARDWARE = (Action.INSPECT_HARDWARE, Action.REPLACE_HARDWARE)
 
 
 class Rule(Strict):
@@ -19,7 +21,7 @@ class Rule(Strict):
 
     def matches(self, check: str, result: Result) -> bool:
         """`check` is its name, which a runbook's `id` may hide."""
-        found = (check, result.action.value if result.action else "", result.subject or "", result.summary)
+        found = (check, action_of(result), result.subject or "", result.summary)
         return all(map(fnmatchcase, found, (self.check, self.action, self.subject, self.summary)))
 
 
@@ -34,6 +36,10 @@ class Table(Strict):
 @cache
 def table() -> Table:
     return Table.model_validate(read_document(shipped("playbooks") / "vars" / "repairs.yml").data)
+
+
+def action_of(result: Result) -> str:
+    return result.action.value if result.action else ""
 
 
 def shipped_playbook(name: str) -> Path:

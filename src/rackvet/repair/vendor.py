@@ -8,7 +8,7 @@ from rackvet.model.journal import Deed, Entry
 from rackvet.model.recording import Recording
 from rackvet.model.result import Result
 from rackvet.repair.journal import Stopped
-from rackvet.repair.table import table
+from rackvet.repair.table import action_of, table
 from rackvet.report.bundling import write_bundle
 from rackvet.report.document import plain, result_of, timestamp
 from rackvet.report.explain import explain
@@ -46,7 +46,7 @@ def _overview(recording: Recording, results: Sequence[Result], journal: Sequence
             yield f"  Part: {result.part}"
         if result.first_seen:
             yield f"  First seen: {timestamp(result.first_seen)}"
-        yield f"  {result.action and result.action.value}: {result.advice.replace('{node}', node)}"
+        yield f"  {action_of(result)}: {result.advice.replace('{node}', node)}"
 
     yield from ("", "SERIALS AND VERSIONS")
     evidence = recording.record(node).evidence

@@ -61,16 +61,16 @@ def _node(node: Object, pods: Sequence[Object]) -> NodeState:
 
 def _cordon(metadata: Object) -> tuple[str | None, str | None, float | None]:
     """The reason, who and when. `kubectl uncordon` leaves our annotation behind, so it counts only while the API
-    server's own record says that the present cordon is ours."""
+    server's own record says that the present cordon is ours, and that nobody has applied one on top of it."""
     owners = {
         entry["manager"]: _time(entry.get("time"))
         for entry in metadata.get("managedFields", [])
         if "f:unschedulable" in entry.get("fieldsV1", {}).get("f:spec", {})
     }
-    if MANAGER in owners:
-        return metadata.get("annotations", {}).get(REASON), MANAGER, owners[MANAGER]
-    by, since = next(iter(owners.items()), (None, None))
-    return None, by, since
+    if not owners:
+        return None, None, None
+    by = max(owners, key=lambda manager: (owners[manager] or 0, manager == MANAGER))
+    return metadata.get("annotations", {}).get(REASON) if by == MANAGER else None, by, owners[by]
 
 
 def _devices(quantities: Mapping[str, str]) -> dict[str, int]:

@@ -17,6 +17,7 @@ from rackvet.scheduler.interface import SchedulerError
 QUEUE_FORMAT = "%i|%A|%U|%N"
 ACCOUNTING_FIELDS = "JobID,JobIDRaw,State,Start,End,NodeList"
 _OUT_OF_SERVICE = {"DOWN", "FUTURE", "UNKNOWN", "ERROR", "NOT_RESPONDING", "INVALID_REG", "DRAIN", "FAIL"}
+_PARKED = {"POWER_DOWN", "POWERING_DOWN", "POWERED_DOWN", "POWERING_UP", "REBOOT_REQUESTED", "REBOOT_ISSUED"}
 _NOT_ENDED = {"PENDING", "CONFIGURING", "RUNNING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING"}
 
 
@@ -61,6 +62,7 @@ def _node(record: str) -> NodeState:
         schedulable=not flags & _OUT_OF_SERVICE,
         drained=bool(flags & {"DRAIN", "FAIL"}),
         busy=bool(flags & {"ALLOCATED", "MIXED", "COMPLETING"}),
+        parked=bool(flags & _PARKED),
         reason=why[1] if why else None,
         by=why[2] if why else None,
         since=_time(why[3] or "") if why else None,

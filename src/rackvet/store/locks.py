@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from rackvet.model.errors import NothingChecked
-from rackvet.store.database import Database, private_file
+from rackvet.store.database import Database, StoreError, private_file
 
 
 @contextmanager
@@ -27,4 +27,21 @@ def exclusively(database: Database, work: str, refusal: str) -> Iterator[None]:
         except OSError as error:
             if error.errno in (errno.EACCES, errno.EAGAIN):
                 raise NothingChecked(refusal) from None
+        yield
+
+
+@contextmanager
+def locked(database: Database, name: str, *, wait: bool = False) -> Iterator[None]:
+    """For actions, which do not go ahead where locks cannot be had. Raises BlockingIOError if it is taken."""
+    path = database.path.with_name("locks") / name
+    with ExitStack() as stack:
+        try:
+            path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file = private_file(path)
+            stack.callback(os.close, file)
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            raise
+        except OSError as error:
+            raise StoreError(f"{path} cannot be locked: {error.strerror}") from None
         yield
