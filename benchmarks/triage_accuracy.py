@@ -50,7 +50,7 @@ KINDS = {
     "mount-dead": "dead mount",
     "node-down": "dead node",
 }
-OF_ONE_GPU = (*training.SLOWED_GPU, "pcie-narrow", "xid-79")
+OF_ONE_GPU = (*training.SLOWED_GPU, "pcie-narrow")
 SEEN_AT_REST = ("xid-79", "pcie-narrow", "mount-dead")
 HARMLESS_LINES = (
     "NVRM: Xid (PCI:0000:2c:00): 13, pid=4410, name=python3, Graphics SM Warp Exception: Out Of Range Address",
@@ -191,8 +191,11 @@ def triage(scene):
 
 def _names_the_part(scene, suspect):
     found = scene.job.incidents[-1]
+    node = simulated_node(scene, found.node)
     if found.fault == "port-flapping":
-        return suspect["subject"] == simulated_node(scene, found.node).hcas[found.gpu].name
+        return suspect["subject"] == node.hcas[found.gpu].name
+    if found.fault == "xid-79":  # a lost GPU has no index
+        return suspect["subject"] == f"GPU {node.gpus[found.gpu].address}"
     return found.fault not in OF_ONE_GPU or suspect["subject"] == f"GPU {found.gpu}"
 
 
