@@ -93,3 +93,18 @@ def test_an_unfinished_repair_waits_while_its_fault_is_off_limits(site, schedule
     site.audit()
     done = repair()
     assert (why in done.out, "will confirm" in done.out, site.played) == (True, False, [])
+
+
+def test_an_unfinished_repair_that_cannot_be_taken_up_holds_up_no_other(site, scheduler):
+    (site.folder / "ours.yml").touch()
+    nightly = site.folder / "nightly.yml"
+    nightly.write_text("extends: toy.yml\nchecks: [{id: service, remedy: {playbook: ours.yml}}]")
+    site.plant("dgx01")
+    scheduler.set("dgx01", busy=True)
+    rackvet("run", nightly, "-w", "dgx01")
+    repair("--wait", 0)
+    (site.folder / "ours.yml").unlink()
+    site.mend("dgx01")
+    site.audit("dgx02")
+    done = repair("--max-nodes", 2)
+    assert (done.code, "cannot be taken up" in done.out, site.played) == (1, True, [("dgx02", "restart-dcgm")])

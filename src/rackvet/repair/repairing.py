@@ -125,12 +125,15 @@ class _Planner:
         return None
 
     def _earlier_case(self, entry: Entry) -> Case:
+        """Its run may be gone, or have nodes that are. That must not hold up the other repairs."""
         try:
             recording = load_run(self._desk.database, entry.run_id)
-        except ConfigError:
-            raise Stopped(f"has an unfinished repair, whose run {entry.run_id} is gone; use `rackvet resume`") from None
-        results = (result for result in own_problems(recording.run, entry.node) if Fault.of(result) in entry.faults)
-        return Case(entry.node, recording, tuple(results))
+            results = (r for r in own_problems(recording.run, entry.node) if Fault.of(r) in entry.faults)
+            case = Case(entry.node, recording, tuple(results))
+            self._examiner(case)
+        except ConfigError as error:
+            raise Stopped(f"has an unfinished repair that cannot be taken up: {error}; use `rackvet resume`") from None
+        return case
 
     def _examiner(self, case: Case) -> Examiner:
         run_id, order = case.recording.run.id, self._order
