@@ -10,7 +10,7 @@ from pathlib import Path
 from rackvet.config.programs import find_program
 from rackvet.engine.plan import Plan
 from rackvet.model.nodeset import fold
-from rackvet.model.probe import LOGIN, PlaybookProbe
+from rackvet.model.probe import PlaybookProbe
 from rackvet.model.result import Result, Status
 from rackvet.model.run import Run
 from rackvet.model.step import Step
@@ -31,7 +31,7 @@ def passive_part(plan: Plan) -> Plan:
     """Doctor loads no GPU and runs no playbook, whatever the runbook says."""
 
     def is_passive(step: Step) -> bool:
-        return not step.check.rounds and not any(p.intrusive or isinstance(p, PlaybookProbe) for p in step.probes)
+        return not step.burns_in and not any(isinstance(probe, PlaybookProbe) for probe in step.probes)
 
     return replace(plan, steps=tuple(filter(is_passive, plan.steps)))
 
@@ -72,7 +72,7 @@ def _controller(plan: Plan, settings_file: Path | None) -> Iterator[Line]:
 
 
 def _sight(plan: Plan, run: Run) -> Iterator[Line]:
-    logins = {step.id for step in plan.steps if LOGIN in step.probes}
+    logins = {step.id for step in plan.steps if step.judges_the_login}
     if reached := [r.node for r in run.results if r.check in logins and r.status is Status.PASS and r.node]:
         yield Line("ok", f"login: {len(reached)} of {counted(len(plan.nodes), 'node')}, {fold(reached)}")
     answered = {r.check for r in run.results if r.status in (Status.PASS, Status.WARN, Status.FAIL)} - logins

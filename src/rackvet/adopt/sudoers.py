@@ -10,7 +10,6 @@ from rackvet.api import Blind, Evidence, Exhibit, Fact, NodeView, Outcomes, Peer
 from rackvet.engine.plan import Plan
 from rackvet.model.errors import NothingChecked
 from rackvet.model.nodeset import fold
-from rackvet.model.probe import LOGIN
 from rackvet.model.run import Run
 from rackvet.model.step import Step
 from rackvet.report.document import plain
@@ -52,7 +51,7 @@ def plan_lookup(plan: Plan) -> Plan:
         yield from map(Fact, node.read(probe))
         yield ok("looked up")
 
-    logins = [step for step in plan.steps if LOGIN in step.probes]
+    logins = [step for step in plan.steps if step.judges_the_login]
     return replace(plan, steps=(*logins, Step(locate.name, locate, probes=(probe,))))
 
 

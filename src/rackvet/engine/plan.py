@@ -17,7 +17,7 @@ from rackvet.model.choices import Choices
 from rackvet.model.errors import ConfigError, suggest
 from rackvet.model.node import Node, Profile
 from rackvet.model.nodeset import expand
-from rackvet.model.probe import LOGIN, Probe
+from rackvet.model.probe import Probe
 from rackvet.model.scheduling import ClusterState, SchedulerJob
 from rackvet.model.step import Runbook, Step
 
@@ -136,7 +136,7 @@ def _choose(steps: Sequence[Step], choices: Choices) -> list[Step]:
     if not chosen:
         raise ConfigError("--only and --skip leave no check to run")
     if any(not probe.fetch for step in steps if step.id in chosen for probe in step.probes[:1]):
-        chosen |= {step.id for step in steps if LOGIN in step.probes} - skipped  # every check on a node needs the login
+        chosen |= {step.id for step in steps if step.judges_the_login} - skipped  # every node check needs it
     return narrowed(steps, chosen)
 
 

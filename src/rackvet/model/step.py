@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rackvet.model.check import Check
-from rackvet.model.probe import Probe
+from rackvet.model.probe import LOGIN, Probe
 from rackvet.model.result import Action, Status
 
 
@@ -29,6 +29,10 @@ class Step:
     after: tuple[str, ...] = ()
     unless_failed: tuple[str, ...] = ()
     partners: str | None = None  # nodes that join the run only for this check, and for what it needs
+
+    @property
+    def judges_the_login(self) -> bool:
+        return self.probes == (LOGIN,)
 
     @property
     def is_intrusive(self) -> bool:
