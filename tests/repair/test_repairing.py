@@ -198,7 +198,8 @@ def test_a_fault_that_shows_only_beside_peers_is_confirmed_and_verified_beside_t
     assert (repair().code, scheduler.drained, len(site.played)) == (0, {}, 2)
 
 
-def test_the_second_repair_takes_the_stronger_playbook_if_it_is_allowed(site):
+def test_the_second_repair_takes_the_stronger_playbook_if_it_is_allowed(tmp_path, monkeypatch):
+    monkeypatch.setenv("RACKVET_STATE_DIR", str(tmp_path))
     lost = Result(Status.FAIL, "7 of 8 GPUs", action=Action.REBOOT, node="dgx01", check="gpu.count")
     steps = {"gpu.count": Step("gpu.count", load_checks(None)["gpu.count"])}
     journal = Journal(Database())

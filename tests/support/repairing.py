@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import yaml
 
+from rackvet.config import plugins
 from rackvet.model.scheduling import NodeState
 from rackvet.repair import checking, desk, node_repair, repairing, resuming
 from rackvet.repair.journal import Stopped
@@ -97,6 +98,7 @@ class ToySite:
         monkeypatch.setenv("TOY_NODES", str(folder / "plugins"))
         monkeypatch.setenv("RACKVET_CONFIG", str(folder / "config.yml"))
         monkeypatch.setenv("RACKVET_STATE_DIR", str(folder / "state"))
+        monkeypatch.setattr(plugins, "entry_points", lambda group: ())  # finding the built-in checks is slow
         monkeypatch.setattr(node_repair, "run_playbook", self._play)
         monkeypatch.setattr(repairing, "POLL_SECONDS", 0.05)
         for module in (checking, resuming):
