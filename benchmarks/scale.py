@@ -5,6 +5,7 @@ Run all rows with `make bench`, or one at another size with `make bench ARGS='cp
 
 import argparse
 import os
+import signal
 import sys
 import time
 from dataclasses import replace
@@ -122,6 +123,7 @@ class Bench:
     def _note(self, what, nodes, cost):
         figures = (f"{cost.cpu:.1f}", f"{cost.cpu / nodes * 1000:,.1f}", f"{cost.wall:.1f}", f"{cost.megabytes:.0f}")
         self.costs.append((what, f"{nodes:,}", *figures))
+        print(*self.costs[-1], sep=", ", file=sys.stderr)
         return cost
 
     def _target(self, what, target, measured, is_met):
@@ -158,9 +160,9 @@ def main():
     parser.add_argument("--nodes", type=int, help="in place of the row's largest size; 16 or more")
     chosen = parser.parse_args()
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     began, bench = time.monotonic(), Bench()
     for row in [chosen.row] if chosen.row else rows:
-        print(f"measuring {row}", file=sys.stderr)
         getattr(bench, row)(*filter(None, [chosen.nodes]))
     print(f"{machine()}. {len(bench.script.probes)} probes and {len(bench.answer) / 1000:.0f} kB of output a node.\n")
     print(f"This took {time.monotonic() - began:.0f} s; the load average is now {os.getloadavg()[1]:.1f}.\n")
