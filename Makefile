@@ -8,7 +8,8 @@ demo: .venv/base.installed
 	@echo "The same report as a page: demo-report.html"
 
 test: .venv/test.installed
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+	@$(BIN)/python -m compileall -qq src plugins # the tests start rackvet hundreds of times
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile $(ARGS)
 
 lint: .venv/lint.installed
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import itertools
+import os
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -37,3 +38,8 @@ def _no_real_site(tmp_path_factory):
         for name in ("RACKVET_BMC_PASSWORD", "SLURM_JOB_ID"):
             patch.delenv(name, raising=False)
         yield
+
+
+def pytest_xdist_auto_num_workers():
+    """Two a core, since many tests wait for a server or a deadline."""
+    return 2 * len(os.sched_getaffinity(0))

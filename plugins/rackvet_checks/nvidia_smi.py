@@ -29,7 +29,6 @@ class Fabric:
 
 @dataclass(frozen=True)
 class Memory:
-    total_mib: int | None
     used_mib: int | None
     ecc: bool | None
     ecc_pending: bool | None  # the mode after the next reset
@@ -110,7 +109,6 @@ class Gpu:
     sm_clock_mhz: int | None
     max_sm_clock_mhz: int | None
     utilization: int | None  # percent
-    memory_utilization: int | None
     processes: tuple[Process, ...] | None
     fabric: Fabric
     memory: Memory
@@ -197,7 +195,6 @@ def _memory(gpu: _Section) -> Memory:
         return sum(count or 0 for count in counts)
 
     return Memory(
-        total_mib=usage.integer("total"),
         used_mib=usage.integer("used"),
         ecc=mode.flag("current_ecc"),
         ecc_pending=mode.flag("pending_ecc"),
@@ -309,7 +306,6 @@ def _gpu(index: int, gpu: _Section) -> Gpu:
         sm_clock_mhz=(gpu / "clocks").integer("sm_clock"),
         max_sm_clock_mhz=(gpu / "max_clocks").integer("sm_clock"),
         utilization=(gpu / "utilization").integer("gpu_util"),
-        memory_utilization=(gpu / "utilization").integer("memory_util"),
         processes=_processes(gpu),
         fabric=_fabric(gpu / "fabric"),
         memory=_memory(gpu),

@@ -90,7 +90,7 @@ def test_root_is_used_only_when_the_port_will_not_open(sim_node):
     refusal = "echo \"sminfo: iberror: failed: Failed to open '$2' port '1'\"; exit 255"
     sim.tool("sminfo", f"[ -z \"$AS_ROOT\" ] || {{ echo '{master(1)}'; exit; }}; {refusal}")
     sim.tool("id", "echo 1000")
-    sim.tool("sudo", "exit 1")
+    sim.tool("sudo", "echo 'sudo: a password is required' >&2; exit 1")
     sim.write()
     results = judge(subnet_manager, collect(subnet_manager, sim))
     assert {(result.status.value, result.summary) for result in results} == {

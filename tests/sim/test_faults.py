@@ -17,6 +17,7 @@ from rackvet_sim.hardware import MODELS
 AUDITED = {step.id for step in open_runbook("audit", Settings(), {}).steps}
 VICTIM = "dgx02"
 NOT_ON_H100 = {"dpu-stuck"}
+HANGS = {"smi-hang": "nvidia-smi", "mount-dead": "mounts"}
 FAULTS = [fault for fault in known_faults().values() if fault.check in AUDITED]
 
 
@@ -63,7 +64,7 @@ def test_each_fault_is_one_finding_on_its_node_alone(request, fault):
         audited.cluster.plant(name, fault.name)
     try:
         audited.cluster.wait_until_followed()
-        run = audited.again(struck, hang="nvidia-smi" if fault.name == "smi-hang" else None)
+        run = audited.again(struck, hang=HANGS.get(fault.name))
     finally:
         for name in struck:
             audited.cluster.mend(name, fault.name)

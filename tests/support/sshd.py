@@ -141,6 +141,7 @@ class Sshd(ExitStack):
 AuthorizedKeysFile {self.authorized_keys}
 AuthenticationMethods publickey
 PidFile none
+KexAlgorithms curve25519-sha256,curve25519-sha256@libssh.org
 UsePAM no
 StrictModes no
 PermitUserRC no

@@ -51,15 +51,19 @@ class Document:
             raise self.error(location, f'YAML would change the number {written}; put it in quotes: "{written}"')
 
 
-def read_document(path: Path) -> Document:
+def read_at_most(path: Path, max_bytes: int) -> bytes:
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+            content = file.read(max_bytes + 1)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
-    if len(content) > MAX_BYTES:
-        raise ConfigError(f"{path}: the file is over the limit of {MAX_BYTES // 1024} KB")
+    if len(content) > max_bytes:
+        raise ConfigError(f"{path}: the file is over the limit of {max_bytes // 1024} KB")
+    return content
 
+
+def read_document(path: Path) -> Document:
+    content = read_at_most(path, MAX_BYTES)
     document = Document(str(path), None, path.absolute().parent, {(): 1})
     try:
         loader = Loader(content)

@@ -13,7 +13,7 @@ import yaml
 
 from rackvet.adopt.nhc.functions import FUNCTIONS
 from rackvet.adopt.nhc.syntax import Call, NotCarried, logical_lines, node_set, parse_call
-from rackvet.config.document import Document
+from rackvet.config.document import Document, read_at_most
 from rackvet.config.plugins import load_checks
 from rackvet.config.runbook import load_runbook
 from rackvet.config.settings import Settings
@@ -59,13 +59,7 @@ def import_nhc(path: Path) -> Imported:
 
 
 def _read(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}") from None
-    if len(content) > MAX_BYTES:
-        raise ConfigError(f"{path}: the file is over the limit of {MAX_BYTES // 1024} KB")
+    content = read_at_most(path, MAX_BYTES)
     if b"\0" in content:
         raise ConfigError(f"{path}: this is not UTF-8 text; if it is UTF-16, save it again as UTF-8")
     return content.decode("utf-8-sig", errors="replace")
