@@ -57,7 +57,7 @@ def launch(figures, *command):
     began = time.monotonic()
     status = subprocess.run(command).returncode
     wall = time.monotonic() - began
-    for stat in Path("/proc").glob("[0-9]*/stat"):
+    for stat in (folder / "stat" for folder in Path("/proc").iterdir() if folder.name.isdecimal()):
         with suppress(OSError):
             if int(stat.read_text().rpartition(")")[2].split()[1]) == os.getpid():
                 os.kill(int(stat.parent.name), signal.SIGTERM)

@@ -173,7 +173,7 @@ def test_an_open_master_connection_is_used(lab, tmp_path_factory):
             wait_until(path.exists, "the master is up")
             assert (trouble(lab), clients(lab)) == (None, ["openssh"])
         finally:
-            master.terminate()
+            master.kill()  # OpenSSH can miss a TERM
 
 
 @through_openssh

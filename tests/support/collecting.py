@@ -99,10 +99,10 @@ def report_of(audit, subject=None):
 def processes(matches):
     """The ids of the processes whose arguments match."""
     found = []
-    for file in Path("/proc").glob("[0-9]*/cmdline"):
+    for folder in Path("/proc").iterdir():  # a glob would raise for a process that has just ended
         with suppress(OSError):
-            if matches(file.read_text(errors="replace").split("\0")[:-1]):
-                found.append(int(file.parent.name))
+            if folder.name.isdecimal() and matches((folder / "cmdline").read_text(errors="replace").split("\0")[:-1]):
+                found.append(int(folder.name))
     return found
 
 

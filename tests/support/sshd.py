@@ -4,7 +4,6 @@ import json
 import os
 import pwd
 import shlex
-import signal
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -89,7 +88,7 @@ class Sshd(ExitStack):
         """Sessions that are open go on."""
         while self.servers:
             server = self.servers.pop()
-            server.send_signal(signal.SIGTERM)
+            server.kill()
             server.wait()
 
     @property
