@@ -25,5 +25,5 @@
 
     - name: Refuse if there is one
       ansible.builtin.assert:
-        that: processes.stdout == '' if listed else modules.stdout is not search('(?m)^nvidia_uvm [0-9]+ [1-9]')
+        that: (processes.stdout == '' if listed else modules.stdout is not search('(?m)^nvidia_uvm [0-9]+ [1-9]'))
         fail_msg: "the GPUs are in use: {{ processes.stdout if listed else 'a process holds nvidia_uvm' }}"

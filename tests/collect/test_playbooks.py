@@ -53,7 +53,7 @@ def results(tmp_path_factory):
         ("relapsed", "cases", "fail", "task failed: policy"),
         ("ignored", "cases", "pass", "no task failed"),
         ("idle", "cases", "unknown", "ran no task"),
-        ("pythonless", "cases", "unknown", "/nonexistent"),
+        ("pythonless", "cases", "unknown", "interpreter"),
         ("dead", "cases", "skip", "needs node.reachable"),
         ("passing", "broken", "unknown", "no_such_module"),
     ],

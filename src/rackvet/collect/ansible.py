@@ -30,6 +30,11 @@ _ENFORCED = {
 }
 
 
+def timed_out(result: Event) -> bool:
+    """Whether a task ran past its `timeout`. Before ansible-core 2.18, only the message says so."""
+    return "timedout" in result or "in the expected time frame" in str(result.get("msg"))
+
+
 class Ansible:
     def __init__(self, inventory: str | None, ssh: SshConfig) -> None:
         self.ssh = ssh

@@ -5,7 +5,7 @@ import math
 import time
 from concurrent.futures import Future
 
-from rackvet.collect.ansible import GROUP, Ansible, Event
+from rackvet.collect.ansible import GROUP, Ansible, Event, timed_out
 from rackvet.collect.batcher import Batcher
 from rackvet.collect.openssh import diagnose
 from rackvet.collect.transport import Job, Reply
@@ -71,7 +71,7 @@ class AnsibleTransport:
         output = result.get("stdout", "").encode(errors="surrogateescape")
         if job.last_line in output:
             return Reply(output)
-        if "timedout" in result:
+        if timed_out(result):
             return _OVERDUE
         said = result.get("stderr") or result.get("msg", "").rpartition("via ssh: ")[2]
         return Reply(output, *diagnose(self._ansible.ssh.resolve(node), result.get("rc", 255), said))

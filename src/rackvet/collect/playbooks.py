@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from rackvet.collect.ansible import GROUP, Ansible, Event
+from rackvet.collect.ansible import GROUP, Ansible, Event, timed_out
 from rackvet.collect.batcher import Batcher
 from rackvet.model.node import Node
 from rackvet.model.probe import Evidence, PlaybookProbe
@@ -76,7 +76,7 @@ class _Account:
         elif kind == "runner_on_unreachable":
             self.error = _message(result)
         elif kind == "runner_on_failed" and not event.get("ignore_errors"):
-            self.hung |= "timedout" in result
+            self.hung |= timed_out(result)
             self.failed.append({"name": event["task"], "message": _message(result)})
             if _could_not_run(event["task_action"], result):
                 self.error = _message(result)

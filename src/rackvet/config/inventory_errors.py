@@ -51,8 +51,8 @@ def _reason(path: Path, text: str) -> str:
 
 def _place(path: Path, text: str, reason: str) -> str:
     """Ansible often gives no line, and for group_vars not even the file."""
-    if given := re.search(rf"{re.escape(str(path))}:\d+", text):
-        return given[0]
+    if given := re.search(rf"/{re.escape(path.name)}:(\d+)", text):  # it may have wrapped the rest of the path
+        return f"{path}:{given[1]}"
     if "YAML" in reason:
         for file in ([path] if path.suffix in (".yml", ".yaml") and path.is_file() else []) + variable_files(path):
             try:
