@@ -1,12 +1,14 @@
 """A runbook's `playbook:` checks, with the real Ansible."""
 
 import json
+import os
 import sys
 
 import pytest
 
 from rackvet.config.playbook_check import playbook_check
 from tests.support.collecting import collect_all, report_of, start_audit
+from tests.support.required import absent
 from tests.support.sshd import Sshd
 
 FAIL = {"name": "policy", "ansible.builtin.fail": {"msg": "not allowed"}}
@@ -94,6 +96,8 @@ def test_variables_and_roles_beside_the_playbook_are_found(lab):
 
 
 def test_a_hung_task_times_out_and_spares_the_other_hosts(lab, sleeper):
+    if os.getuid():
+        absent("only an sshd that runs as root can give the task a terminal")
     tasks = [on("n1", {"ansible.builtin.raw": f"{sleeper}", "timeout": 2}), PASS]
     (_, hung), (other, other_hung) = accounts(lab, ["n1", "n2"], tasks)
     assert (hung, other_hung, other) == (True, False, {"ok": 1, "failed": [], "error": ""})
