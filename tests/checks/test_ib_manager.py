@@ -1,5 +1,7 @@
 import csv
 import shutil
+import signal
+import time
 
 import pytest
 from hypothesis import given
@@ -190,12 +192,16 @@ def test_opensm_absent_then_master_then_killed(fabric, audit):
 
 
 def test_opensm_without_a_standby_then_with_one_then_split(fabric, audit):
-    fabric.start_manager("dgx01", 15)
+    manager = fabric.start_manager("dgx01", 15)
     fabric.wait_for("dgx04", "saquery SMIR", "SMState...............3")
     finding = only(problems(audit(require_standby=True)))
     assert (finding.node, finding.status, finding.subject) == (None, "warn", "standby")
 
+    manager.send_signal(signal.SIGSTOP)  # on ibsim, a query to a manager that is still starting stalls it for good
     fabric.start_manager("dgx03", 10)
+    wait_until(lambda: "DISCOVERING" in (fabric.folder / "dgx03.out").read_text(), "the second manager starts", 60)
+    time.sleep(1)
+    manager.send_signal(signal.SIGCONT)
     fabric.wait_for("dgx04", "saquery SMIR", "SMState...............2")
     assert statuses(audit(require_standby=True)) == {"pass"}
 
