@@ -10,8 +10,8 @@ from pathlib import Path
 
 from rackvet.api import Evidence, NodeView
 from rackvet.config.profiles import load_profiles
-from rackvet_checks.kernel_log import KERNEL_LOG
-from rackvet_checks.xid import gpu_xid
+from rackvet_checks.gpu.xid import gpu_xid
+from rackvet_checks.sources.kernel_log import KERNEL_LOG
 
 XID_13 = "NVRM: Xid (PCI:0000:1b:00): 13, pid={}, name=python3, Graphics SM Warp Exception: Out Of Range Address"
 XID_79 = "NVRM: Xid (PCI:0000:43:00): 79, GPU has fallen off the bus."

@@ -6,19 +6,10 @@ from fnmatch import fnmatch
 import pytest
 
 from rackvet.api import Evidence, check
-from rackvet_checks import (
-    containers,
-    cuda,
-    cuda_libraries,
-    dcgm,
-    fabric_manager,
-    fleet_versions,
-    nvlink,
-    nvlink_errors,
-    nvlink_topology,
-    release,
-    triton,
-)
+from rackvet_checks.gpu import dcgm
+from rackvet_checks.host import operating_system
+from rackvet_checks.nvlink import errors, fabric_manager, links, topology
+from rackvet_checks.software import containers, cuda, cuda_libraries, fleet_versions, triton
 from rackvet_sim.cluster import Cluster
 from rackvet_sim.hardware import MODELS
 from rackvet_sim.parts import dcgm as dcgm_part
@@ -35,11 +26,11 @@ CHECKS = {
         dcgm.diag,
         fabric_manager.fabric_manager,
         fleet_versions.versions,
-        nvlink.links,
-        nvlink.fabric,
-        nvlink_errors.errors,
-        nvlink_topology.topology,
-        release.operating_system,
+        links.links,
+        links.fabric,
+        errors.errors,
+        topology.topology,
+        operating_system.operating_system,
         triton.ready,
     )
 }

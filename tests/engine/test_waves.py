@@ -15,7 +15,7 @@ from rackvet.api import (
     skip,
     warn,
 )
-from rackvet_checks.reachable import reachable
+from rackvet_checks.host.reachable import reachable
 from tests.support.offline import judge_run, step_of
 
 IDENTITY = "product=DGXH100\nboot_id=b\nuptime=5.0 1.0\n"

@@ -3,7 +3,7 @@
 import subprocess
 
 from rackvet.api import Evidence
-from rackvet_checks.kernel_log import KERNEL_LOG
+from rackvet_checks.sources.kernel_log import KERNEL_LOG
 from tests.support.judging import view
 from tests.support.required import program
 

@@ -28,15 +28,15 @@ from rackvet.api import (
     warn,
 )
 from rackvet_checks.burnin.ready import BASELINE, IDLE
-from rackvet_checks.gpus import about, has_no_gpu
-from rackvet_checks.ib_counters import COUNTERS, FEWEST_EVENTS
-from rackvet_checks.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, compute_ports
-from rackvet_checks.kernel_log import KERNEL_LOG, Event, folded
-from rackvet_checks.kernel_patterns import Kind
-from rackvet_checks.nvidia_smi import NVIDIA_SMI
-from rackvet_checks.nvlink_errors import NVLINK_ERRORS
-from rackvet_checks.nvlink_status import lacks_nvlink
-from rackvet_checks.xid import classify
+from rackvet_checks.common.gpus import about, has_no_gpu
+from rackvet_checks.gpu.xid import classify
+from rackvet_checks.infiniband.counters import COUNTERS, FEWEST_EVENTS
+from rackvet_checks.nvlink.errors import NVLINK_ERRORS
+from rackvet_checks.nvlink.status import lacks_nvlink
+from rackvet_checks.sources.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, compute_ports
+from rackvet_checks.sources.kernel_log import KERNEL_LOG, Event, folded
+from rackvet_checks.sources.kernel_patterns import Kind
+from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 
 T = TypeVar("T")
 

@@ -31,12 +31,12 @@ from rackvet.api import (
 )
 from rackvet_checks.burnin.pairing import MOST_RETESTS, End, Pair, Rail, ring_rounds
 from rackvet_checks.burnin.perftest import FIRST_TCP_PORT, FLAGS, Build, Outcome, build_probe, round_probe
-from rackvet_checks.gpudirect_rdma import HOST
-from rackvet_checks.gpus import has_no_gpu
-from rackvet_checks.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, Port, compute_ports
+from rackvet_checks.common.gpus import has_no_gpu
+from rackvet_checks.infiniband.gpudirect_rdma import HOST
 from rackvet_checks.load.figures import Figure, Spread, figure_row
 from rackvet_checks.load.running import Tool
-from rackvet_checks.pci import PCI_DEVICES
+from rackvet_checks.sources.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, Port, compute_ports
+from rackvet_checks.sources.pci import PCI_DEVICES
 
 FLOOR_SHARE = 0.9  # of the port's rate
 NO_PARTNER = "no other node of this model is ready for the test; name two idle ones with --var partners=NODESET"

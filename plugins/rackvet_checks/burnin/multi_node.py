@@ -35,12 +35,12 @@ from rackvet_checks.burnin.halving import bisect, blamed, cleared
 from rackvet_checks.burnin.ib_bandwidth import NO_PARTNER, port_rate
 from rackvet_checks.burnin.nccl_trial import SLOW, Group, Member, Trial, trial_probe
 from rackvet_checks.burnin.ready import own_job
-from rackvet_checks.gpus import GPU_USERS, has_no_gpu, read_gpus
-from rackvet_checks.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, compute_ports
+from rackvet_checks.common.gpus import GPU_USERS, has_no_gpu, read_gpus
 from rackvet_checks.load.figures import Figure, Spread, figure_row
 from rackvet_checks.load.running import NEEDS_WHOLE_GPUS, Tool, in_mig_mode
-from rackvet_checks.nvidia_smi import NVIDIA_SMI
-from rackvet_checks.pci import PCI_DEVICES
+from rackvet_checks.sources.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, compute_ports
+from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
+from rackvet_checks.sources.pci import PCI_DEVICES
 
 FLOOR_SHARE = 0.7  # of a node's compute ports together
 

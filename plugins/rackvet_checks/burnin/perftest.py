@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rackvet.api import Blind, Evidence, Probe
-from rackvet_checks.gpus import GPU_USERS
+from rackvet_checks.common.gpus import GPU_USERS
 
 FIRST_TCP_PORT = 18515  # one for each rail
 START_SECONDS = 90  # for the slowest login of a round

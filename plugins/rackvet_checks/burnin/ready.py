@@ -18,16 +18,16 @@ from rackvet.api import (
     ok,
     unknown,
 )
-from rackvet_checks.cuda import TOOLKITS
-from rackvet_checks.fleet_versions import DCGM_VERSION
-from rackvet_checks.gpus import GPU_USERS, has_no_gpu
-from rackvet_checks.ib_sysfs import IB_SYSFS
-from rackvet_checks.kernel_log import KERNEL_LOG
+from rackvet_checks.common.gpus import GPU_USERS, has_no_gpu
 from rackvet_checks.load.running import in_mig_mode
-from rackvet_checks.nvidia_smi import NVIDIA_SMI
-from rackvet_checks.nvlink_errors import NVLINK_ERRORS
-from rackvet_checks.pci import PCI_DEVICES
-from rackvet_checks.release import RELEASE
+from rackvet_checks.nvlink.errors import NVLINK_ERRORS
+from rackvet_checks.software.cuda import TOOLKITS
+from rackvet_checks.software.fleet_versions import DCGM_VERSION
+from rackvet_checks.sources.ib_sysfs import IB_SYSFS
+from rackvet_checks.sources.kernel_log import KERNEL_LOG
+from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
+from rackvet_checks.sources.os_release import RELEASE
+from rackvet_checks.sources.pci import PCI_DEVICES
 
 BUSY_ADVICE = (
     "Let the node's work end, and run the burn-in again. If it is held by a burn-in whose rackvet has died, "

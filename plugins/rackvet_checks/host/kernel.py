@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from rackvet.api import Action, Duration, NodeView, Outcomes, Result, check, fail, ok, on_node, warn
-from rackvet_checks.kernel_log import KERNEL_LOG, Event, folded
-from rackvet_checks.kernel_patterns import Kind
+from rackvet_checks.sources.kernel_log import KERNEL_LOG, Event, folded
+from rackvet_checks.sources.kernel_patterns import Kind
 
 CORRECTED = ("CE", "Machine check events logged", "corrected", "Corrected", "Correctable")
 CONTAINED = ("recoverable", "Uncorrected (Non-Fatal)", "Uncorrectable (Non-Fatal)")

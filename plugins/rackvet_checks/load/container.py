@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, fail, ok, on_node, skip
-from rackvet_checks.gpus import about, read_gpus
+from rackvet_checks.common.gpus import about, read_gpus
 from rackvet_checks.load.running import Tool, load_check, load_probe
 
 STARTED = "rackvet: the container has started"

@@ -9,10 +9,10 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field
 
 from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, ToolMissing, check, fail, on_node, skip
-from rackvet_checks.gpus import GPU_USERS, has_no_gpu
+from rackvet_checks.common.gpus import GPU_USERS, has_no_gpu
 from rackvet_checks.load.figures import Figure
-from rackvet_checks.nvidia_smi import NVIDIA_SMI, Gpu
-from rackvet_checks.pci import PCI_DEVICES
+from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Gpu
+from rackvet_checks.sources.pci import PCI_DEVICES
 
 T = TypeVar("T")
 Tool = Annotated[str, Field(min_length=1)]  # a name on the node's PATH, or a path

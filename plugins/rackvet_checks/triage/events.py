@@ -7,11 +7,11 @@ from enum import Enum
 
 from rackvet.api import Action, Evidence, NodeView, Probe, format_duration
 from rackvet_checks.bmc.records import EventLog, Health
+from rackvet_checks.gpu.xid import NVLINK, RECOVERY_ACTION, REMEDIES, classify
 from rackvet_checks.host.kernel import CONTAINED, CORRECTED, HARDWARE
-from rackvet_checks.kernel_log import Event
-from rackvet_checks.kernel_patterns import Kind
+from rackvet_checks.sources.kernel_log import Event
+from rackvet_checks.sources.kernel_patterns import Kind
 from rackvet_checks.triage.sample import Gpu, began
-from rackvet_checks.xid import NVLINK, RECOVERY_ACTION, REMEDIES, classify
 
 LINK_TRAINING = 300  # seconds after a boot in which links come and go
 

@@ -16,9 +16,9 @@ from rackvet.api import (
     on_node,
     warn,
 )
+from rackvet_checks.gpu.xid import SYMPTOMS_OF_A_LOST_GPU
 from rackvet_checks.triage.events import Happening, Nature
 from rackvet_checks.triage.sample import Weight, trouble, weighed
-from rackvet_checks.xid import SYMPTOMS_OF_A_LOST_GPU
 
 IN_STEP = 2  # seconds; a smaller offset may be the delay of the login, so the node's own clock is the better one
 SAME_MOMENT = 3  # a GPU's neighbours can log their dead links before its own driver notices

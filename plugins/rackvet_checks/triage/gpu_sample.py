@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rackvet.api import Blind, Evidence, Probe
-from rackvet_checks.nvidia_smi import sysfs_address
+from rackvet_checks.sources.nvidia_smi import sysfs_address
 
 PATIENCE = 6  # seconds past the sample's end, after which a sampling probe has hung
 

@@ -23,10 +23,10 @@ from rackvet.api import (
     unknown,
     warn,
 )
-from rackvet_checks.gpu_condition import SLOWDOWNS
-from rackvet_checks.gpus import has_no_gpu
-from rackvet_checks.nvidia_smi import NVIDIA_SMI
-from rackvet_checks.pci import PCI_DEVICES
+from rackvet_checks.common.gpus import has_no_gpu
+from rackvet_checks.gpu.condition import SLOWDOWNS
+from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
+from rackvet_checks.sources.pci import PCI_DEVICES
 from rackvet_checks.triage.gpu_sample import activity_sample, gpu_sample
 from rackvet_checks.triage.sample import (
     FEWEST_PEERS,

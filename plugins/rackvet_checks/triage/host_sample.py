@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from rackvet.api import Blind, Evidence, Probe
-from rackvet_checks.ib_sysfs import ADAPTER_FUNCTIONS, Port
+from rackvet_checks.sources.ib_sysfs import ADAPTER_FUNCTIONS, Port
 from rackvet_checks.triage.gpu_sample import PATIENCE
 
 ERRORS = ("symbol_error", "port_rcv_errors", "local_link_integrity_errors")

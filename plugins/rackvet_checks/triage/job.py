@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from rackvet.api import Action, Evidence, Exhibit, Fact, NodeView, Outcomes, Peer, Probe, Result, check, ok, skip, warn
-from rackvet_checks.driver import KERNEL_MODULE
-from rackvet_checks.gpudirect_rdma import HOST, has_dma_buf
-from rackvet_checks.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, compute_ports
-from rackvet_checks.nvidia_smi import NVIDIA_SMI
+from rackvet_checks.infiniband.gpudirect_rdma import HOST, has_dma_buf
+from rackvet_checks.sources.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, compute_ports
+from rackvet_checks.sources.nvidia_module import KERNEL_MODULE
+from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 from rackvet_checks.triage.gpu_sample import gpu_sample
 from rackvet_checks.triage.host_sample import counter_sample
 from rackvet_checks.triage.sample import (

@@ -14,8 +14,8 @@ from rackvet.api import (
     skip,
 )
 from rackvet_checks.bmc.probes import BMC_LOGIN, EVENT_PROBES
-from rackvet_checks.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, compute_ports
-from rackvet_checks.kernel_log import KERNEL_LOG
+from rackvet_checks.sources.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, compute_ports
+from rackvet_checks.sources.kernel_log import KERNEL_LOG
 from rackvet_checks.triage.events import CLOCKS, from_bmc, from_kernel, reboot
 from rackvet_checks.triage.first_fault import AFTER_THE_END, FALLOUT, Story, merge
 from rackvet_checks.triage.gpu_sample import gpu_sample

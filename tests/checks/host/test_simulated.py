@@ -7,7 +7,7 @@ import pytest
 from rackvet.api import Evidence
 from rackvet.config.params import validate_params
 from rackvet.model.check import Check
-from rackvet_checks import xid
+from rackvet_checks.gpu import xid
 from rackvet_checks.host import capacity, clock, filesystems, kernel, nvme, raid, reboot, services
 from rackvet_sim import cluster
 from rackvet_sim.hardware import MODELS

@@ -1,0 +1,104 @@
+"""What the checks of single GPUs share."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import wraps
+from typing import Any, TypedDict
+
+from rackvet.api import Action, Blind, NodeView, Outcomes, Probe, Result, check, on_node, skip, unknown
+from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Gpu
+from rackvet_checks.sources.pci import PCI_DEVICES
+
+GPU_USERS = "nvidia-smi --query-compute-apps=pid,process_name --format=csv,noheader"  # a probe's `busy_command`
+_NOT_THE_GPUS_FAULT = (None, Action.FIX_CONFIG, Action.CHECK_APPLICATION, Action.RESTART_SERVICE)
+
+
+def gpus_on_bus(node: NodeView) -> list[str] | None:
+    """Their addresses, or None if the bus could not be read."""
+    devices = node.get(PCI_DEVICES)
+    return None if devices is None else [device.address for device in devices if device.is_gpu]
+
+
+def has_no_gpu(node: NodeView) -> bool:
+    """True of a login or storage node, and never of a model that should have GPUs."""
+    if node.profile["gpus"] is not None:
+        return not node.profile["gpus"]
+    return gpus_on_bus(node) == [] and node.get(NVIDIA_SMI) is None and not node.hung(NVIDIA_SMI)
+
+
+def name_gpus(results: Sequence[Result], identities: Mapping[str, str], in_node: int) -> Iterator[Result]:
+    """Ends the advice on faulty GPUs with their identities, which are given by subject.
+
+    GPUs with the same trouble get the same words, and so stay one finding. Trouble that all `in_node` GPUs have lies in
+    something that they share, so none is named, and equal nodes make one finding too.
+    """
+    for result in results:
+        alike = [r.subject for r in results if r.summary == result.summary]
+        names = [identity for subject, identity in identities.items() if subject in alike]
+        if result.action in _NOT_THE_GPUS_FAULT or result.subject not in identities:
+            yield result
+        elif len(names) == in_node > 1 and result.action is not Action.REPLACE_HARDWARE:
+            yield replace(result, advice=f"{result.advice} It affects every GPU; `nvidia-smi -q` has their serials.")
+        else:
+            yield replace(result, advice=f"{result.advice} It affects {' and '.join(names)}.")
+
+
+def naming_gpus(judge: Callable[..., Outcomes]) -> Callable[..., Outcomes]:
+    """Applies `name_gpus` to a check whose subjects are nvidia-smi's labels."""
+
+    @wraps(judge)
+    def named(node: NodeView, **params: Any) -> Outcomes:
+        smi, results = node.get(NVIDIA_SMI), []
+        identities = {gpu.label: f"{gpu.label} ({gpu.identity})" for gpu in (smi.gpus if smi else ())}
+        try:
+            for outcome in judge(node, **params):
+                if isinstance(outcome, Result):
+                    results.append(outcome)
+                else:
+                    yield outcome
+        finally:  # what a check found before it went blind still counts
+            yield from name_gpus(results, identities, len(identities))
+
+    return named
+
+
+def gpu_check(
+    name: str, *more_probes: Probe[Any] | Callable[..., Probe[Any] | None], fleet: Callable[..., Any] | None = None
+) -> Callable[[Callable[..., Outcomes]], Any]:
+    """As `check`, for one that reads nvidia-smi and is skipped on a node without GPUs."""
+
+    def declare(judge: Callable[..., Outcomes]) -> Any:
+        @wraps(judge)
+        def unless_no_gpu(node: NodeView, **params: Any) -> Outcomes:
+            yield from [skip("the node has no NVIDIA GPU")] if has_no_gpu(node) else judge(node, **params)
+
+        return check(name, probes=[NVIDIA_SMI, PCI_DEVICES, *more_probes], fleet=fleet)(naming_gpus(unless_no_gpu))
+
+    return declare
+
+
+def read_gpus(node: NodeView) -> tuple[Gpu, ...]:
+    """At least one. Lost GPUs are left to gpu.count."""
+    gpus = node.read(NVIDIA_SMI).present
+    if not gpus:
+        raise Blind("every GPU is lost", "See gpu.count.")
+    return gpus
+
+
+class About(TypedDict):
+    subject: str
+    part: str | None
+    command: str
+
+
+def about(gpu: Gpu) -> About:
+    """The details that tie a result to a GPU."""
+    return {"subject": gpu.label, "part": gpu.uuid, "command": on_node(f"nvidia-smi -q -i {gpu.address}")}
+
+
+def unreadable(gpu: Gpu, what: str) -> Result:
+    advice = "An error in place of the value points to a sick GPU. If the value is there, this driver's format is new."
+    return unknown(f"nvidia-smi does not give the GPU's {what}", advice=advice, **about(gpu))
+
+
+RESET_ADVICE = "Drain the node, stop all that holds the GPU, monitors too, and reset it with `nvidia-smi -r -i BUS_ID`."

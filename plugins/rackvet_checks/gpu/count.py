@@ -1,0 +1,121 @@
+"""Whether every GPU is there."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from rackvet.api import (
+    Action,
+    Blind,
+    Fact,
+    NodeView,
+    Outcomes,
+    Peer,
+    PeerValue,
+    Result,
+    Status,
+    compare_with_peers,
+    fail,
+    ok,
+    on_node,
+    unknown,
+    warn,
+)
+from rackvet_checks.common.gpu_access import CONFINED_ADVICE, GPU_DEVICE_FILES, withheld_gpus
+from rackvet_checks.common.gpus import gpu_check, gpus_on_bus
+from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Smi, smi_messages, sysfs_address
+
+NO_HANDLE = re.compile(r"Unable to determine the device handle for [^\n]{0,20}?([0-9A-Fa-f]{4,8}:\w\w:\w\w\.\d)")
+FALLOUT = ("gpu.*", "!gpu.xid", "nvlink.*", "dcgm.*", "gpudirect.*", "container.*", "slurm.node", "k8s.node")
+NEED_THE_REPORT = ("cuda.*", "hardware.*", "fleet.versions")
+ADVICE = (
+    "Look for Xid 79 in the kernel log, then drain the node and reboot it; power-cycle it if the GPU stays away. If it "
+    "still does, or drops out again, send the vendor the output of nvidia-bug-report.sh."
+)
+COMMAND = on_node("nvidia-smi -L; lspci -d 10de:")
+
+
+def _missing(smi: Smi | None, found: int | None, expected: int | None, addresses: Sequence[str] = ()) -> Result:
+    lost = {gpu.address: gpu for gpu in (smi.gpus if smi else ()) if gpu.lost}
+    names = [lost[address].identity if address in lost else f"bus id {address}" for address in addresses]
+    return fail(
+        "a GPU is lost" if found is None or expected is None else f"{found} of {expected} GPUs",
+        action=Action.REBOOT,
+        observed=found,
+        expected=expected,
+        advice=f"Not answering: {'; '.join(names)}. {ADVICE}" if names else ADVICE,
+        command=COMMAND,
+        part=next((gpu.uuid for gpu in lost.values()), None),
+        # Bad memory in a GPU that still answers is a fault of its own, which no reboot mends.
+        explains=(*FALLOUT, "!gpu.memory") if smi else (*FALLOUT, *NEED_THE_REPORT),
+    )
+
+
+def _confined(smi: Smi | None, usable: int, withheld: int, expected: int, on_bus: Sequence[str] | None) -> Result:
+    """A withheld GPU may be well or not, unless it is gone from the bus."""
+    at_most = usable + withheld if on_bus is None else min(usable + withheld, len(on_bus))
+    if at_most < expected:
+        return _missing(smi, at_most, expected)
+    return unknown(
+        f"a job or container lets this login use only {usable} of {expected} GPUs",
+        advice=CONFINED_ADVICE,
+        command=on_node("cat /proc/self/cgroup; nvidia-smi -L"),
+        explains=(*FALLOUT, *NEED_THE_REPORT),
+    )
+
+
+def fewer_than_peers(peers: Sequence[Peer[PeerValue]]) -> Iterator[Result]:
+    for result in compare_with_peers(peers):
+        if result.node is None:
+            yield result
+        elif result.observed < result.expected:
+            yield replace(result, subject=None, explains=FALLOUT)
+
+
+@gpu_check("gpu.count", GPU_DEVICE_FILES, fleet=fewer_than_peers)
+def gpu_count(node: NodeView) -> Outcomes:
+    """Every GPU is on the bus and answers.
+
+    Fails if nvidia-smi reaches fewer GPUs than the profile has; one that is listed but lost is missing. If the profile
+    gives no number, the PCI bus does, and so do most nodes with the same kind of GPU. Fewer than those is only a
+    warning for 1, 2, 4 or 8 GPUs, which may be a smaller model.
+
+    A login that a job's device cgroup or a container keeps from some GPUs is unknown, and the other checks judge the
+    GPUs that it sees. It still fails if one of those is lost, or if any GPU is gone from the bus.
+    """
+    on_bus, smi, withheld = gpus_on_bus(node), node.get(NVIDIA_SMI), withheld_gpus(node)
+    expected = node.profile["gpus"] or len(on_bus or ()) or None
+    if smi is None and on_bus is not None and len(on_bus) < (expected or 0):
+        yield _missing(None, len(on_bus), expected)
+        return
+    said = smi_messages(node.evidence(NVIDIA_SMI))
+    lost = {sysfs_address(bus_id) for bus_id in NO_HANDLE.findall(said)}
+    if smi is None and lost:
+        yield _missing(None, None, expected, sorted(lost))
+        return
+    if smi is None and said.startswith("No devices were found"):
+        yield _confined(None, 0, withheld, expected or withheld, on_bus) if withheld else _missing(None, 0, expected)
+        return
+
+    smi = node.read(NVIDIA_SMI)
+    answering = {gpu.address for gpu in smi.present} - lost
+    lost |= {gpu.address for gpu in smi.gpus if gpu.lost}
+    found, expected = len(answering), max(expected or 0, len(answering) + len(lost) if lost else 0)
+    if withheld and lost:
+        yield _missing(smi, None, None, sorted(lost))
+    elif withheld and found < expected:
+        yield _confined(smi, found, withheld, expected, on_bus)
+    elif found < expected:
+        yield _missing(smi, found, expected, sorted(lost.union(on_bus or ()) - answering))
+    elif smi.attached != len(smi.gpus):
+        raise Blind(f"nvidia-smi counts {smi.attached} GPUs but describes {len(smi.gpus)}", "Run nvidia-smi -L.")
+    elif node.profile["gpus"] is None:
+        status = Status.WARN if found in (1, 2, 4, 8) else Status.FAIL
+        advice = f"If this is a smaller model, give it a profile of its own. {ADVICE}"
+        action = Action.REBOOT if status is Status.FAIL else Action.FIX_CONFIG
+        yield Fact(PeerValue(f"the number of {smi.gpus[0].name} GPUs", found, advice, status, action, COMMAND))
+    elif found > expected:
+        summary = f"{found} GPUs, but the {node.profile.name} profile has {expected}"
+        advice = "Set rackvet_profile for this node, or correct `gpus` in the profile."
+        yield warn(summary, action=Action.FIX_CONFIG, observed=found, expected=expected, advice=advice)
+    yield ok("1 GPU" if found == 1 else f"{found} GPUs", observed=found, expected=expected or None)

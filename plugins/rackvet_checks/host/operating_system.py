@@ -1,0 +1,30 @@
+"""The operating system's release."""
+
+from rackvet.api import Action, Blind, NodeView, Outcomes, check, fail, ok, on_node, warn
+from rackvet_checks.sources.os_release import RELEASE
+from rackvet_checks.sources.versions import Version, version_key
+
+
+@check("host.os", probes=[RELEASE])
+def operating_system(node: NodeView, *, min_dgx_os: Version | None = None) -> Outcomes:
+    """The node runs a DGX OS release that the site accepts.
+
+    The release is that of the last upgrade, not of the first installation. One older than `min_dgx_os` fails, and with
+    that set, a DGX that runs something else warns. Without it, any system that names itself passes.
+    """
+    release = node.read(RELEASE)
+    if not (release.dgx_os or release.distribution):
+        raise Blind("the operating system does not name itself", "Restore /etc/os-release on the node.")
+    system = f"DGX OS {release.dgx_os}" if release.dgx_os else release.distribution
+    too_old = min_dgx_os and release.dgx_os and version_key(f"{release.dgx_os}.0") < version_key(min_dgx_os)
+    if too_old or (min_dgx_os and node.profile.product and not release.dgx_os):
+        yield (fail if too_old else warn)(
+            f"runs {system}, not DGX OS {min_dgx_os} or newer",
+            action=Action.FIX_CONFIG,
+            observed=system,
+            expected=f"DGX OS {min_dgx_os} or newer",
+            advice="Drain the node, and upgrade or reimage it.",
+            command=on_node("cat /etc/dgx-release /etc/os-release"),
+            explains=("fleet.versions",),
+        )
+    yield ok(f"runs {system}", observed=f"kernel {release.kernel}" if release.kernel else None)

@@ -1,0 +1,1 @@
+"""A node's adapters, their ports and their subnet."""

@@ -1,0 +1,147 @@
+"""Errors and flaps on the compute ports since the last run."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import ConfigDict, NonNegativeFloat, with_config
+
+from rackvet.api import (
+    Action,
+    NodeView,
+    Outcomes,
+    Remember,
+    Result,
+    check,
+    fail,
+    format_duration,
+    ok,
+    on_node,
+    skip,
+    unknown,
+    warn,
+)
+from rackvet_checks.sources.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, Port, compute_ports
+
+HOUR = 3600
+FEWEST_EVENTS = 3
+
+CounterName = Literal[
+    "link_downed",
+    "link_error_recovery",
+    "symbol_error",
+    "port_rcv_errors",
+    "local_link_integrity_errors",
+    "excessive_buffer_overrun_errors",
+    "port_xmit_discards",
+]
+
+
+@with_config(ConfigDict(extra="forbid"))
+@dataclass(frozen=True)
+class Limit:
+    """Events an hour above which to warn and to fail."""
+
+    warn: NonNegativeFloat
+    fail: NonNegativeFloat | None = None
+
+
+@dataclass(frozen=True)
+class Counter:
+    bits: int
+    limit: Limit
+    trouble: str
+    advice: str = (
+        "Read the link's bit error rate with `mlxlink -d DEVICE -c -m`. Clean and reseat the optics at both ends; "
+        "if the errors go on, replace the cable."
+    )
+
+
+COUNTERS: Mapping[CounterName, Counter] = {
+    "link_downed": Counter(8, Limit(0, 0.1), "has dropped its link"),
+    "link_error_recovery": Counter(8, Limit(0, 10), "keeps retraining its link"),
+    "symbol_error": Counter(16, Limit(10, 120), "takes symbol errors"),
+    "port_rcv_errors": Counter(16, Limit(10, 100), "receives damaged packets"),
+    "local_link_integrity_errors": Counter(4, Limit(0), "takes link integrity errors"),
+    "excessive_buffer_overrun_errors": Counter(4, Limit(0), "overruns its buffers"),
+    "port_xmit_discards": Counter(
+        16,
+        Limit(100),
+        "discards packets",
+        "This is congestion or a dead port further on, rather than this cable. Run `ibqueryerrors` from one node.",
+    ),
+}
+
+
+@check("ib.counters", probes=[IB_SYSFS])
+def counters(node: NodeView, *, limits: Mapping[CounterName, Limit] = {}, roce: bool = False) -> Outcomes:
+    """The compute ports have not flapped or taken errors since the last run.
+
+    Each counter's rise is judged by the hour, and a shorter gap counts as a whole hour, so frequent runs add up rather
+    than magnify. One or two errors are no finding; a dropped link warns, and three in about a day fail. `limits` sets a
+    counter's warn and fail rates. A first run, a reboot or a cleared counter only takes a baseline. A counter that is
+    stuck at its maximum warns, because it hides new errors. Set `roce` where the compute fabric is Ethernet.
+    """
+    ports = compute_ports(node, ETHERNET if roce else INFINIBAND)
+    if not ports or node.now is None:
+        yield skip("one reading gives no rate" if ports else "the node has no compute ports")
+        return
+    last = node.remembered
+    baselines = last["ports"] if last and last["boot_id"] == node.boot_id else {}
+    kept, compared = {}, 0
+    for port in ports:
+        counts = {name: port.counters[name] for name in COUNTERS if name in port.counters}
+        since, before = baselines.get(port.name, (None, {}))
+        kept[port.name] = (node.now, counts)
+        if port.active and not counts:
+            advice = "A virtual function has none; skip this check there."
+            yield unknown("a compute port's counters could not be read", subject=port.name, advice=advice)
+        elif counts and counts.keys() == before.keys() and all(counts[name] >= before[name] for name in counts):
+            compared += 1
+            problems = list(_problems(port, before, node.now - since, limits))
+            yield from problems
+            if not problems and 0 <= node.now - since < HOUR:
+                kept[port.name] = (since, before)
+    yield Remember({"boot_id": node.boot_id, "ports": kept})
+    if compared:
+        yield ok(f"no flap or run of errors on {compared} compute ports")
+    else:
+        yield skip("recorded a baseline; the next run judges the change")
+
+
+def _problems(
+    port: Port, before: Mapping[str, int], seconds: float, limits: Mapping[CounterName, Limit]
+) -> Iterator[Result]:
+    for name, counter in COUNTERS.items():
+        if name not in before:
+            continue
+        limit = limits.get(name, counter.limit)
+        rise = port.counters[name] - before[name]
+        rate = rise * HOUR / max(seconds, HOUR)
+        saturated = port.counters[name] == 2**counter.bits - 1
+        failing = rise >= FEWEST_EVENTS and limit.fail is not None and rate > limit.fail
+        warning = rate > limit.warn and (rise >= FEWEST_EVENTS or name == "link_downed")
+        if failing or warning:
+            yield (fail if failing else warn)(
+                f"a compute port {counter.trouble}",
+                action=Action.CHECK_FABRIC,
+                subject=f"{port.name} {name}",
+                observed=f"{rise} in {format_duration(max(seconds, 0))}{', and now saturated' if saturated else ''}",
+                expected=f"at most {limit.warn:g} an hour",
+                advice=counter.advice,
+                command=_perfquery(port),
+            )
+        elif saturated:
+            yield warn(
+                "a port counter is saturated, so new errors cannot be seen",
+                action=Action.WATCH,
+                subject=f"{port.name} {name}",
+                observed=port.counters[name],
+                advice="Once no fabric monitor needs the old value, clear it with `perfquery -R -C DEVICE`.",
+                command=_perfquery(port),
+            )
+
+
+def _perfquery(port: Port) -> str:
+    return on_node(f"sudo perfquery -C {shlex.quote(port.device)} -P {port.number}")

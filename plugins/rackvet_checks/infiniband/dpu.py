@@ -1,0 +1,52 @@
+"""The BlueField cards, as the host sees them."""
+
+from rackvet.api import Action, NodeView, Outcomes, check, fail, ok, on_node, skip, warn
+from rackvet_checks.sources.ib_sysfs import IB_SYSFS
+from rackvet_checks.sources.pci import MELLANOX, PCI_DEVICES
+
+BLUEFIELD_IDS = {"a2d2", "a2d6", "a2dc"}  # the network functions of generations 1 to 3
+
+
+@check("dpu.ready", probes=[PCI_DEVICES, IB_SYSFS])
+def ready(node: NodeView) -> Outcomes:
+    """The BlueField DPUs are present and linked.
+
+    Fewer on the PCI bus than the profile's dpus is a failure. A DPU whose driver has not started warns. So does one
+    with no link on any port, if the profile counts DPUs; a single unused port is no fault.
+    """
+    wanted = node.profile["dpus"] or 0
+    functions = [device for device in node.read(PCI_DEVICES) if device.vendor == MELLANOX]
+    cards = sorted({device.address.rpartition(".")[0] for device in functions if device.device in BLUEFIELD_IDS})
+    if not (wanted or cards):
+        yield skip("the node has no DPU")
+        return
+    if len(cards) < wanted:
+        yield fail(
+            f"{len(cards)} of {wanted} DPUs are on the PCI bus",
+            action=Action.INSPECT_HARDWARE,
+            observed=len(cards),
+            expected=wanted,
+            advice="Power-cycle the node, since a reboot may not reset a DPU. If it stays away, call the vendor.",
+            command=on_node("lspci -d 15b3:"),
+            explains=("net.interfaces",),
+        )
+    ports = node.read(IB_SYSFS)
+    linked = {port.card for port in ports if port.linked}
+    for card in cards:
+        if not any(port.card == card for port in ports):
+            yield warn(
+                "a DPU is on the bus, but its driver has not started",
+                action=Action.REBOOT,
+                subject=card,
+                advice="Its Arm system may not have finished booting. See the kernel log, then power-cycle the node.",
+                command=on_node(f"sudo dmesg | grep {card}"),
+            )
+        elif card not in linked and len(linked.intersection(cards)) < wanted:
+            yield warn(
+                "a DPU has no link on any port",
+                action=Action.CHECK_FABRIC,
+                subject=card,
+                advice="Check its cables and switch ports. If it is unused, lower dpus in the profile.",
+                command=on_node("ibstat"),
+            )
+    yield ok(f"{len(cards)} DPUs are ready")

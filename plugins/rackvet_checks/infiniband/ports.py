@@ -1,0 +1,199 @@
+"""State, rate and count of the compute ports."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import multimode
+
+from rackvet.api import (
+    Action,
+    CommonCause,
+    Fact,
+    NodeView,
+    Outcomes,
+    Peer,
+    Result,
+    check,
+    fail,
+    ok,
+    on_node,
+    skip,
+    unknown,
+    warn,
+)
+from rackvet_checks.sources.ib_sysfs import (
+    ETHERNET,
+    IB_SYSFS,
+    INFINIBAND,
+    Port,
+    best_ports,
+    cluster_ports,
+    compute_ports,
+)
+from rackvet_checks.sources.pci import PCI_DEVICES
+
+RESEAT = "Reseat the cable or optics at both ends, then try another cable and another switch port."
+
+UNCONFIGURED = CommonCause(
+    "ports on many nodes wait for a subnet manager",
+    Action.CHECK_FABRIC,
+    "Their cables are fine. Check that the subnet manager runs and that its sweeps finish; leave the nodes alone.",
+    min_nodes=3,
+    usual=True,
+)
+CUT_OFF = CommonCause(
+    "many nodes have lost most of their compute links",
+    Action.CHECK_FABRIC,
+    "Check the power and state of the leaf switches that these nodes share before you touch a node.",
+    min_nodes=3,
+)
+SLOW_FLEET = CommonCause(
+    "compute ports are slow on most nodes",
+    Action.CHECK_FABRIC,
+    "Look at the port speed set on the switches. If the fabric is meant to run so, set compute_rate in the profile.",
+    min_nodes=3,
+    min_share=0.6,
+)
+
+
+@dataclass(frozen=True)
+class Cabling:
+    gpus: int
+    ports: Sequence[Port]
+
+
+def compare_cabling(peers: Sequence[Peer[Cabling]]) -> Iterator[Result]:
+    """Where the profile gives no count, nodes with as many GPUs stand in for it. A tie goes to the lower figure."""
+    kinds = defaultdict(list)
+    for peer in peers:
+        kinds[peer.profile, peer.fact.gpus or -len(peer.fact.ports)].append(peer)  # a login node is nobody's model
+    for alike in kinds.values():
+        linked = [[port for port in peer.fact.ports if port.linked] for peer in alike]
+        count = min(multimode(len(ports) for ports in linked))
+        rate = min(multimode(min((port.rate or 0 for port in ports), default=0) for ports in linked))
+        for peer in alike:
+            ports = peer.fact.ports
+            problems = [*_missing(ports, count), *_down(best_ports(ports, count)), *_slow(ports, rate)]
+            if len(alike) < 3 and not problems:
+                problems += _probably_down(ports)
+            yield from (problem.on(peer.node) for problem in problems)
+
+
+@check("ib.ports", probes=[IB_SYSFS, PCI_DEVICES], fleet=compare_cabling)
+def ports(node: NodeView, *, roce: bool = False) -> Outcomes:
+    """The compute ports are all there, active and at full rate.
+
+    The count and rate are the profile's compute_ports and compute_rate; without a count, those of the nodes with as
+    many GPUs. Compute ports are told from storage ports by their cards, so device names may differ from the usual ones.
+    Storage, Ethernet and NVLink-management ports are not judged. Set `roce` where the compute fabric is Ethernet.
+    The same port down on three or more nodes points at a switch.
+    """
+    count, rate = node.profile["compute_ports"], node.profile["compute_rate"]
+    if count == 0:
+        yield skip("the profile has no compute ports")
+        return
+    layer = ETHERNET if roce else INFINIBAND
+    found = compute_ports(node, layer)
+    if count and not roce and 2 * len(found) <= count <= len(cluster_ports(node.read(IB_SYSFS), ETHERNET)):
+        advice = "If the compute fabric is RoCE, give this check `roce: true`. Otherwise see LINK_TYPE_P1 in mlxconfig."
+        yield unknown("the compute ports are in Ethernet mode", advice=advice, command=on_node("ibstat"))
+        return
+
+    yield from _unconfigured(found)
+    yield from _slow(found, rate or 0)
+    if count:
+        yield from _missing(found, count)
+        yield from _down(found)
+    else:
+        yield Fact(Cabling(sum(device.is_gpu for device in node.get(PCI_DEVICES) or ()), found))
+    active = [port for port in found if port.active]
+    for port in active:
+        if port.rate is None:
+            yield unknown("a compute port's rate could not be read", subject=port.name, command=_ibstat(port))
+        elif port.lanes == 1 and not (rate or roce):
+            yield warn("a link runs on one lane", action=Action.CHECK_FABRIC, subject=port.name, advice=RESEAT)
+    yield ok(f"{len(active)} compute ports are active") if active else skip(f"no {layer} port is in use")
+
+
+def _missing(found: Sequence[Port], count: int) -> Iterator[Result]:
+    if len(found) < count:
+        yield fail(
+            f"{len(found)} of {count} compute ports are present",
+            action=Action.INSPECT_HARDWARE,
+            observed=len(found),
+            expected=count,
+            advice="A card has left the PCI bus, is in the wrong link mode, or its driver did not start; see "
+            "`dmesg | grep mlx5`. If a power cycle does not bring it back, call the vendor.",
+            command=on_node("lspci -d 15b3:; ibstat"),
+            explains=("nvlink.topology",),  # which sees a GPU with no HCA beside it
+        )
+
+
+def _down(found: Sequence[Port]) -> Iterator[Result]:
+    down = [port for port in found if not port.linked]
+    for port in down:
+        rail = CommonCause(
+            f"{port.name} is down on many nodes: the likely cause is that rail's leaf switch",
+            Action.CHECK_FABRIC,
+            "Find the switch that these ports share with `iblinkinfo`, and check its power and logs before any cable.",
+            min_nodes=3,
+            min_share=0.02,
+        )
+        disabled = port.physical_state == "Disabled"
+        yield fail(
+            "a compute port is down",
+            action=Action.CHECK_FABRIC,
+            subject=port.name,
+            observed=port.physical_state,
+            expected="LinkUp",
+            advice="It is switched off or has no module: see `mlxlink -d DEVICE`." if disabled else RESEAT,
+            command=_ibstat(port),
+            explains=("ib.counters",),
+            common_cause=rail if len(down) <= max(1, len(found) // 2) else CUT_OFF,
+        )
+
+
+def _probably_down(found: Sequence[Port]) -> Iterator[Result]:
+    """With neither a count nor peers: one port a GPU makes four or eight, and a site rarely leaves out a few."""
+    down = [port for port in found if not port.linked]
+    if len(found) in (4, 8) and 2 * len(down) < len(found):
+        for port in down:
+            advice = f"If it is unused, set compute_ports in the profile. Otherwise: {RESEAT.lower()}"
+            summary = "a port is down while most are up"
+            yield warn(summary, action=Action.CHECK_FABRIC, subject=port.name, advice=advice, command=_ibstat(port))
+
+
+def _unconfigured(found: Sequence[Port]) -> Iterator[Result]:
+    for port in found:
+        if port.linked and not port.active:
+            yield fail(
+                "a compute port has a link, but no subnet manager has brought it up",
+                action=Action.CHECK_FABRIC,
+                subject=port.name,
+                observed=port.state,
+                expected="ACTIVE",
+                advice="The cable is fine. Look for this port's GUID in the subnet manager's log, and check that its "
+                "switch is joined to the rest of the fabric.",
+                command=_ibstat(port),
+                common_cause=UNCONFIGURED,
+            )
+
+
+def _slow(found: Sequence[Port], rate: float) -> Iterator[Result]:
+    for port in found:
+        if port.active and port.rate is not None and port.rate < rate:
+            yield fail(
+                "a compute port runs below its rate",
+                action=Action.CHECK_FABRIC,
+                subject=port.name,
+                observed=f"{port.rate:g} Gb/s",
+                expected=f"{rate:g} Gb/s",
+                advice=f"A collective runs at the pace of its slowest link. {RESEAT}",
+                command=_ibstat(port),
+                common_cause=SLOW_FLEET,
+            )
+
+
+def _ibstat(port: Port) -> str:
+    return on_node(f"ibstat {shlex.quote(port.device)} {port.number}")

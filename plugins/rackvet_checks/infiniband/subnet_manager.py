@@ -1,0 +1,206 @@
+"""The subnet managers. Ports stay Active after their manager dies, so only an answered query shows one."""
+
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from rackvet.api import (
+    Action,
+    Blind,
+    Evidence,
+    Fact,
+    NodeView,
+    Outcomes,
+    Peer,
+    Probe,
+    Result,
+    ToolMissing,
+    check,
+    fail,
+    ok,
+    on_node,
+    skip,
+    unknown,
+    warn,
+)
+from rackvet_checks.sources.ib_sysfs import ADAPTER_FUNCTIONS, IB_SYSFS, Port, cluster_ports, compute_ports
+
+_REPLY = re.compile(r"sm guid 0x([0-9a-f]+), activity count \d+ priority \d+ state (\d) SMINFO_[A-Z]+")
+_MASTER, _STANDBY = "3", "2"
+
+Replies = dict[tuple[str, int], str]  # by device and port
+
+
+def parse_replies(evidence: Evidence) -> Replies:
+    *lines, last = evidence.stdout.splitlines() or [""]
+    if last != "end":
+        raise Blind("the subnet manager queries did not finish")
+    rows = (line.split(" ", 2) for line in lines)
+    return {(device, int(number)): reply for device, number, reply in rows}
+
+
+def _query(tool: str, arguments: str = "") -> Probe[Replies]:
+    """Asks through all linked ports at once, as silence costs seconds. Silence gets a second try, a refusal root."""
+    command = f"""\
+ask() {{
+  reply=$({tool} -C "$1" -P "$2"{arguments} 2>&1) || case $reply in
+    *"failed: query"* | *"timed out"*) reply=$({tool} -C "$1" -P "$2"{arguments} 2>&1) ;;
+    *) reply=$(as_root {tool} -C "$1" -P "$2"{arguments} 2>&1) ;;
+  esac
+  printf '%s %s %s\\n' "$1" "$2" "$(set -f; echo $reply)"
+}}
+for adapter in "$SYSROOT"/sys/class/infiniband/*; do
+  locate "$adapter" && ! is_nvlink_bridge "$adapter" || continue
+  for port in "$adapter"/ports/*; do
+    read -r layer <"$port/link_layer" && read -r state <"$port/state" || continue
+    case $layer$state in InfiniBand[2-5]*) ask "${{adapter##*/}}" "${{port##*/}}" & ;; esac
+  done
+done
+wait
+echo end
+"""
+    root = tuple(f"{tool} -C mlx5_{digits} -P 1{arguments}" for digits in ("[0-9]", "[0-9][0-9]"))
+    return Probe(tool, ADAPTER_FUNCTIONS + command, parse_replies, root=root)
+
+
+SMINFO = _query("sminfo")
+SAQUERY = _query("saquery", " SMIR")
+
+
+def master_in(reply: str) -> str | None:
+    """The master's GUID, or None if the query went out and no master answered."""
+    if match := _REPLY.search(reply):
+        return f"{int(match[1], 16):#018x}" if match[2] == _MASTER else None
+    if "iberror: failed: query" in reply:
+        return None
+    raise _unasked("sminfo", reply)
+
+
+def has_standby(reply: str) -> bool:
+    states = re.findall(r"SMState\.+(\d)", reply)
+    if _MASTER not in states:
+        raise _unasked("saquery", reply)
+    return _STANDBY in states
+
+
+def _unasked(tool: str, reply: str) -> Blind:
+    if reply.endswith("not found"):
+        return ToolMissing(f"{tool} was not found", "Install infiniband-diags on the node.")
+    if "sudo refused" in reply or "Failed to open" in reply:
+        advice = f"Check that ib_umad is loaded. Then log in as root, or allow {tool} in sudoers with NOPASSWD."
+        return Blind(f"{tool} may not open the port", advice)
+    return Blind(f"{tool} gave no reply that could be read", f"Run `{tool} -C DEVICE -P PORT` on the node as root.")
+
+
+@dataclass(frozen=True)
+class Answer:
+    port: str
+    place: tuple[str, ...]  # the same on nodes that are built alike, and so cabled to the same subnet
+    active: bool
+    master: str | None
+    lacks_standby: bool
+
+
+def judge_subnets(peers: Sequence[Peer[Answer]], max_masters: int) -> Iterator[Result]:
+    places = defaultdict(list)
+    for peer in peers:
+        places[peer.profile, peer.fact.place].append(peer)
+    yield from _silence(peers, dead=any(not any(peer.fact.master for peer in place) for place in places.values()))
+
+    split = [place for place in places.values() if len({peer.fact.master for peer in place} - {None}) > max_masters]
+    if split:
+        sides = defaultdict(set)
+        for peer in (peer for place in split for peer in place if peer.fact.master):
+            sides[peer.fact.master].add(peer.node)
+        yield fail(
+            "nodes on one fabric answer to different master subnet managers",
+            action=Action.CHECK_FABRIC,
+            subject="masters",
+            observed={master: _some(nodes) for master, nodes in sorted(sides.items())},
+            advice="The fabric is probably split, so jobs that span both sides will fail; a cable in the wrong fabric "
+            "looks the same. Compare `ibswitches` on a node of each side. For separate fabrics, raise max_masters.",
+        )
+    if alone := sorted({peer.fact.master for peer in peers if peer.fact.master and peer.fact.lacks_standby}):
+        advice = "If this master dies, no link that drops will come back. Start a second one at a lower priority."
+        summary = "a subnet manager has no standby"
+        yield warn(summary, action=Action.CHECK_FABRIC, subject="standby", observed=alone, advice=advice)
+
+
+def _silence(peers: Sequence[Peer[Answer]], *, dead: bool) -> Iterator[Result]:
+    """`dead`: through some port, no node at all heard a master."""
+    silent = [peer for peer in peers if not peer.fact.master]
+    nodes = {peer.node for peer in silent}
+    observed = {"nodes": _some(nodes), "ports": sorted({peer.fact.port for peer in silent})}
+    if len(nodes) == 1 and any(peer.fact.master and peer.node not in nodes for peer in peers):
+        for peer in (peer for peer in silent if peer.fact.active):  # ib.ports reports the others
+            yield warn(
+                "a port gets no answer from the subnet manager, though other nodes do",
+                action=Action.CHECK_FABRIC,
+                subject=peer.fact.port,
+                advice="Run the check again, since a failover takes a minute. If it stays, trace this port's cable.",
+                command=on_node(f"ibstat {shlex.quote(peer.fact.port.partition(':')[0])}"),
+            ).on(peer.node)
+    elif nodes:
+        yield (fail if dead else warn)(
+            "no master subnet manager answers" if dead else "some nodes cannot reach the subnet manager",
+            action=Action.CHECK_FABRIC,
+            subject="master",
+            observed=observed,
+            advice="Running jobs go on, but a link that drops will not come back; do not drain or reboot nodes. Check "
+            "OpenSM or UFM on its host or switch, and the links to it. A failover takes about a minute, and a manager "
+            "protected by an M_Key ignores these queries.",
+            explains=() if all(peer.fact.active for peer in silent) else ("ib.ports",),
+        )
+
+
+def _some(nodes: set[str]) -> str:
+    return ", ".join(sorted(nodes)[:3]) + (f" and {len(nodes) - 3} more" if len(nodes) > 3 else "")
+
+
+def _standby_probe(require_standby: bool) -> Probe[Replies] | None:
+    return SAQUERY if require_standby else None
+
+
+@check("ib.subnet_manager", probes=[SMINFO, IB_SYSFS, _standby_probe], fleet=judge_subnets)
+def subnet_manager(
+    node: NodeView, *, require_standby: bool = False, max_masters: Annotated[int, Field(ge=1)] = 1
+) -> Outcomes:
+    """Each InfiniBand fabric has one master subnet manager that answers.
+
+    Every linked port is asked, so compute, storage and per-rail subnets may each have their own master. No master is
+    one finding for the cluster, not one for each node. So are more than `max_masters` masters seen through the same
+    port of nodes that are built alike; raise it if the nodes sit on separate fabrics. With `require_standby`, a master
+    without a standby is a warning.
+    """
+    every = cluster_ports(node.read(IB_SYSFS))
+    compute = compute_ports(node)
+    asked = [port for port in every if port.can_query and (port.active or (port.linked and port in compute))]
+    if not asked:
+        yield skip("no InfiniBand port has a link and may send queries")
+        return
+    layout = sorted(_slot(port) for port in every)
+    masters = set()
+    for port in asked:
+        key = port.device, port.number
+        replies = node.read(SMINFO)
+        try:
+            master = master_in(replies.get(key, ""))
+            lacks_standby = bool(require_standby and master) and not has_standby(node.read(SAQUERY).get(key, ""))
+        except Blind as blind:
+            yield unknown(str(blind), subject=port.name, advice=blind.advice)
+            continue
+        masters.add(master)
+        yield Fact(Answer(port.name, (_slot(port), *layout), port.active, master, lacks_standby))
+    if None in masters:
+        yield skip("a port heard no master, which is judged for the fabric as a whole")
+    else:
+        yield ok("a master subnet manager answers on every linked port", observed=sorted(map(str, masters)))
+
+
+def _slot(port: Port) -> str:
+    return f"{port.address or port.device}/{port.number}"

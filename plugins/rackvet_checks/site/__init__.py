@@ -1,0 +1,1 @@
+"""What `rackvet init` learns about a site."""

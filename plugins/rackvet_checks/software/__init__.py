@@ -1,0 +1,1 @@
+"""CUDA, containers, the scheduler's view and other software."""

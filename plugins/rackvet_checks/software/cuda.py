@@ -1,0 +1,165 @@
+"""CUDA toolkits against the driver that has to run them."""
+
+from dataclasses import dataclass
+from enum import Enum
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rackvet.api import (
+    Action,
+    Blind,
+    Evidence,
+    NodeView,
+    Outcomes,
+    Probe,
+    Result,
+    fail,
+    ok,
+    on_node,
+    unknown,
+    warn,
+)
+from rackvet_checks.common.gpus import gpu_check
+from rackvet_checks.sources.nvidia_module import KERNEL_MODULE
+from rackvet_checks.sources.versions import Version, find_version, version_key
+
+
+class Support(Enum):
+    FULL = "fully supported"
+    MINOR = "runs through minor-version compatibility"
+    COMPAT = "runs only through cuda-compat"
+    TOO_NEW = "too new"
+    UNLISTED = "not in the table"
+
+
+@cache
+def _table() -> Any:
+    return yaml.safe_load(Path(__file__).with_name("cuda_drivers.yml").read_bytes())
+
+
+def oldest_driver(cuda: str) -> str | None:
+    floors: dict[str, str] = _table()["floors"]
+    family = max(version_key(cuda)[0], min(map(int, floors)))  # whatever runs the oldest family runs those before it
+    return floors.get(str(family))
+
+
+def support(cuda: str, driver: str, compat: tuple[str, ...] = ()) -> Support:
+    """`compat` has the driver versions that the installed cuda-compat packages stand in for."""
+    major, minor, *_ = (*version_key(cuda), 0)
+    full, floor = _table()["full_support"].get(f"{major}.{minor}"), oldest_driver(cuda)
+    if floor is None:
+        return Support.UNLISTED
+    if full and version_key(driver) >= version_key(full):
+        return Support.FULL
+    if version_key(driver) >= version_key(floor):
+        return Support.MINOR if str(major) in _table()["floors"] else Support.FULL
+    return Support.COMPAT if any(version_key(one) >= version_key(floor) for one in compat) else Support.TOO_NEW
+
+
+@dataclass(frozen=True)
+class Toolkits:
+    versions: tuple[str, ...]
+    default: str | None  # the one at /usr/local/cuda, or the only one
+    compat: tuple[str, ...]
+
+
+def parse_toolkits(evidence: Evidence) -> Toolkits:
+    *lines, last = evidence.stdout.splitlines() or [""]
+    if last != "end":
+        raise Blind("the CUDA toolkits could not be listed")
+    folders, compat = {}, []
+    for line in lines:
+        kind, name, said = line.split(" ", 2)
+        if not (version := find_version(said)):
+            raise Blind(f"the CUDA version in /usr/local/{name[:40]} could not be read", "Reinstall or remove it.")
+        if kind == "compat":
+            compat.append(version)
+        else:
+            folders[name] = version
+    versions = tuple(sorted(set(folders.values()), key=version_key))
+    return Toolkits(versions, folders.get("cuda", versions[0] if len(versions) == 1 else None), tuple(compat))
+
+
+# In version.json only the entry "cuda" is the toolkit's version. A folder with neither it nor nvcc is a leftover.
+TOOLKITS = Probe(
+    "cuda-toolkits",
+    """\
+[ -d "$SYSROOT/usr" ] || exit
+for folder in "$SYSROOT"/usr/local/cuda "$SYSROOT"/usr/local/cuda-[0-9]*.*[0-9]; do
+  if [ -e "$folder/version.json" ]; then
+    echo "toolkit ${folder##*/} $(tr -d ' \\t\\r\\n' <"$folder/version.json" | grep -o '"cuda":{[^}]*}')"
+  elif [ -x "$folder/bin/nvcc" ]; then
+    echo "toolkit ${folder##*/} $("$folder/bin/nvcc" --version | grep -o 'release [0-9.]*')"
+  fi
+  for library in "$folder"/compat/libcuda.so.*.*; do
+    [ ! -e "$library" ] || echo "compat ${folder##*/} ${library##*.so.}"
+  done
+done
+echo end
+""",
+    parse_toolkits,
+)
+
+
+def loaded_driver(node: NodeView) -> str:
+    if module := node.read(KERNEL_MODULE):
+        return module.version
+    raise Blind(
+        "no NVIDIA driver is loaded, so there is none to compare with", "See what gpu.driver says of this node."
+    )
+
+
+@gpu_check("cuda.alignment", TOOLKITS, KERNEL_MODULE)
+def alignment(node: NodeView, *, cuda: Version | None = None, min_driver: Version | None = None) -> Outcomes:
+    """The driver can run the installed CUDA toolkits, and the CUDA version that jobs need.
+
+    `cuda` is the version that jobs bring in their containers, and `min_driver` the oldest driver that the site accepts.
+    Full support and minor-version compatibility pass. A CUDA that runs only through an installed cuda-compat warns.
+    One that is too new fails, or warns if it is a toolkit installed beside the default. No toolkit is no fault.
+    """
+    driver = loaded_driver(node)
+    if min_driver and version_key(driver) < version_key(min_driver):
+        yield fail(
+            f"driver {driver} is older than {min_driver}",
+            action=Action.FIX_CONFIG,
+            subject="driver",
+            observed=driver,
+            expected=f"{min_driver} or newer",
+            advice="Upgrade the driver and Fabric Manager together, then reboot.",
+            command=on_node("cat /proc/driver/nvidia/version"),
+        )
+    toolkits = node.read(TOOLKITS)
+    needed = {f"CUDA {cuda} for jobs": cuda} if cuda else {}
+    needed |= {f"CUDA toolkit {version}": version for version in toolkits.versions}
+    verdicts = {subject: support(version, driver, toolkits.compat) for subject, version in needed.items()}
+    for subject, version in needed.items():
+        if verdicts[subject] not in (Support.FULL, Support.MINOR):
+            spare = version != cuda and toolkits.default not in (None, version)
+            yield unserved(subject, version, driver, verdicts[subject], fatal=not spare)
+    notes = "; ".join(f"{subject}: {verdict.value}" for subject, verdict in verdicts.items())
+    yield ok(notes or "no CUDA toolkit on the host; containers bring their own", observed=f"driver {driver}")
+
+
+def unserved(subject: str, cuda: str, driver: str, verdict: Support, *, fatal: bool) -> Result:
+    if verdict is Support.UNLISTED:
+        return unknown(f"{subject} is newer than any in rackvet's table", subject=subject, advice="Update rackvet.")
+    floor = oldest_driver(cuda)
+    if verdict is Support.COMPAT:
+        summary = f"{subject} runs on driver {driver} only through cuda-compat"
+        advice = "That works only where its compat folder is on the loader's path."
+    else:
+        summary = f"{subject} is too new for driver {driver}"
+        advice = 'Programs built with it stop with "CUDA driver version is insufficient".'
+    return (fail if fatal and verdict is Support.TOO_NEW else warn)(
+        summary,
+        action=Action.FIX_CONFIG,
+        subject=subject,
+        observed=f"driver {driver}",
+        expected=f"driver {floor} or newer",
+        advice=f"{advice} Upgrade the driver and Fabric Manager to {floor} or newer, or go back to an older CUDA.",
+        command=on_node("ls -ld /usr/local/cuda*; cat /proc/driver/nvidia/version"),
+        explains=("fleet.versions",) if fatal else (),
+    )

@@ -1,0 +1,1 @@
+"""Probes and parsers that several families of checks read."""

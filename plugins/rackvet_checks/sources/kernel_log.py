@@ -1,0 +1,198 @@
+"""The kernel log of the current boot, as counted events."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from rackvet.api import Blind, Evidence, NodeView, Probe, Remember
+from rackvet_checks.sources import kernel_patterns as patterns
+from rackvet_checks.sources.kernel_patterns import Kind
+
+_ANY_MESSAGE = re.sub(r"\?P<\w+>", "", "|".join(pattern for _, pattern in patterns.MESSAGES))
+_DIGEST = "rackvet kernel log digest"
+_WANTED = "It has to be the output of `dmesg` or `journalctl -k`, run by root or a member of the group adm."
+
+
+@dataclass(frozen=True)
+class Moment:
+    stamp: str  # all that the log printed before the message
+
+    @property
+    def since_boot(self) -> float | None:
+        if seconds := re.search(r"\[ *(\d+\.\d+)", self.stamp):
+            return float(seconds[1])
+        kmsg = re.match(r"\d+,\d+,(\d+),", self.stamp)
+        return int(kmsg[1]) / 1e6 if kmsg else None
+
+    @property
+    def unix_time(self) -> float | None:
+        """By the node's clock, and only from a stamp that names its time zone."""
+        iso = re.search(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:[.,](\d+))?(Z|[-+]\d\d:?\d\d)", self.stamp)
+        if not iso:
+            return None
+        try:
+            return datetime.strptime(f"{iso[1]}.{iso[2] or 0}{iso[3]}", "%Y-%m-%dT%H:%M:%S.%f%z").timestamp()
+        except ValueError:
+            return None
+
+    def age(self, node: NodeView) -> float | None:
+        for now, then in ((node.uptime, self.since_boot), (node.now, self.unix_time)):
+            if now is not None and then is not None:
+                return max(now - then, 0)
+        return None
+
+
+@dataclass(frozen=True)
+class Event:
+    """Repeats of one message."""
+
+    kind: Kind
+    device: str  # a PCI address as sysfs writes it, a DIMM's label, or nothing
+    code: str
+    detail: str
+    count: int
+    first: Moment
+    last: Moment
+    message: str  # the last one
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return self.kind, self.device, self.code, self.detail
+
+    def within(self, window: float, node: NodeView) -> bool:
+        """An event of unknown age counts as recent, as do all those of a file."""
+        return (self.last.age(node) or 0) <= window
+
+
+def folded(events: Iterable[Event]) -> list[Event]:
+    """One event for each key, still in the order of their last lines."""
+    by_key: dict[tuple[str, ...], Event] = {}
+    for event in events:
+        before = by_key.pop(event.key, None)
+        by_key[event.key] = replace(event, count=before.count + event.count, first=before.first) if before else event
+    return list(by_key.values())
+
+
+def this_boot(node: NodeView, *kinds: Kind) -> list[Event]:
+    """The events of these kinds that the log shows, if it can be read, after those that only `keep` has saved."""
+    logged = [event for event in node.get(KERNEL_LOG) or () if event.kind in kinds]
+    memory = node.remembered
+    if not (memory and node.boot_id and memory["boot_id"] == node.boot_id):
+        return logged
+    saved = [
+        Event(Kind(kind), device, code, detail, count, Moment(first), Moment(last), message)
+        for kind, device, code, detail, count, first, last, message in memory["events"]
+    ]
+    still_logged = {event.key for event in logged}
+    return [event for event in saved if event.key not in still_logged] + logged
+
+
+def keep(node: NodeView, events: Iterable[Event]) -> Iterator[Remember]:
+    """Saves events until the node reboots, because the kernel's ring buffer drops its oldest lines."""
+    rows = [[*e.key, e.count, e.first.stamp, e.last.stamp, e.message] for e in folded(events)]
+    if node.boot_id:
+        yield Remember({"boot_id": node.boot_id, "events": rows})
+
+
+class _Repeats(NamedTuple):
+    last_line: int
+    lines: int
+    first_stamp: str
+    last_stamp: str
+    message: str
+
+
+def parse_kernel_log(evidence: Evidence) -> list[Event]:
+    """In the order of their last lines. From a node, a key has one event for each doubling of age: see `folded`."""
+    lines = evidence.stdout.split("\n")
+    if evidence.exit_status or not evidence.stdout.strip():
+        raise Blind("the kernel log is empty or could not be read", _WANTED)
+    return [_event(repeats) for repeats in sorted(_read_digest(lines) if lines[0] == _DIGEST else _tally(lines))]
+
+
+def _read_digest(lines: list[str]) -> list[_Repeats]:
+    if lines[-2:] != ["end", ""]:
+        raise Blind("the kernel log was cut off", _WANTED)
+    rows = (line.split("\t", 4) for line in lines[1:-2])
+    return [_Repeats(int(number), int(count), first, last, message) for number, count, first, last, message in rows]
+
+
+def _tally(lines: list[str]) -> list[_Repeats]:
+    """What the node's awk does, for a whole log."""
+    stamp_of, message_at = re.compile(patterns.STAMP).match, re.compile(_ANY_MESSAGE).match
+    driver_message = re.compile(patterns.DRIVER_MESSAGE).search
+    tally: dict[str, list[Any]] = {}
+    recognised, opening = False, ""
+    for number, line in enumerate(lines):
+        if stamp := stamp_of(line):
+            recognised, start = True, stamp.end()
+        else:
+            recognised = recognised or line.startswith("Linux version ")
+            start = found.start() if (found := driver_message(line)) else 0
+        if line.startswith(patterns.LOST_GPU_OPENING, start):
+            opening = line[start:]
+        elif line.startswith(patterns.LOST_GPU_CLOSING, start):
+            line = line[:start] + f"{opening} {line[start:]}".lstrip()
+        if message := message_at(line, start):
+            _, count, first_stamp, *_ = tally.get(message[0]) or (0, 0, line[:start])
+            tally[message[0]] = [number, count + 1, first_stamp, line[:start], line[start : message.end() + 200]]
+    if not (recognised or tally):
+        raise Blind("this is not a kernel log", _WANTED)
+    return [_Repeats(*row) for row in tally.values()]
+
+
+def _event(repeats: _Repeats) -> Event:
+    matches = ((kind, re.match(pattern, repeats.message)) for kind, pattern in patterns.MESSAGES)
+    kind, fields = next((kind, match.groupdict("")) for kind, match in matches if match)
+    device = fields.get("device", "").strip()
+    if device and kind is not Kind.EDAC:
+        device = device.lower() if "." in device else f"{device.lower()}.0"
+    count = repeats.lines * int(fields.get("times", 1))
+    first, last = Moment(repeats.first_stamp), Moment(repeats.last_stamp)
+    return Event(kind, device, fields.get("code", ""), fields.get("detail", ""), count, first, last, repeats.message)
+
+
+# Repeats fold into one row for each doubling of their age, so the digest stays small and a time window still works.
+# It prints nothing unless it saw kernel lines: journalctl without permission prints none, yet exits 0.
+_DIGEST_PROGRAM = f"""
+{{
+  last_line = $0
+  if (match($0, /^{patterns.STAMP}/)) {{ recognised = 1; start = RLENGTH + 1 }}
+  else start = match($0, /{patterns.DRIVER_MESSAGE}/) ? RSTART : 1
+  message = substr($0, start)
+  if (index(message, "Linux version ") == 1) recognised = 1
+  if (index(message, "{patterns.LOST_GPU_OPENING}") == 1) opening = message " "
+  else if (index(message, "{patterns.LOST_GPU_CLOSING}") == 1) message = opening message
+  if (!match(message, /^({_ANY_MESSAGE})/)) next
+  recognised = 1
+  key = substr(message, 1, RLENGTH)
+  message = substr(message, 1, RLENGTH + 200)
+  gsub(/{patterns.VARYING}/, "", key)
+  stamp = substr($0, 1, start - 1)
+  gsub(/\\t/, " ", stamp)
+  age = uptime - substr(stamp, 2)
+  key = key " " (age > 1 ? int(log(age) / log(2)) : 0)
+  if (!count[key]++) first[key] = stamp
+  number[key] = NR
+  last[key] = stamp "\\t" message
+}}
+END {{
+  if (!recognised || last_line != "exit 0") exit 1
+  print "{_DIGEST}"
+  for (key in count) printf "%d\\t%d\\t%s\\t%s\\n", number[key], count[key], first[key], last[key]
+  print "end"
+}}
+"""
+
+KERNEL_LOG = Probe(
+    "kernel-log",
+    f"""\
+read -r uptime _ <"$SYSROOT/proc/uptime"
+digest() {{ {{ "$@"; printf '\\nexit %s\\n' $?; }} | awk -v uptime="$uptime" '{_DIGEST_PROGRAM}'; }}
+digest dmesg || digest journalctl -k -q --no-pager -o short-monotonic || digest as_root dmesg
+""",
+    parse_kernel_log,
+    root=("dmesg",),
+)

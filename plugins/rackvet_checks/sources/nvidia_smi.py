@@ -1,0 +1,355 @@
+"""`nvidia-smi -q -x`, as typed records. A value that is absent, N/A or an error message is None."""
+
+import html
+import re
+from dataclasses import dataclass
+from xml.etree.ElementTree import Element, fromstring
+
+from rackvet.api import Blind, Evidence, Probe
+from rackvet_checks.sources.versions import find_version
+
+LOST = "GPU is lost"
+NEEDS_RESET = "GPU requires reset"
+_NO_VALUE = re.compile(rf"\[?(N/A|Not Found|Not Supported|Unknown Error|ERR!|{LOST}|{NEEDS_RESET}|Requested func|$)")
+_NUMBER = re.compile(r"(-?[0-9]{1,20}(?:\.[0-9]+)?)(?:x| [A-Za-z%]+)?")
+_BUS_ID = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
+_PROCESS_NAME = re.compile(r"<process_name>(.{0,4096}?)</process_name>(?=\s*<used_memory>)", re.DOTALL)
+_SWITCH = {"Yes": True, "Enabled": True, "No": False, "Disabled": False}
+
+
+@dataclass(frozen=True)
+class Fabric:
+    state: str | None  # Completed, In Progress, Not Started
+    status: str | None  # Success, or why not
+    health: str | None  # the summary: Healthy, Unhealthy, Limited Capacity
+    health_details: dict[str, str]  # by element: bandwidth, route_unhealthy, incorrect_configuration...
+    cluster_uuid: str | None
+    clique: str | None
+
+
+@dataclass(frozen=True)
+class Memory:
+    used_mib: int | None
+    ecc: bool | None
+    ecc_pending: bool | None  # the mode after the next reset
+    corrected: int | None  # both counts start when the driver loads
+    uncorrected: int | None
+    sram_threshold_exceeded: bool | None
+    unrepairable: bool | None
+    remap_failure: bool | None
+    remap_pending: bool | None
+    retirement_pending: bool | None  # before Ampere, pages are retired instead of rows remapped
+    repair_pending: bool | None  # of a channel or TPC
+
+
+@dataclass(frozen=True)
+class Thermal:
+    """In degrees Celsius. Up to Ampere the limits are temperatures; later GPUs give a margin, which falls with heat."""
+
+    core: int | None
+    hbm: int | None
+    core_limit: int | None
+    core_slowdown: int | None
+    hbm_limit: int | None
+    margin: int | None
+    margin_limit: int | None
+    margin_slowdown: int | None
+
+
+@dataclass(frozen=True)
+class Power:
+    """In watts."""
+
+    draw: float | None
+    limit: float | None
+    default_limit: float | None
+
+
+@dataclass(frozen=True)
+class Pcie:
+    generation: int | None
+    max_generation: int | None  # the most that both the GPU and its slot can do
+    width: int | None
+    max_width: int | None
+    replays: int | None
+
+
+@dataclass(frozen=True)
+class MigDevice:
+    multiprocessors: int | None
+    memory_mib: int | None
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int | None
+    name: str  # chosen by a user
+    kind: str  # C for compute, G for graphics, or a mix such as C+G
+    memory_mib: int | None
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    minor: int | None  # N in /dev/nvidiaN, which need not be the index
+    address: str  # as sysfs writes it: 0000:1b:00.0
+    uuid: str | None
+    serial: str | None  # two GPUs on one module share it
+    name: str | None
+    vbios: str | None
+    lost: bool
+    c2c: bool | None  # its path to the host is NVLink-C2C
+    persistence: bool | None
+    compute_mode: str | None
+    mig: bool | None
+    mig_pending: bool | None
+    mig_devices: tuple[MigDevice, ...]
+    recovery_action: str | None  # "None" when there is nothing to do
+    clock_reasons: frozenset[str] | None  # the active ones: gpu_idle, sw_power_cap, hw_slowdown...
+    sm_clock_mhz: int | None
+    max_sm_clock_mhz: int | None
+    utilization: int | None  # percent
+    processes: tuple[Process, ...] | None
+    fabric: Fabric
+    memory: Memory
+    thermal: Thermal
+    power: Power
+    pcie: Pcie
+
+    @property
+    def label(self) -> str:
+        return f"GPU {self.index}"
+
+    @property
+    def identity(self) -> str:
+        """What a vendor asks for."""
+        return f"serial {self.serial or 'unknown'}, bus id {self.address}"
+
+
+@dataclass(frozen=True)
+class Smi:
+    driver: str | None
+    cuda: str | None  # the newest that the driver supports
+    attached: int | None
+    gpus: tuple[Gpu, ...]
+
+    @property
+    def present(self) -> tuple[Gpu, ...]:
+        """The GPUs that are not lost."""
+        return tuple(gpu for gpu in self.gpus if not gpu.lost)
+
+
+def sysfs_address(bus_id: str) -> str:
+    """00000000:9B:00.0 becomes 0000:9b:00.0."""
+    found = _BUS_ID.fullmatch(bus_id.lower())
+    if not found:
+        raise Blind("nvidia-smi gives a bus id that is not a PCI address")
+    return f"{int(found[1], 16):04x}:{found[2]}"
+
+
+class _Section:
+    """An element, which may be absent or have collapsed to a text such as N/A. Of several tags, the first counts."""
+
+    def __init__(self, element: Element | None) -> None:
+        self.element = Element("absent") if element is None else element
+
+    def __truediv__(self, tag: str) -> "_Section":
+        return _Section(self.element.find(tag))
+
+    def each(self, tag: str) -> list["_Section"]:
+        return [_Section(child) for child in self.element.findall(tag)]
+
+    def raw(self, tag: str) -> str:
+        return (self.element.findtext(tag) or "").strip()
+
+    def text(self, *tags: str) -> str | None:
+        for tag in tags:
+            if not _NO_VALUE.match(value := self.raw(tag)):
+                return value
+        return None
+
+    def values(self) -> dict[str, str]:
+        return {child.tag: value for child in self.element if (value := self.text(child.tag))}
+
+    def number(self, *tags: str) -> float | None:
+        found = _NUMBER.fullmatch(self.text(*tags) or "")
+        return float(found[1]) if found else None
+
+    def integer(self, *tags: str) -> int | None:
+        number = self.number(*tags)
+        return None if number is None else int(number)
+
+    def flag(self, *tags: str) -> bool | None:
+        return _SWITCH.get(self.text(*tags) or "")
+
+
+def _memory(gpu: _Section) -> Memory:
+    usage, mode, errors = gpu / "fb_memory_usage", gpu / "ecc_mode", gpu / "ecc_errors"
+    volatile, rows = errors / "volatile", gpu / "remapped_rows"
+
+    def since_load(kind: str, older_name: str) -> int | None:
+        counts = [volatile.integer(f"dram_{kind}"), (volatile / older_name).integer("total")]
+        if counts == [None, None]:
+            return None
+        counts += [volatile.integer(f"sram_{kind}{suffix}") for suffix in ("", "_parity", "_secded")]
+        return sum(count or 0 for count in counts)
+
+    return Memory(
+        used_mib=usage.integer("used"),
+        ecc=mode.flag("current_ecc"),
+        ecc_pending=mode.flag("pending_ecc"),
+        corrected=since_load("correctable", "single_bit"),
+        uncorrected=since_load("uncorrectable", "double_bit"),
+        sram_threshold_exceeded=(errors / "aggregate").flag("sram_threshold_exceeded"),
+        unrepairable=errors.flag("unrepairable_memory"),
+        remap_failure=rows.flag("remapped_row_failure"),
+        remap_pending=rows.flag("remapped_row_pending"),
+        retirement_pending=(gpu / "retired_pages").flag("pending_retirement", "pending_blacklist"),
+        repair_pending=errors.flag("channel_repair_pending") or errors.flag("tpc_repair_pending"),
+    )
+
+
+def _thermal(temperature: _Section) -> Thermal:
+    return Thermal(
+        core=temperature.integer("gpu_temp"),
+        hbm=temperature.integer("memory_temp"),
+        core_limit=temperature.integer("gpu_temp_max_gpu_threshold"),
+        core_slowdown=temperature.integer("gpu_temp_slow_threshold"),
+        hbm_limit=temperature.integer("gpu_temp_max_mem_threshold"),
+        margin=temperature.integer("gpu_temp_tlimit"),
+        margin_limit=temperature.integer("gpu_temp_max_gpu_tlimit_threshold"),
+        margin_slowdown=temperature.integer("gpu_temp_slow_tlimit_threshold"),
+    )
+
+
+def _power(gpu: _Section) -> Power:
+    readings = gpu / ("gpu_power_readings" if len((gpu / "gpu_power_readings").element) else "power_readings")
+    return Power(
+        draw=readings.number("average_power_draw", "power_draw", "instant_power_draw"),
+        limit=readings.number("current_power_limit", "enforced_power_limit", "power_limit"),
+        default_limit=readings.number("default_power_limit"),
+    )
+
+
+def _pcie(pci: _Section) -> Pcie:
+    generation, widths = (pci / "pci_gpu_link_info" / tag for tag in ("pcie_gen", "link_widths"))
+    return Pcie(
+        generation=generation.integer("current_link_gen"),
+        max_generation=generation.integer("max_link_gen"),
+        width=widths.integer("current_link_width"),
+        max_width=widths.integer("max_link_width"),
+        replays=pci.integer("replay_counter"),
+    )
+
+
+def _fabric(fabric: _Section) -> Fabric:
+    details = (fabric / "health").values()
+    health = details.pop("summary", None)
+    cluster, clique = fabric.text("clusterUuid"), fabric.text("cliqueId")
+    return Fabric(fabric.text("state"), fabric.text("status"), health, details, cluster, clique)
+
+
+def _recovery_action(gpu: _Section) -> str | None:
+    if action := gpu.text("gpu_recovery_action"):
+        return action
+    before_570 = gpu / "gpu_reset_status"
+    required = before_570.flag("reset_required")
+    if required or NEEDS_RESET in (gpu / "temperature").raw("gpu_temp"):
+        return "Reset"
+    if before_570.flag("drain_and_reset_recommended"):
+        return "Drain and Reset"
+    return None if required is None else "None"
+
+
+def _clock_reasons(gpu: _Section) -> frozenset[str] | None:
+    listed = (gpu / "clocks_event_reasons").values() or (gpu / "clocks_throttle_reasons").values()
+    states = {tag.partition("_reason_")[2]: state for tag, state in listed.items()}
+    if "hw_slowdown" not in states or not set(states.values()) <= {"Active", "Not Active"}:
+        return None
+    return frozenset(reason for reason, state in states.items() if state == "Active")
+
+
+def _processes(gpu: _Section) -> tuple[Process, ...] | None:
+    listing = gpu.element.find("processes")
+    if listing is None or (listing.text or "").strip() not in ("", "None"):
+        return None
+    return tuple(
+        Process(info.integer("pid"), info.raw("process_name"), info.raw("type"), info.integer("used_memory"))
+        for info in _Section(listing).each("process_info")
+    )
+
+
+def _mig_device(device: _Section) -> MigDevice:
+    shared = device / "device_attributes" / "shared"
+    return MigDevice(shared.integer("multiprocessor_count"), (device / "fb_memory_usage").integer("total"))
+
+
+def _gpu(index: int, gpu: _Section) -> Gpu:
+    live_values = gpu.raw("uuid"), (gpu / "temperature").raw("gpu_temp"), (gpu / "fb_memory_usage").raw("used")
+    return Gpu(
+        index=index,
+        minor=gpu.integer("minor_number"),
+        address=sysfs_address(gpu.element.attrib["id"]),
+        uuid=gpu.text("uuid"),
+        serial=gpu.text("serial"),
+        name=gpu.text("product_name"),
+        vbios=gpu.text("vbios_version"),
+        lost=any(LOST in value for value in live_values),
+        c2c=gpu.flag("c2c_mode"),
+        persistence=gpu.flag("persistence_mode"),
+        compute_mode=gpu.text("compute_mode"),
+        mig=(gpu / "mig_mode").flag("current_mig"),
+        mig_pending=(gpu / "mig_mode").flag("pending_mig"),
+        mig_devices=tuple(_mig_device(device) for device in (gpu / "mig_devices").each("mig_device")),
+        recovery_action=_recovery_action(gpu),
+        clock_reasons=_clock_reasons(gpu),
+        sm_clock_mhz=(gpu / "clocks").integer("sm_clock"),
+        max_sm_clock_mhz=(gpu / "max_clocks").integer("sm_clock"),
+        utilization=(gpu / "utilization").integer("gpu_util"),
+        processes=_processes(gpu),
+        fabric=_fabric(gpu / "fabric"),
+        memory=_memory(gpu),
+        thermal=_thermal(gpu / "temperature"),
+        power=_power(gpu),
+        pcie=_pcie(gpu / "pci"),
+    )
+
+
+def _without_clock_tables(xml: str) -> str:
+    """They are up to three quarters of the document, and nothing reads them."""
+    first, *others = xml.split("<supported_clocks>")
+    return first + "".join(
+        piece[piece.rindex("</supported_clocks>") + len("</supported_clocks>") :] for piece in others
+    )
+
+
+def _harmless_name(found: re.Match[str]) -> str:
+    """A user names a process, and that must not be able to break the document."""
+    name = "".join(letter if letter.isprintable() else "?" for letter in html.unescape(found[1]))
+    return f"<process_name>{html.escape(name)}</process_name>"
+
+
+def smi_messages(evidence: Evidence) -> str:
+    """All that nvidia-smi printed in its own words, on either stream, for finding its error messages."""
+    return f"{_PROCESS_NAME.sub('', evidence.stdout)}\n{evidence.stderr}"
+
+
+def parse_smi(evidence: Evidence) -> Smi:
+    start, end = evidence.stdout.find("<nvidia_smi_log>"), evidence.stdout.rfind("</nvidia_smi_log>")
+    if start < 0 and evidence.exit_status:
+        said = (evidence.stdout + evidence.stderr).strip().partition("\n")[0][:120]
+        raise Blind(f"nvidia-smi exited with {evidence.exit_status}: {said}", "Run nvidia-smi on the node.")
+    if not 0 <= start < end:
+        raise Blind("the output of nvidia-smi is " + ("not its XML report" if start < 0 else "cut off"))
+    # Only the root element is parsed. Without the DOCTYPE no entity can be declared, so none is expanded or fetched.
+    xml = _PROCESS_NAME.sub(_harmless_name, evidence.stdout[start:end])
+    xml = _without_clock_tables(xml).replace("\t", "")  # the indentation takes a quarter of the parser's time
+    log = _Section(fromstring(xml + "</nvidia_smi_log>"))
+    gpus = tuple(_gpu(index, gpu) for index, gpu in enumerate(log.each("gpu")))
+    if not gpus:
+        raise Blind("nvidia-smi lists no GPU")
+    driver, cuda = (find_version(log.raw(tag)) for tag in ("driver_version", "cuda_version"))
+    return Smi(driver, cuda, log.integer("attached_gpus"), gpus)
+
+
+NVIDIA_SMI = Probe("nvidia-smi", "nvidia-smi -q -x", parse_smi, timeout=30, lane="gpu-driver", ping="nvidia-smi -L")
