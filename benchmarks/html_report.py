@@ -17,8 +17,8 @@ from rackvet.model.probe import Evidence
 from rackvet.model.recording import NodeRecord, RecordedCheck, RecordedPlan, Recording
 from rackvet.model.result import Action, Result, Status
 from rackvet.model.run import Run
-from rackvet.report.document import report_of
 from rackvet.report.formats import render
+from rackvet.report.json_report import report_of
 
 CHECKS = tuple(f"site.check{number}" for number in range(50))
 

@@ -17,8 +17,8 @@ from pathlib import Path
 from rackvet.collect.script import Script
 from rackvet.config.inventory import Inventory
 from rackvet.config.settings import Settings
+from rackvet.engine.build_run import new_run
 from rackvet.engine.plan import make_plan, open_runbook
-from rackvet.engine.recording import new_run
 from rackvet.engine.rounds import judge_records
 from rackvet.engine.waves import probes_of
 from rackvet.model.choices import Choices
@@ -26,7 +26,7 @@ from rackvet.model.node import Node
 from rackvet.model.probe import Evidence, Trouble
 from rackvet.model.recording import NodeRecord
 from rackvet.model.scheduling import SchedulerJob
-from rackvet.report.document import report_of
+from rackvet.report.json_report import report_of
 from rackvet_sim import training
 from rackvet_sim.cluster import Cluster, known_faults
 from rackvet_sim.node import FAULTY_GPU, JOB_PID, SimNode

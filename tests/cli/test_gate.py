@@ -111,7 +111,7 @@ def test_other_commands_still_refuse_bad_usage():
     assert rackvet("run", "gate", "--obsrve").code == 2
 
 
-@pytest.mark.parametrize("where", ["rackvet.engine.gate.check_this_node", "rackvet.report.gate.keep_gate"])
+@pytest.mark.parametrize("where", ["rackvet.engine.gate.check_this_node", "rackvet.report.gate_line.keep_gate"])
 @pytest.mark.parametrize(
     "error", [ZeroDivisionError("oops"), SystemExit(1), KeyboardInterrupt(), BrokenPipeError(32, "")]
 )

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from rackvet.report.stages import Stages
+from rackvet.report.progress import Stages
 from rackvet_checks.burnin.nccl_trial import Member, trial_probe
 from rackvet_sim.cluster import Cluster
 from tests.support.collecting import PATIENCE, processes, report_of, start_cli

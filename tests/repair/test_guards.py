@@ -13,7 +13,7 @@ from rackvet.config.settings import RepairLimits
 from rackvet.model.errors import ConfigError
 from rackvet.model.node import Node
 from rackvet.model.run import Run
-from rackvet.repair import desk, guards, node_repair
+from rackvet.repair import guards, node_repair, operation
 from rackvet.store.database import Database
 from rackvet.store.locks import locked
 from tests.support.commands import rackvet
@@ -122,9 +122,9 @@ def test_no_action_on_a_stale_or_imported_run(site, scheduler, command, monkeypa
 @pytest.mark.parametrize("flaw", [{"kind": "replay"}, {"kind": "inspect"}, {"interrupted": True}])
 def test_no_action_on_a_replayed_or_interrupted_run(site, scheduler, monkeypatch, flaw):
     site.audit("dgx01")
-    recording = desk.open_run("last")
+    recording = operation.open_run("last")
     vars(recording.run).update(flaw)
-    monkeypatch.setattr(desk, "open_run", lambda name: recording)
+    monkeypatch.setattr(operation, "open_run", lambda name: recording)
     assert rackvet("repair", "last", "--apply").code == 2
     assert untouched(site, scheduler)
 
@@ -156,7 +156,7 @@ def test_a_node_that_the_scheduler_does_not_know_is_left_alone(site, scheduler, 
 
 
 def test_a_site_has_to_say_that_it_has_no_scheduler(site, monkeypatch):
-    monkeypatch.setattr(desk, "open_scheduler", lambda settings, implied: None)
+    monkeypatch.setattr(operation, "open_scheduler", lambda settings, implied: None)
     site.configure(scheduler=None)
     site.audit("dgx01")
     assert (rackvet("repair", "last", "--apply").code, site.played) == (2, [])

@@ -17,11 +17,11 @@ from rackvet.engine.audit import run_plan
 from rackvet.engine.plan import make_plan, prepare
 from rackvet.model.choices import Choices
 from rackvet.repair import node_repair
-from rackvet.repair.cases import own_problems
-from rackvet.repair.journal import Journal, Stopped
-from rackvet.repair.playbooks import run_playbook
+from rackvet.repair.candidates import own_problems
+from rackvet.repair.journal_writer import Journal, Stopped
 from rackvet.repair.remedies import RESTARTS, prescribe
-from rackvet.repair.table import shipped_playbook, table
+from rackvet.repair.rules import shipped_playbook, table
+from rackvet.repair.run_playbook import run_playbook
 from rackvet.store.database import Database
 from rackvet_sim import demo
 from rackvet_sim.cluster import known_faults

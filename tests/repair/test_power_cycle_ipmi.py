@@ -8,7 +8,7 @@ from rackvet.collect.ansible import Ansible
 from rackvet.collect.ssh_config import SshConfig
 from rackvet.config.shipped import shipped
 from rackvet.model.node import Node
-from rackvet.repair.playbooks import run_playbook
+from rackvet.repair.run_playbook import run_playbook
 from tests.support import ipmi
 
 

@@ -8,7 +8,7 @@ from rackvet.model.result import Action, Result, Status
 from rackvet.model.step import Step
 from rackvet.repair import node_repair, repairing
 from rackvet.repair.checking import Examiner
-from rackvet.repair.journal import Journal, Stopped
+from rackvet.repair.journal_writer import Journal, Stopped
 from rackvet.repair.remedies import Remedy, prescribe
 from rackvet.store.database import Database
 from tests.support.commands import rackvet

@@ -6,7 +6,7 @@ import pytest
 
 from rackvet.cli.output import Output
 from rackvet.report import text
-from rackvet.report.document import report_of
+from rackvet.report.json_report import report_of
 from tests.support.reports import hostile, mixed, problem, recording_of, rendered
 
 

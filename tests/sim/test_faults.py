@@ -6,9 +6,9 @@ import pytest
 
 from rackvet.config.selection import Selection
 from rackvet.config.settings import Settings, load_settings
+from rackvet.engine.build_run import new_run
 from rackvet.engine.fanout import LongRun, audit_nodes
 from rackvet.engine.plan import open_runbook, prepare
-from rackvet.engine.recording import new_run
 from rackvet.model.choices import Choices
 from rackvet_sim import demo
 from rackvet_sim.cluster import known_faults

@@ -10,8 +10,8 @@ import pytest
 
 from rackvet.config.inventory import Inventory
 from rackvet.config.settings import Settings
+from rackvet.engine.build_run import new_run, record_plan
 from rackvet.engine.plan import make_plan, open_runbook
-from rackvet.engine.recording import new_run, record_plan
 from rackvet.engine.waves import audit_node
 from rackvet.model.choices import Choices
 from rackvet.model.node import Node

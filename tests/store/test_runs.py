@@ -15,8 +15,8 @@ from rackvet.model.probe import Evidence
 from rackvet.model.recording import NodeRecord
 from rackvet.store.codec import pack_record
 from rackvet.store.database import Database, StoreError
+from rackvet.store.node_history import load_events, load_stories, rank_lemons
 from rackvet.store.runs import list_runs, load_memories, load_run, save_run
-from rackvet.store.stories import load_events, load_stories, rank_lemons
 from tests.support.offline import NO_PLAN, result, run_of
 from tests.support.required import wait_until
 

@@ -5,8 +5,8 @@ import textwrap
 from datetime import datetime, timedelta, timezone
 
 from rackvet.config.profiles import load_profiles
+from rackvet.engine.build_run import new_run
 from rackvet.engine.plan import Plan
-from rackvet.engine.recording import new_run
 from rackvet.engine.waves import audit_node
 from rackvet.model.node import Node
 from rackvet.model.recording import NodeRecord, RecordedPlan

@@ -7,8 +7,8 @@ import yaml
 
 from rackvet.config import plugins
 from rackvet.model.scheduling import NodeState
-from rackvet.repair import checking, desk, node_repair, repairing, resuming
-from rackvet.repair.journal import Stopped
+from rackvet.repair import checking, node_repair, operation, repairing, return_to_service
+from rackvet.repair.journal_writer import Stopped
 from rackvet.scheduler import SchedulerError, reading
 from tests.support.commands import rackvet
 
@@ -101,12 +101,12 @@ class ToySite:
         monkeypatch.setattr(plugins, "entry_points", lambda group: ())  # finding the built-in checks is slow
         monkeypatch.setattr(node_repair, "run_playbook", self._play)
         monkeypatch.setattr(repairing, "POLL_SECONDS", 0.05)
-        for module in (checking, resuming):
+        for module in (checking, return_to_service):
             monkeypatch.setattr(module, "AUDIT", str(self.runbook))
 
     def fake_scheduler(self):
         scheduler = FakeScheduler(self.names)
-        for module in (desk, reading):
+        for module in (operation, reading):
             self._monkeypatch.setattr(module, "open_scheduler", lambda settings, implied: scheduler)
         return scheduler
 

@@ -7,8 +7,8 @@ from rackvet.model.probe import Evidence
 from rackvet.model.recording import NodeRecord, RecordedCheck, RecordedPlan, Recording
 from rackvet.model.result import Action, Change, Result, Silence, Status
 from rackvet.model.run import Run
-from rackvet.report.document import report_of
 from rackvet.report.formats import render
+from rackvet.report.json_report import report_of
 from rackvet.store.runs import summarise
 
 STARTED = datetime(2026, 3, 1, 2, 15, tzinfo=timezone.utc)

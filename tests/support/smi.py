@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree.ElementTree import SubElement, fromstring, tostring
 
 from rackvet_sim.node import SimNode
-from rackvet_sim.parts.gpu import smi_xml
+from rackvet_sim.parts.gpu.smi import smi_xml
 from tests.support.judging import view
 
 

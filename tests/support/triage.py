@@ -7,7 +7,7 @@ from benchmarks.triage_accuracy import NOW, Scene, judge, records_of
 from rackvet.model.probe import Evidence
 from rackvet.model.recording import Recording
 from rackvet.model.scheduling import SchedulerJob
-from rackvet.report.document import report_of
+from rackvet.report.json_report import report_of
 from rackvet_sim.training import Incident, Job
 from tests.support.offline import NO_PLAN
 

@@ -14,7 +14,7 @@ from rackvet.model.probe import PlaybookProbe
 from rackvet.model.result import Result, Status
 from rackvet.model.run import Run
 from rackvet.model.step import Step
-from rackvet.report.document import plain
+from rackvet.report.json_report import plain
 from rackvet.report.wording import counted
 from rackvet.store.database import Database, StoreError
 

@@ -17,7 +17,7 @@ from rackvet.model.choices import Choices
 from rackvet.model.errors import ConfigError, NothingChecked
 from rackvet.model.nodeset import fold
 from rackvet.model.run import Run
-from rackvet.report.document import plain
+from rackvet.report.json_report import plain
 from rackvet.report.wording import counted
 
 

@@ -15,7 +15,7 @@ from rackvet.config.settings import Settings
 from rackvet.engine.plan import Plan
 from rackvet.model.node import Node
 from rackvet.model.nodeset import fold
-from rackvet.report.document import plain
+from rackvet.report.json_report import plain
 
 FILES = ("config.yml", "hosts.yml", "site.yml")
 UNSEEN = "not_surveyed"

@@ -12,7 +12,7 @@ from rackvet.model.errors import NothingChecked
 from rackvet.model.nodeset import fold
 from rackvet.model.run import Run
 from rackvet.model.step import Step
-from rackvet.report.document import plain
+from rackvet.report.json_report import plain
 
 Row = dict[str, str]
 _PATH = re.compile(r"(/[\w+-][\w.+-]*)+", re.ASCII)

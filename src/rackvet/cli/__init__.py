@@ -66,7 +66,7 @@ def _exit_code() -> int:
         error.show()
         return 2
     except (ConfigError, NothingChecked) as error:
-        from rackvet.report.document import plain_lines
+        from rackvet.report.json_report import plain_lines
 
         click.echo(f"rackvet: {plain_lines(str(error))}", err=True)
         return 2 if isinstance(error, ConfigError) else 3
@@ -101,6 +101,6 @@ def _gate() -> int:
         why = "interrupted"
     except BaseException as error:
         why = f"a bug in rackvet: {type(error).__name__}: {error}"
-    from rackvet.report.gate import let_through
+    from rackvet.report.gate_line import let_through
 
     return let_through(why)

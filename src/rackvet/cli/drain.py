@@ -21,8 +21,8 @@ def command(run: str, include: tuple[str, ...], max_nodes: int | None, take_over
       rackvet drain last
       rackvet drain last -w dgx03 --apply
     """
-    from rackvet.repair.desk import Desk
     from rackvet.repair.draining import drain
+    from rackvet.repair.operation import Desk
 
     with Desk(site_settings(), show, apply=apply, take_over=take_over) as desk:
         drain(desk, run, include, max_nodes)

@@ -29,7 +29,7 @@ def command(budget: float, observe: bool, runbook: str, choices: Choices) -> int
       rackvet gate --budget 8s --skip gpu.idle
     """
     ends = time.monotonic() + budget
-    from rackvet.report.gate import keep_gate
+    from rackvet.report.gate_line import keep_gate
 
     def decide() -> "Decision":
         from rackvet.engine.gate import check_this_node

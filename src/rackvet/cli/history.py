@@ -26,11 +26,11 @@ def command(include: tuple[str, ...], lemons: bool, since: float | None, limit: 
       rackvet history --lemons --since 28d
     """
     from rackvet.report import history
-    from rackvet.report.journal import with_journal
+    from rackvet.report.journal_view import with_journal
     from rackvet.store.database import Database
-    from rackvet.store.journal import load_journal
+    from rackvet.store.journal_table import load_journal
+    from rackvet.store.node_history import load_events, load_stories, rank_lemons
     from rackvet.store.runs import list_runs
-    from rackvet.store.stories import load_events, load_stories, rank_lemons
 
     database = Database()
     oldest = time.time() - since if since else 0

@@ -18,7 +18,7 @@ def command(runbooks: tuple[str, ...], variables: dict[str, str]) -> int:
       rackvet lint nightly.yml
     """
     from rackvet.engine.plan import open_runbook
-    from rackvet.report.document import plain
+    from rackvet.report.json_report import plain
     from rackvet.report.wording import counted
 
     settings = site_settings()

@@ -52,7 +52,7 @@ class Output:
     def deliver(self, recording: "Recording", *, quiet: bool = False) -> int:
         """Returns the exit code. A report that could not be delivered turns 0 into 3."""
         from rackvet.report import text
-        from rackvet.report.document import report_of
+        from rackvet.report.json_report import report_of
 
         run = recording.run
         report = report_of(run)
@@ -86,7 +86,7 @@ def show(text: str) -> bool:
 
 
 def warn(message: str) -> None:
-    from rackvet.report.document import plain
+    from rackvet.report.json_report import plain
 
     click.echo(f"rackvet: {plain(message)}", err=True)
 

@@ -49,7 +49,7 @@ def command(
       rackvet repair last --apply
       rackvet repair last -w dgx03 --allow reboot --wait 12h --apply
     """
-    from rackvet.repair.desk import Desk
+    from rackvet.repair.operation import Desk
     from rackvet.repair.repairing import RepairOrder, repair
 
     with Desk(site_settings(ssh_config=ssh_config), show, apply=apply, take_over=take_over) as desk:

@@ -34,8 +34,8 @@ def command(
     """
     from rackvet.config.selection import Selection
     from rackvet.model.choices import Choices
-    from rackvet.repair.desk import Desk
-    from rackvet.repair.resuming import resume
+    from rackvet.repair.operation import Desk
+    from rackvet.repair.return_to_service import resume
 
     if not include:
         raise click.UsageError("name the nodes with -w")

@@ -47,8 +47,8 @@ def command(
       rackvet run --resume last
     """
     from rackvet.config.selection import Selection
+    from rackvet.engine.continue_run import prepare_again
     from rackvet.engine.plan import prepare
-    from rackvet.engine.resuming import prepare_again
     from rackvet.report.commands import describe_plan
     from rackvet.report.notify import notify
 

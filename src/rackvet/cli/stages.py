@@ -23,7 +23,7 @@ def run_with_progress(
 ) -> "Recording":
     from rackvet.engine.audit import run_plan
     from rackvet.report.certificate import skipped_tests
-    from rackvet.report.stages import Stages, showing
+    from rackvet.report.progress import Stages, showing
 
     run = partial(run_plan, plan, settings, seconds=seconds, resumed=resumed, warn=warn)
     if quiet or not plan.is_intrusive:

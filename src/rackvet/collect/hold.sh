@@ -1,5 +1,5 @@
 # Holds a node for one run, and runs that run's intrusive probes where a dropped connection cannot end them.
-# rackvet.collect.holds sets `name`, `boot_id` and `lease`, and calls `attach`, `renew` or `release` as a probe.
+# rackvet.collect.node_lease sets `name`, `boot_id` and `lease`, and calls `attach`, `renew` or `release` as a probe.
 #
 # The run's folder has a file for each detached process, which holds its process group's id and is locked while it lives.
 # shellcheck shell=sh disable=SC2154,SC2016,SC2015

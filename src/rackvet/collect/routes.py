@@ -13,7 +13,7 @@ from rackvet.model.probe import Trouble
 from rackvet.model.scheduling import SchedulerJob
 
 if TYPE_CHECKING:
-    from rackvet.collect.playbooks import Playbooks
+    from rackvet.collect.playbook_probe import Playbooks
 
 
 class Routes(ExitStack):
@@ -50,7 +50,7 @@ class Routes(ExitStack):
     @property
     def playbooks(self) -> "Playbooks":
         from rackvet.collect.ansible import Ansible
-        from rackvet.collect.playbooks import Playbooks
+        from rackvet.collect.playbook_probe import Playbooks
 
         with self._lock:
             ansible = Ansible(self._inventory, self._ssh)

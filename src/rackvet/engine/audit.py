@@ -6,10 +6,10 @@ from dataclasses import replace
 from datetime import datetime, timezone
 
 from rackvet.config.settings import Settings
+from rackvet.engine.build_run import new_run, new_run_id, record_plan
+from rackvet.engine.continue_run import keep_track, unfinished_run
 from rackvet.engine.fanout import LongRun, OnStage, audit_nodes
 from rackvet.engine.plan import Plan
-from rackvet.engine.recording import new_run, new_run_id, record_plan
-from rackvet.engine.resuming import keep_track, unfinished_run
 from rackvet.model.changes import apply_silences
 from rackvet.model.node import Node
 from rackvet.model.nodeset import fold

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from rackvet.collect.collector import Collector, not_run
-from rackvet.collect.holds import Holds
+from rackvet.collect.node_lease import Holds
 from rackvet.collect.routes import Routes
 from rackvet.collect.workers import affordable, in_background, in_parallel
 from rackvet.config.settings import Settings

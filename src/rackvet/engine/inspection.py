@@ -13,9 +13,9 @@ from rackvet.config.inventory import Inventory
 from rackvet.config.params import validate_params
 from rackvet.config.plugins import load_checks
 from rackvet.config.settings import Settings
+from rackvet.engine.build_run import new_run, record_plan
 from rackvet.engine.judge import Judgement
 from rackvet.engine.plan import make_plan, open_runbook
-from rackvet.engine.recording import new_run, record_plan
 from rackvet.engine.waves import NodeOutcome, audit_node
 from rackvet.model.check import NotCollected
 from rackvet.model.choices import Choices

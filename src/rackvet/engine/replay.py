@@ -12,8 +12,8 @@ from rackvet.config.plugins import load_checks
 from rackvet.config.profiles import find_profile
 from rackvet.config.runbook import load_runbook
 from rackvet.config.settings import Settings
+from rackvet.engine.build_run import new_run, record_plan
 from rackvet.engine.plan import Plan, make_plan, open_runbook, with_partners
-from rackvet.engine.recording import new_run, record_plan
 from rackvet.engine.rounds import judge_records
 from rackvet.model.changes import apply_silences
 from rackvet.model.check import Check

@@ -15,8 +15,8 @@ from rackvet.model.nodeset import fold
 from rackvet.model.result import Silence
 from rackvet.scheduler.reading import named_nodes
 from rackvet.store.database import Database
+from rackvet.store.node_history import load_stories
 from rackvet.store.runs import known_checks
-from rackvet.store.stories import load_stories
 
 
 def make_silence(

@@ -22,8 +22,8 @@ from rackvet.model.recording import Recording
 from rackvet.model.result import Result, Status
 from rackvet.model.run import Run
 from rackvet.model.step import Runbook, Step
-from rackvet.repair.cases import Case, summarise
-from rackvet.repair.table import table
+from rackvet.repair.candidates import Case, summarise
+from rackvet.repair.rules import table
 from rackvet.scheduler.reading import read_scheduler
 from rackvet.store.codec import to_json
 

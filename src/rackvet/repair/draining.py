@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from rackvet.model.result import Status
-from rackvet.repair.cases import Case, own_problems
-from rackvet.repair.custody import Custody
-from rackvet.repair.desk import Desk
-from rackvet.store.journal import recovered_since
+from rackvet.repair.candidates import Case, own_problems
+from rackvet.repair.drain_ownership import Custody
+from rackvet.repair.operation import Desk
+from rackvet.store.journal_table import recovered_since
 
 
 def drain(desk: Desk, run: str, include: Sequence[str], max_nodes: int | None) -> None:

@@ -13,7 +13,7 @@ from rackvet.model.errors import ConfigError
 from rackvet.model.node import Node
 from rackvet.model.nodeset import fold
 from rackvet.model.run import Run
-from rackvet.repair.journal import Stopped
+from rackvet.repair.journal_writer import Stopped
 
 _OWN_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 

@@ -7,17 +7,17 @@ from dataclasses import replace
 from rackvet.model.journal import Deed, Ending, Entry, Fault
 from rackvet.model.recording import Recording
 from rackvet.model.result import Result, Status
-from rackvet.repair.cases import Case, own_problems, silenced_now, summarise
+from rackvet.repair.candidates import Case, own_problems, silenced_now, summarise
 from rackvet.repair.checking import Examiner, answers, boot_id, describe, obstacles
-from rackvet.repair.custody import Custody
-from rackvet.repair.desk import Desk
+from rackvet.repair.drain_ownership import Custody
 from rackvet.repair.guards import is_controller
-from rackvet.repair.journal import Act, Postponed, Stopped
-from rackvet.repair.playbooks import run_playbook
+from rackvet.repair.journal_writer import Act, Postponed, Stopped
+from rackvet.repair.operation import Desk
 from rackvet.repair.remedies import Remedy, Treatment, prescribe
-from rackvet.repair.table import action_of, shipped_playbook, table
+from rackvet.repair.rules import action_of, shipped_playbook, table
+from rackvet.repair.run_playbook import run_playbook
 from rackvet.repair.vendor import write_summary
-from rackvet.store.journal import load_journal
+from rackvet.store.journal_table import load_journal
 
 SETTLE_SECONDS = 600.0
 CONFIRMED_SECONDS = 60.0  # how long a confirmation holds while other nodes have their turn

@@ -8,8 +8,8 @@ from pathlib import Path
 from rackvet.model.journal import Fault
 from rackvet.model.result import Action, Result
 from rackvet.model.step import Step
-from rackvet.repair.journal import Journal
-from rackvet.repair.table import HARDWARE, action_of, playbooks_for, shipped_playbook, table
+from rackvet.repair.journal_writer import Journal
+from rackvet.repair.rules import HARDWARE, action_of, playbooks_for, shipped_playbook, table
 
 RESTARTS = ("power-cycle", "reboot")  # each is a shipped playbook and a value of --allow; the stronger first
 MOST_REPAIRS = 2

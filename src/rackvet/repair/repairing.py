@@ -9,13 +9,13 @@ from rackvet.model.errors import ConfigError
 from rackvet.model.journal import Entry, Fault
 from rackvet.model.recording import Recording
 from rackvet.model.result import Status
-from rackvet.repair.cases import Case, is_off_limits, own_problems
+from rackvet.repair.candidates import Case, is_off_limits, own_problems
 from rackvet.repair.checking import Examiner
-from rackvet.repair.custody import Custody
-from rackvet.repair.desk import Desk
-from rackvet.repair.holds import Holds
-from rackvet.repair.journal import Stopped
+from rackvet.repair.drain_ownership import Custody
+from rackvet.repair.held_nodes import Holds
+from rackvet.repair.journal_writer import Stopped
 from rackvet.repair.node_repair import NodeRepair
+from rackvet.repair.operation import Desk
 from rackvet.repair.remedies import choices_for
 from rackvet.store.runs import load_run
 

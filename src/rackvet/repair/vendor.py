@@ -7,12 +7,12 @@ from pathlib import Path
 from rackvet.model.journal import Deed, Entry
 from rackvet.model.recording import Recording
 from rackvet.model.result import Result
-from rackvet.repair.journal import Stopped
-from rackvet.repair.table import action_of, table
+from rackvet.repair.journal_writer import Stopped
+from rackvet.repair.rules import action_of, table
 from rackvet.report.bundling import write_bundle
-from rackvet.report.document import plain, result_of, timestamp
 from rackvet.report.explain import explain
 from rackvet.report.formats import write_atomically
+from rackvet.report.json_report import plain, result_of, timestamp
 from rackvet.report.wording import statement
 
 

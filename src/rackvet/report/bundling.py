@@ -6,8 +6,8 @@ from pathlib import Path
 from rackvet.model.errors import ConfigError
 from rackvet.model.nodeset import fold
 from rackvet.model.recording import Recording
-from rackvet.report.document import report_of
 from rackvet.report.formats import EXTENSIONS, check_writable, render, write_atomically
+from rackvet.report.json_report import report_of
 from rackvet.store.bundle import make_bundle, only_nodes
 
 

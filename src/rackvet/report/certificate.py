@@ -8,7 +8,7 @@ from rackvet.model.nodeset import fold
 from rackvet.model.recording import RecordedPlan
 from rackvet.model.result import Status
 from rackvet.model.run import Run
-from rackvet.report.document import Report
+from rackvet.report.json_report import Report
 from rackvet.report.plots import Point
 
 

@@ -10,7 +10,7 @@ from rackvet.engine.waves import probes_of, waves
 from rackvet.model.duration import format_duration
 from rackvet.model.nodeset import fold
 from rackvet.model.probe import PlaybookProbe, Probe
-from rackvet.report.document import plain_lines
+from rackvet.report.json_report import plain_lines
 
 ROUNDS = "intrusive: runs its tool between the nodes, in rounds whose commands depend on the results so far"
 

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 
-from rackvet.report.document import Report, plain
+from rackvet.report.json_report import Report, plain
 
 COLUMNS = ("node", "check", "status", "subject", "summary", "observed", "expected", "action", "silenced")
 # Where a spreadsheet would see a formula: at the start, or after a semicolon, which some locales split cells on.

@@ -8,7 +8,7 @@ from rackvet.model.errors import ConfigError, suggest
 from rackvet.model.nodeset import fold
 from rackvet.model.probe import LOGIN, Evidence
 from rackvet.model.recording import Recording
-from rackvet.report.document import plain, plain_lines, result_of
+from rackvet.report.json_report import plain, plain_lines, result_of
 from rackvet.report.wording import statement
 
 _OVERVIEW_LINES = 40  # of each output, when no check is named

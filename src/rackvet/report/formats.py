@@ -11,7 +11,7 @@ from rackvet.model.errors import ConfigError
 
 if TYPE_CHECKING:  # every command's --help imports this module
     from rackvet.model.recording import Recording
-    from rackvet.report.document import Report
+    from rackvet.report.json_report import Report
 
 EXTENSIONS = {
     ".txt": "text",

@@ -9,8 +9,8 @@ from rackvet.model.recording import RunSummary
 from rackvet.model.result import Change, Silence
 from rackvet.model.run import Run
 from rackvet.report import wording
-from rackvet.report.document import Report, cleared_of, findings_of, plain, result_of, silence_of, timestamp
-from rackvet.store.stories import Event, Lemon, Story
+from rackvet.report.json_report import Report, cleared_of, findings_of, plain, result_of, silence_of, timestamp
+from rackvet.store.node_history import Event, Lemon, Story
 
 
 def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:

@@ -17,9 +17,9 @@ from markupsafe import Markup, escape
 from rackvet.model.duration import format_duration
 from rackvet.model.nodeset import expand
 from rackvet.model.recording import Recording, RunSummary
-from rackvet.report import triage, wording
+from rackvet.report import triage_wording, wording
 from rackvet.report.certificate import certificates
-from rackvet.report.document import Report, plain
+from rackvet.report.json_report import Report, plain
 from rackvet.report.page_data import page_data
 from rackvet.report.plots import Point, line_plot, peer_plot
 
@@ -52,7 +52,7 @@ def _templates() -> ImmutableSandboxedEnvironment:
         lstrip_blocks=True,
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    templates.globals.update(wording=wording, triage=triage, line_plot=line_plot, peer_plot=peer_plot)
+    templates.globals.update(wording=wording, triage=triage_wording, line_plot=line_plot, peer_plot=peer_plot)
     templates.filters.update(
         breakable=lambda nodes: escape(plain(nodes)).replace(",", Markup(",<wbr>")),
         code_spans=_with_code_spans,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from rackvet.report import wording
-from rackvet.report.document import Report, plain
+from rackvet.report.json_report import Report, plain
 
 _CLUSTER = "(cluster)"  # no node can have this name
 _TAGS = {"fail": "failure", "unknown": "error", "skip": "skipped"}

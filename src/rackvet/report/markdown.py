@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from rackvet.model.nodeset import fold
-from rackvet.report import triage, wording
-from rackvet.report.document import Report, plain
+from rackvet.report import triage_wording, wording
+from rackvet.report.json_report import Report, plain
 
 _MOST_MOMENTS = 40
 
@@ -47,29 +47,29 @@ def _audit(report: Report) -> list[str]:
 
 def _triage(report: Report) -> list[str]:
     label = "SUSPECT" if report["suspects"] else report["verdict"].upper()
-    lines = [f"# {label}: {_escaped(triage.conclusion(report))}"]
+    lines = [f"# {label}: {_escaped(triage_wording.conclusion(report))}"]
     paragraphs = (
-        *triage.trouble(report),
-        triage.way_on(report),
-        f"{triage.scope(report)}; {wording.provenance(report)}.",
+        *triage_wording.trouble(report),
+        triage_wording.way_on(report),
+        f"{triage_wording.scope(report)}; {wording.provenance(report)}.",
     )
     for paragraph in filter(None, paragraphs):
         lines += ["", _escaped(paragraph)]
-    for rank, suspect in enumerate(report["suspects"][: triage.MOST_SUSPECTS], 1):
-        lines += ["", f"## {rank}. {_code(triage.name(suspect))}: {_escaped(suspect['reason'])}", ""]
-        lines += [f"- {_code(line)}" for line in triage.evidence(suspect)]
+    for rank, suspect in enumerate(report["suspects"][: triage_wording.MOST_SUSPECTS], 1):
+        lines += ["", f"## {rank}. {_code(triage_wording.name(suspect))}: {_escaped(suspect['reason'])}", ""]
+        lines += [f"- {_code(line)}" for line in triage_wording.evidence(suspect)]
         lines += [f"- **{suspect['action']}** {_with_code_spans(suspect['advice'])}".rstrip()]
         lines += [f"- Next: {_code(command)}" for command in suspect["commands"]]
-    if further := triage.further_suspects(report):
+    if further := triage_wording.further_suspects(report):
         lines += ["", _escaped(further)]
-    lines += ["", f"## {_escaped(triage.window(report))}"]
+    lines += ["", f"## {_escaped(triage_wording.window(report))}"]
     if report["timeline"]:
         lines += ["", "| Time | Role | Nodes | Event |", "| --- | --- | --- | --- |"]
-    for time, role, nodes, text in triage.moments(report, _MOST_MOMENTS):
-        lines.append(f"| {' | '.join(map(_escaped, (time, triage.ROLES[role], nodes, text)))} |")
-    if corrections := triage.corrections(report):
+    for time, role, nodes, text in triage_wording.moments(report, _MOST_MOMENTS):
+        lines.append(f"| {' | '.join(map(_escaped, (time, triage_wording.ROLES[role], nodes, text)))} |")
+    if corrections := triage_wording.corrections(report):
         lines += ["", _escaped(corrections)]
-    for finding in triage.other_findings(report):
+    for finding in triage_wording.other_findings(report):
         lines += _finding(report, finding)
     return lines
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 from rackvet.model.run import Run
 from rackvet.report import wording
-from rackvet.report.document import Report, plain, report_of
+from rackvet.report.json_report import Report, plain, report_of
 
 MOST_FINDINGS = 50  # and as many cleared ones
 MOST_TEXT = 1800  # characters; some chat services refuse more than 2,000

@@ -13,7 +13,7 @@ from rackvet.collect.workers import in_background
 from rackvet.config.settings import Settings
 from rackvet.model.errors import NothingChecked
 from rackvet.model.run import Run
-from rackvet.report.document import Report
+from rackvet.report.json_report import Report
 from rackvet.report.news import message_of
 from rackvet.store.database import Database, StoreError
 from rackvet.store.locks import exclusively

@@ -5,8 +5,8 @@ from typing import Any
 
 from rackvet.model.probe import LOGIN
 from rackvet.model.recording import Recording
-from rackvet.report.document import Report, plain, plain_lines
 from rackvet.report.explain import outcome_of
+from rackvet.report.json_report import Report, plain, plain_lines
 
 MOST_OF_AN_OUTPUT = 12_000  # characters
 MOST_EVIDENCE = 2_000_000  # characters, in the whole page

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from rackvet.model.nodeset import natural_key
 from rackvet.model.result import Action, Finding, Result, Status
 from rackvet.model.run import Run
-from rackvet.report.scheduling import unfit_nodes
+from rackvet.report.node_activity import unfit_nodes
 
 USUAL_WEIGHT = 80  # of a failure whose check gave none, such as a node that does not answer
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import click
 
-from rackvet.report import triage, wording
-from rackvet.report.document import Report, plain
+from rackvet.report import triage_wording, wording
+from rackvet.report.json_report import Report, plain
 
 _COLOURS = {"fail": "red", "unknown": "magenta", "warn": "yellow", "pass": "green", "skip": "bright_black"}
 _MARKS = {"fail": "F", "unknown": "?", "warn": "w", "pass": ".", "skip": "-"}
@@ -53,41 +53,41 @@ def _audit(report: Report, width: int | None, only_news: bool) -> list[str]:
 def _triage(report: Report, width: int | None) -> list[str]:
     """The answer first, then why, and last the line to paste."""
     label = click.style("SUSPECT ", fg="red", bold=True) if report["suspects"] else badge(report["verdict"])
-    lines = [label + click.style(triage.conclusion(report), bold=True)]
-    for sentence in (*triage.trouble(report), triage.way_on(report)):
+    lines = [label + click.style(triage_wording.conclusion(report), bold=True)]
+    for sentence in (*triage_wording.trouble(report), triage_wording.way_on(report)):
         lines += _wrapped(sentence, width)
-    for note in (triage.scope(report), wording.provenance(report)):
+    for note in (triage_wording.scope(report), wording.provenance(report)):
         lines.append(_INDENT + click.style(note, dim=True))
     if len(report["nodes"]) > 1:
         lines += ["", *_node_map(report)]
-    for rank, suspect in enumerate(report["suspects"][: triage.MOST_SUSPECTS], 1):
+    for rank, suspect in enumerate(report["suspects"][: triage_wording.MOST_SUSPECTS], 1):
         lines += ["", *_suspect(rank, suspect, width)]
-    if further := triage.further_suspects(report):
+    if further := triage_wording.further_suspects(report):
         lines += ["", further]
-    lines += ["", click.style(triage.window(report), bold=True), *_timeline(report)]
-    for finding in triage.other_findings(report):
+    lines += ["", click.style(triage_wording.window(report), bold=True), *_timeline(report)]
+    for finding in triage_wording.other_findings(report):
         lines += ["", *_finding(report, finding, width)]
     return lines
 
 
 def _suspect(rank: int, suspect: Report, width: int | None) -> Iterator[str]:
-    title = click.style(triage.name(suspect), bold=True)
+    title = click.style(triage_wording.name(suspect), bold=True)
     yield click.style(f"#{rank}".ljust(len(_INDENT)), fg="red", bold=True) + f"{title}  {plain(suspect['reason'])}"
-    for line in triage.evidence(suspect):
+    for line in triage_wording.evidence(suspect):
         yield from _wrapped(line, width, hanging="  ")
     yield from _remedy(suspect, width)
     yield from map(_command, suspect["commands"])
 
 
 def _timeline(report: Report) -> Iterator[str]:
-    moments = triage.moments(report, _MOST_MOMENTS)
-    cells = [(moment.time, triage.ROLES[moment.role], moment.nodes) for moment in moments]
+    moments = triage_wording.moments(report, _MOST_MOMENTS)
+    cells = [(moment.time, triage_wording.ROLES[moment.role], moment.nodes) for moment in moments]
     widths = [min(max(map(len, column)), 24) for column in zip(*cells, strict=True)]
     for moment, row in zip(moments, cells, strict=True):
         line = "  ".join((*map(str.ljust, row, widths), moment.text))
         colour = _ROLE_COLOURS.get(moment.role)
         yield _INDENT + click.style(line, fg=colour, bold=moment.role == "first", dim=moment.role == "context")
-    if corrections := triage.corrections(report):
+    if corrections := triage_wording.corrections(report):
         yield _INDENT + click.style(corrections, dim=True)
 
 

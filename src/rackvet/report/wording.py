@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from rackvet.model.duration import format_duration
 from rackvet.model.nodeset import expand, fold
-from rackvet.report.document import Report, plain
-from rackvet.report.scheduling import activity
+from rackvet.report.json_report import Report, plain
+from rackvet.report.node_activity import activity
 
 WORST_FIRST = ("fail", "unknown", "warn", "pass", "skip")
 EXCLUDE = "To keep a job off the unfit nodes"

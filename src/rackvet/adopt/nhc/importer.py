@@ -18,7 +18,7 @@ from rackvet.config.plugins import load_checks
 from rackvet.config.runbook import load_runbook
 from rackvet.config.settings import Settings
 from rackvet.model.errors import ConfigError
-from rackvet.report.document import plain
+from rackvet.report.json_report import plain
 
 MAX_BYTES = 64 * 1024
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from rackvet.model.result import Finding, Status
-from rackvet.report.document import plain
+from rackvet.report.json_report import plain
 
 if TYPE_CHECKING:
     from rackvet.engine.gate import Decision

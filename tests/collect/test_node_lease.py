@@ -7,9 +7,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from rackvet.collect import holds
+from rackvet.collect import node_lease
 from rackvet.collect.collector import Collector
-from rackvet.collect.holds import Holds
+from rackvet.collect.node_lease import Holds
 from rackvet.collect.routes import Routes
 from rackvet.model.node import Node
 from rackvet.model.probe import LOST_LOGIN, Trouble
@@ -56,7 +56,7 @@ def test_a_node_stays_held_between_probes_until_it_is_released(holds_of, node):
 
 def test_the_hold_of_a_controller_that_died_ends_by_itself(holds_of, node, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(holds, "LEASE_SECONDS", -int(LOAD.timeout) - 30)
+        patch.setattr(node_lease, "LEASE_SECONDS", -int(LOAD.timeout) - 30)
         assert load(holds_of("dead"), node) == "loaded\n"
     wait_until(lambda: load(holds_of("next"), node) == "loaded\n", "the node is free", 60)
 
@@ -73,7 +73,7 @@ def test_the_runs_deadline_stops_the_load(holds_of, node):
 
 
 def test_a_held_node_that_stays_away_is_given_up(holds_of, monkeypatch):
-    monkeypatch.setattr(holds, "PATIENCE_SECONDS", 0.3 - HELLO.timeout)
+    monkeypatch.setattr(node_lease, "PATIENCE_SECONDS", 0.3 - HELLO.timeout)
     gone, held = Node("gone", host="127.0.0.1", port=free_port()), holds_of("one")
     held.adopt(gone, 1)
     evidence = held.collect(gone, [HELLO], None)

@@ -9,11 +9,11 @@ from rackvet.model.errors import ConfigError
 from rackvet.model.nodeset import expand, fold, natural_key
 from rackvet.model.recording import Recording
 from rackvet.model.result import Status
-from rackvet.repair.cases import passed_over, silenced_now, summarise
-from rackvet.repair.custody import Custody
+from rackvet.repair.candidates import passed_over, silenced_now, summarise
+from rackvet.repair.drain_ownership import Custody
 from rackvet.repair.guards import cap_for, over_cap, require_fresh
-from rackvet.repair.journal import Journal, Stopped
-from rackvet.report.document import plain
+from rackvet.repair.journal_writer import Journal, Stopped
+from rackvet.report.json_report import plain
 from rackvet.scheduler import SchedulerError, open_scheduler
 from rackvet.store.database import Database
 from rackvet.store.locks import locked

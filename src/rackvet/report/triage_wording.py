@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rackvet.model.nodeset import expand, fold
 from rackvet.model.result import Action
 from rackvet.report import wording
-from rackvet.report.document import Report, plain
+from rackvet.report.json_report import Report, plain
 
 ROLES = {"first": "FIRST FAULT", "fault": "fault", "shared": "shared", "fallout": "fallout", "context": "context"}
 MOST_SUSPECTS = 5  # in full; the rest are named

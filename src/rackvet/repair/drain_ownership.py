@@ -6,7 +6,7 @@ from dataclasses import astuple
 
 from rackvet.model.journal import Deed, Entry, Fault
 from rackvet.model.scheduling import NodeState
-from rackvet.repair.journal import Journal, Postponed, Stopped
+from rackvet.repair.journal_writer import Journal, Postponed, Stopped
 from rackvet.scheduler import Scheduler, one_line
 
 PREFIX = "rackvet:"

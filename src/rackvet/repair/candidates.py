@@ -11,7 +11,7 @@ from rackvet.model.nodeset import fold
 from rackvet.model.recording import Recording
 from rackvet.model.result import Finding, Result, Status
 from rackvet.model.run import Run
-from rackvet.repair.table import HARDWARE, playbooks_for, table
+from rackvet.repair.rules import HARDWARE, playbooks_for, table
 from rackvet.store.database import Database
 from rackvet.store.silences import active_silences
 

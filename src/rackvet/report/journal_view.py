@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from rackvet.model.journal import Entry
-from rackvet.report.document import Report, timestamp
 from rackvet.report.history import table
+from rackvet.report.json_report import Report, timestamp
 
 
 def with_journal(answer: tuple[Report, str], entries: Sequence[Entry]) -> tuple[Report, str]:

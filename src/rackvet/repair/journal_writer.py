@@ -10,7 +10,7 @@ from datetime import datetime, timedelta, timezone
 
 from rackvet.model.journal import Deed, Ending, Entry, Fault
 from rackvet.store.database import Database
-from rackvet.store.journal import load_journal, write_entry
+from rackvet.store.journal_table import load_journal, write_entry
 
 REMEMBERED = timedelta(days=30)  # how long a repair counts against its fault
 

@@ -1,14 +1,14 @@
-from rackvet.report import stages
+from rackvet.report import progress
 from tests.support.required import wait_until
 
 
 def test_a_log_gets_each_nodes_stage_and_the_time_left(monkeypatch):
     logged = []
-    monkeypatch.setattr(stages, "LOG_SECONDS", 0.01)
-    progress = stages.Stages()
-    progress.note("dgx01", "gpu.burn (5 of 9)", 3000)
-    progress.note("dgx02", "gpu.burn (5 of 9)", 3620)
-    progress.note("dgx03", "done", None)
+    monkeypatch.setattr(progress, "LOG_SECONDS", 0.01)
+    stages = progress.Stages()
+    stages.note("dgx01", "gpu.burn (5 of 9)", 3000)
+    stages.note("dgx02", "gpu.burn (5 of 9)", 3620)
+    stages.note("dgx03", "done", None)
     with stages.showing(progress, logged.append, redraw=False):
         wait_until(lambda: logged, "a line is logged")
     assert logged == ["dgx[01-02]: gpu.burn (5 of 9), at most 60 min left; dgx03: done"]

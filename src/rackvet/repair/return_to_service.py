@@ -10,9 +10,9 @@ from rackvet.model.journal import Fault
 from rackvet.model.nodeset import fold
 from rackvet.model.recording import Recording
 from rackvet.repair.checking import AUDIT, describe, obstacles, unchecked
-from rackvet.repair.custody import Custody
-from rackvet.repair.desk import Desk
-from rackvet.repair.journal import Stopped
+from rackvet.repair.drain_ownership import Custody
+from rackvet.repair.journal_writer import Stopped
+from rackvet.repair.operation import Desk
 from rackvet.report.notify import notify
 
 

@@ -12,7 +12,7 @@ from rackvet.model.nodeset import fold
 from rackvet.model.result import Finding, Result, Silence, Status
 from rackvet.model.run import Run
 from rackvet.model.scheduling import NodeState, SchedulerJob
-from rackvet.report.scheduling import activities, activity, exclusion
+from rackvet.report.node_activity import activities, activity, exclusion
 from rackvet.report.suspects import suspects_of
 
 Report = dict[str, Any]

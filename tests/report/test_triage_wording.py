@@ -4,7 +4,7 @@ from playwright.sync_api import expect, sync_playwright
 from rackvet.model.changes import apply_silences
 from rackvet.model.probe import Evidence, Trouble
 from rackvet.model.result import Silence
-from rackvet.report import triage
+from rackvet.report import triage_wording
 from tests.support.browser import launch
 from tests.support.reports import SILENCE, rendered
 from tests.support.triage import Case, incident, job_of
@@ -57,16 +57,16 @@ def test_a_node_that_was_not_seen_is_not_cleared():
 
 def test_it_does_not_clear_the_hardware_beside_a_warning_or_without_looking():
     dropped = Case().edit("dgx02", "ib-sysfs", r"(mlx5_5/ports/1/counters/link_downed):\d+", r"\1:80").report()
-    assert triage.conclusion(dropped) == "no suspect, but there is a warning about dgx02"
+    assert triage_wording.conclusion(dropped) == "no suspect, but there is a warning about dgx02"
     unsampled = Case().report() | {"metrics": []}
-    assert triage.conclusion(unsampled) == "no suspect in the checks that were run"
-    assert not any("stands out" in triage.way_on(report) for report in (dropped, unsampled))
+    assert triage_wording.conclusion(unsampled) == "no suspect in the checks that were run"
+    assert not any("stands out" in triage_wording.way_on(report) for report in (dropped, unsampled))
 
 
 def test_a_dead_file_server_is_no_nodes_fault():
     report = Case(*(incident("mount-dead", node) for node in range(1, 5))).report()
     assert (report["suspects"], report["exclude"]) == ([], None)
-    assert triage.conclusion(report).startswith("no single node is to blame")
+    assert triage_wording.conclusion(report).startswith("no single node is to blame")
 
 
 def test_many_suspects_and_events_are_cut_short_but_the_first_fault_stays():

@@ -15,7 +15,7 @@ from rackvet.collect.ansible import Ansible, Event
 from rackvet.collect.workers import in_background
 from rackvet.model.duration import format_duration
 from rackvet.model.node import Bmc, Node
-from rackvet.repair.journal import Stopped
+from rackvet.repair.journal_writer import Stopped
 
 DEADLINE_SECONDS = 3600
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from rackvet.model.journal import Deed, Ending, Entry, Fault
 from rackvet.model.result import Change, Status
 from rackvet.model.run import Run
-from rackvet.repair.custody import Custody
-from rackvet.repair.desk import Desk
-from rackvet.store.stories import load_events
+from rackvet.repair.drain_ownership import Custody
+from rackvet.repair.operation import Desk
+from rackvet.store.node_history import load_events
 
 
 class Holds:

@@ -4,8 +4,8 @@ import pytest
 
 from rackvet.model.result import CommonCause
 from rackvet.model.scheduling import ClusterState, NodeState, SchedulerJob
-from rackvet.report.document import report_of
-from rackvet.report.scheduling import exclude_option
+from rackvet.report.json_report import report_of
+from rackvet.report.node_activity import exclude_option
 from rackvet.store.bundle import only_nodes
 from tests.support.reports import HOSTILE, mixed, problem, recording_of, rendered
 
