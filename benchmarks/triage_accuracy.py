@@ -30,7 +30,8 @@ from rackvet.report.json_report import report_of
 from rackvet_sim import training
 from rackvet_sim.cluster import Cluster, known_faults
 from rackvet_sim.node import FAULTY_GPU, JOB_PID, SimNode
-from rackvet_sim.parts import kernel, workload
+from rackvet_sim.parts import triage as workload
+from rackvet_sim.parts.sources import kernel
 from rackvet_sim.training import Incident, Job
 
 NOW = 1_800_000_000

@@ -19,7 +19,8 @@ from rackvet_sim.node import Fault, SimNode
 @cache
 def _parts() -> list[ModuleType]:
     """By name, except that a part with `LAST = True` follows the others, to use what they added to the node."""
-    modules = [import_module(f"{parts.__name__}.{found.name}") for found in pkgutil.iter_modules(parts.__path__)]
+    everything = pkgutil.walk_packages(parts.__path__, f"{parts.__name__}.")
+    modules = [import_module(found.name) for found in everything if not found.ispkg]
     return sorted(modules, key=lambda module: getattr(module, "LAST", False))
 
 

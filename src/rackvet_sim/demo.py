@@ -19,7 +19,7 @@ import yaml
 from rackvet_sim.cluster import Cluster, declared, known_faults
 from rackvet_sim.confine import CONTROLLER, shell_command
 from rackvet_sim.hardware import MODELS
-from rackvet_sim.parts.kernel import LASTS_UNTIL_REBOOT
+from rackvet_sim.parts.sources.kernel import LASTS_UNTIL_REBOOT
 from rackvet_sim.redfish import RedfishServer
 from rackvet_sim.ssh_server import SshServer
 

@@ -12,9 +12,9 @@ from rackvet_checks.nvlink import errors, fabric_manager, links, topology
 from rackvet_checks.software import containers, cuda, cuda_libraries, fleet_versions, triton
 from rackvet_sim.cluster import Cluster
 from rackvet_sim.hardware import MODELS
-from rackvet_sim.parts import dcgm as dcgm_part
 from rackvet_sim.parts import nvlink as nvlink_part
 from rackvet_sim.parts import software
+from rackvet_sim.parts.gpu import dcgm as dcgm_part
 from tests.support.judging import collect, judge, remembered, statuses, step, view
 
 CHECKS = {

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from rackvet_sim.hardware import Gpu, Hca
 from rackvet_sim.node import FAULTY_GPU, OLDER_DRIVER, Fault, SimNode
-from rackvet_sim.parts.gpu import visible_gpus
+from rackvet_sim.parts.gpu.smi import visible_gpus
 
 FAULTS = [
     Fault("fabric-manager-down", "Fabric Manager has stopped (not on gb200)", "nvlink.fabric_manager"),

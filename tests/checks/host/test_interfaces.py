@@ -2,7 +2,7 @@ import pytest
 from pydantic import ValidationError
 
 from rackvet_checks.host.interfaces import interfaces
-from rackvet_sim.parts.interfaces import DECLARED
+from rackvet_sim.parts.host.interfaces import DECLARED
 from tests.support.judging import collect, judge, only, statuses, step, view
 from tests.support.required import capture
 

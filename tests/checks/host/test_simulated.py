@@ -11,14 +11,14 @@ from rackvet_checks.gpu import xid
 from rackvet_checks.host import capacity, clock, filesystems, kernel, nvme, raid, reboot, services
 from rackvet_sim import cluster
 from rackvet_sim.hardware import MODELS
-from rackvet_sim.parts import host, storage
-from rackvet_sim.parts import kernel as kernel_part
+from rackvet_sim.parts.host import storage, system
+from rackvet_sim.parts.sources import kernel as kernel_part
 from tests.support.judging import collect, judge, statuses, view
 
 MODULES = (xid, capacity, clock, filesystems, kernel, nvme, raid, reboot, services)
 CHECKS = {value.name: value for module in MODULES for value in vars(module).values() if isinstance(value, Check)}
-DECLARED = {**host.DECLARED, **storage.DECLARED}
-FAULTS = [fault for part in (host, storage, kernel_part) for fault in part.FAULTS]
+DECLARED = {**system.DECLARED, **storage.DECLARED}
+FAULTS = [fault for part in (system, storage, kernel_part) for fault in part.FAULTS]
 COMMAND_CHECKS = sorted(
     name for name in CHECKS if name not in ("gpu.xid", "nvswitch.errors", "host.kernel", "host.reboot")
 )

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from rackvet.api import Evidence
 from rackvet_checks.software.gpudirect_storage import storage
-from rackvet_sim.parts.gpudirect import DECLARED
+from rackvet_sim.parts.infiniband.gpudirect import DECLARED
 from tests.support.judging import collect, judge, only, statuses, view
 from tests.support.required import capture, captures_in
 

@@ -19,7 +19,7 @@ from rackvet_checks.gpu.settings import gpu_idle, gpu_mig, gpu_settings
 from rackvet_checks.host.hardware_changes import hardware_changes
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 from rackvet_sim.hardware import MODELS
-from rackvet_sim.parts.gpu import FAULTS
+from rackvet_sim.parts.gpu.smi import FAULTS
 from tests.support.judging import collect, judge, remembered, statuses, step, view
 from tests.support.required import capture, captures_in
 from tests.support.smi import bus, healthy_report, report, verdicts

@@ -2,7 +2,7 @@
 
 from rackvet_sim.hardware import Hca
 from rackvet_sim.node import FAULTY_GPU, Fault, SimNode
-from rackvet_sim.parts import pci
+from rackvet_sim.parts.sources import pci
 
 FAULTS = [
     Fault("ib-down", "one compute port has lost its link", "ib.ports"),

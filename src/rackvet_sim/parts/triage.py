@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from rackvet_sim import training
 from rackvet_sim.node import JOB_PID, Fault, SimNode
-from rackvet_sim.parts.gpu import visible_gpus
+from rackvet_sim.parts.gpu.smi import visible_gpus
 from rackvet_sim.training import Incident, Job
 
 

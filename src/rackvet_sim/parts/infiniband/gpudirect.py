@@ -1,7 +1,7 @@
 """What GPUDirect depends on: peer memory, ACS, the IOMMU, slurmd's limits and gdscheck."""
 
 from rackvet_sim.node import FAULTY_GPU, Fault, SimNode
-from rackvet_sim.parts import pci
+from rackvet_sim.parts.sources import pci
 
 FAULTS = [
     Fault("acs-on", "ACS is on in the PCIe switch between a GPU and its adapter", "gpudirect.rdma", "warn"),
