@@ -10,6 +10,7 @@ from typing_extensions import TypedDict, Unpack
 from rackvet.model.check import Check, Exhibit, Fact, NodeView, Outcome, Peer, Remember, Round, Rounds
 from rackvet.model.duration import format_duration, parse_duration
 from rackvet.model.node import Bmc, Node
+from rackvet.model.parts import Component, Group, Label, Measure
 from rackvet.model.peers import PeerValue, compare_with_peers
 from rackvet.model.probe import LOGIN, LOST_LOGIN, Blind, Evidence, Probe, Request, ToolMissing, Trouble
 from rackvet.model.result import Action, CommonCause, Result, Status
@@ -23,10 +24,14 @@ __all__ = [
     "Bmc",
     "ClusterState",
     "CommonCause",
+    "Component",
     "Duration",
     "Evidence",
     "Exhibit",
     "Fact",
+    "Group",
+    "Label",
+    "Measure",
     "Node",
     "NodeState",
     "NodeView",
@@ -63,7 +68,7 @@ def check(
     name: str,
     *,
     probes: Sequence[Probe[Any] | Callable[..., Probe[Any] | None]],
-    fleet: Callable[..., Iterable[Result | Exhibit]] | None = None,
+    fleet: Callable[..., Iterable[Result | Exhibit | Measure]] | None = None,
     rounds: Callable[..., Rounds] | None = None,
 ) -> Callable[[Callable[..., Iterable[Outcome]]], Check]:
     """Declare a check: a pure generator over a NodeView, whose keyword-only arguments are its runbook parameters.
@@ -79,6 +84,8 @@ def check(
 
 
 class _Details(TypedDict, total=False):
+    code: str
+    component: Component | None
     subject: str | None
     observed: Any
     expected: Any
@@ -110,9 +117,9 @@ def unknown(summary: str, **details: Unpack[_Details]) -> Result:
     return Result(Status.UNKNOWN, summary, action=Action.FIX_CONFIG, **details)
 
 
-def skip(reason: str) -> Result:
+def skip(reason: str, *, code: str | None = None) -> Result:
     """Does not apply, or is not configured."""
-    return Result(Status.SKIP, reason)
+    return Result(Status.SKIP, reason, code=code)
 
 
 def on_node(command: str) -> str:

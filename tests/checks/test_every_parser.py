@@ -54,7 +54,7 @@ def with_only(node, probe, evidence):
     """Of a check's ways to ask a BMC it uses the first that applied, so the others are taken away."""
     rivals = [key for key, other in PROBES.items() if probe.after and other.when and other.name != "bmc-login"]
     kept = {key: record for key, record in node._evidence.items() if key not in rivals} | {probe.key: evidence}
-    return replace(node, _evidence=kept, _parsed={k: v for k, v in node._parsed.items() if k != probe.key})
+    return replace(node, _evidence=kept, _parsed={k: v for k, v in node._parsed.items() if k[0] != probe.key})
 
 
 def whole(node, probe):

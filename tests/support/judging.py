@@ -9,6 +9,7 @@ from rackvet.config.profiles import load_profiles
 from rackvet.engine.judge import conclude, judge_node
 from rackvet.model.check import NodeView
 from rackvet.model.node import Node
+from rackvet.model.parts import by_part
 from rackvet.model.probe import IDENTITY, Evidence
 from rackvet.model.step import Step
 
@@ -35,6 +36,12 @@ def judge(check, *views, **params):
 def remembered(check, node, **params):
     """What the check would get back in the next run."""
     return judge_node(step(check, **params), node).memory
+
+
+def measured(check, node, **params):
+    """The check's measurements, by the name of the part; the node's own are under None."""
+    parts = by_part(judge_node(step(check, **params), node).measures)
+    return {part.component and part.component.name: dict(part.values) for part in parts}
 
 
 def collect(check, sim, *, timeout=None, **params):

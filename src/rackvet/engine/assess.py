@@ -5,14 +5,14 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache
 
-from rackvet.engine.judge import Exhibits, Judgement, conclude
+from rackvet.engine.judge import Judgement, Shown, conclude
 from rackvet.engine.plan import Plan
 from rackvet.engine.waves import NodeOutcome
-from rackvet.model.result import Action, Result, Status
+from rackvet.model.result import BLOCKED, Action, Result, Status
 from rackvet.model.step import Step
 
 
-def assess(plan: Plan, outcomes: Mapping[str, NodeOutcome]) -> tuple[list[Result], Exhibits]:
+def assess(plan: Plan, outcomes: Mapping[str, NodeOutcome]) -> tuple[list[Result], Shown]:
     """Results come by check and then by node. The globs in `explains` become the ids of this plan's checks."""
 
     @cache
@@ -29,14 +29,14 @@ def assess(plan: Plan, outcomes: Mapping[str, NodeOutcome]) -> tuple[list[Result
         }
 
     results = []
-    exhibits: Exhibits = {}
+    shown = Shown()
     for step in plan.steps:
         judgements = {node: found[step.id] for node, found in by_node.items() if step.id in found}
-        for result in conclude(step, judgements, exhibits):
+        for result in conclude(step, judgements, shown):
             if result.explains:
                 result = replace(result, explains=explained(result.explains))
             results.append(_required(plan, step, result) if step.required else result)
-    return results, exhibits
+    return results, shown
 
 
 def _can_blind(result: Result) -> bool:
@@ -56,8 +56,9 @@ def _excused(judgement: Judgement, node: str, check: str, causes: Sequence[Resul
     if not (judgement.blind and cause):
         return judgement
     state = {Status.FAIL: "failed", Status.UNKNOWN: "is unknown", Status.WARN: "found a problem"}[cause.status]
-    skip = Result(Status.SKIP, f"needs {cause.check}, which {state}", node=node, check=check)
-    return Judgement([result for result in judgement.results if result.status.is_problem] or [skip])
+    skip = Result(Status.SKIP, f"needs {cause.check}, which {state}", node=node, check=check, code=f"{check}/{BLOCKED}")
+    problems = [result for result in judgement.results if result.status.is_problem]
+    return Judgement(problems or [skip], measures=judgement.measures)
 
 
 def _required(plan: Plan, step: Step, result: Result) -> Result:
@@ -65,4 +66,6 @@ def _required(plan: Plan, step: Step, result: Result) -> Result:
     if result.status is not Status.SKIP or not in_scope:
         return result
     summary = f"required, but skipped: {result.summary}"
-    return replace(result, status=Status.UNKNOWN, summary=summary, action=Action.FIX_CONFIG)
+    return replace(
+        result, status=Status.UNKNOWN, summary=summary, action=Action.FIX_CONFIG, code=f"{step.check.name}/required"
+    )

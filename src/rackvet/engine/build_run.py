@@ -10,6 +10,7 @@ from rackvet.engine.assess import assess
 from rackvet.engine.plan import Plan
 from rackvet.engine.waves import NodeOutcome
 from rackvet.model.nodeset import fold
+from rackvet.model.parts import by_part
 from rackvet.model.probe import IDENTITY
 from rackvet.model.recording import RecordedCheck, RecordedPlan
 from rackvet.model.run import Run
@@ -23,7 +24,7 @@ def new_run_id(started: float) -> str:
 def new_run(
     plan: Plan, outcomes: Mapping[str, NodeOutcome], started: float, *, kind: str = "run", interrupted: bool = False
 ) -> Run:
-    results, exhibits = assess(plan, outcomes)
+    results, shown = assess(plan, outcomes)
     return Run(
         new_run_id(started),
         plan.runbook.name,
@@ -34,9 +35,10 @@ def new_run(
         tuple(results),
         kind,
         interrupted,
-        exhibits=exhibits,
+        exhibits=shown.exhibits,
         cluster=plan.cluster.of(node.name for node in plan.nodes) if plan.cluster else None,
         job=plan.job,
+        measurements=by_part(shown.measures),
     )
 
 
@@ -45,7 +47,11 @@ def record_plan(plan: Plan) -> RecordedPlan:
         plan.runbook.document,
         {
             step.id: RecordedCheck(
-                step.check.doc, json.loads(to_json(step.params)), tuple(p.key for p in step.probes), step.burns_in
+                step.check.doc,
+                json.loads(to_json(step.params)),
+                tuple(p.key for p in step.probes),
+                step.burns_in,
+                step.check.name,
             )
             for step in plan.steps
         },

@@ -1,6 +1,7 @@
 """Evidence in, results out. Nothing here does I/O or reads a clock, so a stored run can be judged again."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,12 +10,14 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from rackvet.model.check import Exhibit, Fact, NodeView, Peer, Remember, Round, wanted_by
+from rackvet.model.parts import Label, Measure
 from rackvet.model.probe import Blind
-from rackvet.model.result import Action, Result, Status
+from rackvet.model.result import NO_CODE, NO_EVIDENCE, Action, Result, Status
 from rackvet.model.step import Step
 
 Exhibits = dict[str, list[Any]]
 _SCALAR = (str, int, type(None))
+_USUAL_CODES = {Status.WARN: NO_CODE, Status.FAIL: NO_CODE, Status.UNKNOWN: NO_EVIDENCE}
 
 
 @dataclass
@@ -26,6 +29,16 @@ class Judgement:
     memory: Any = None
     blind: Blind | None = None  # why the check could not finish
     shared: list[Result | Exhibit] = field(default_factory=list)  # what rounds that it led said of the whole cluster
+    measures: list[Measure] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Shown:
+    """What the checks gave beside their results."""
+
+    exhibits: Exhibits = field(default_factory=dict)
+    measures: list[Measure] = field(default_factory=list)
 
 
 def judge_node(step: Step, view: NodeView) -> Judgement:
@@ -33,7 +46,11 @@ def judge_node(step: Step, view: NodeView) -> Judgement:
     try:
         for outcome in step.check.judge(view, **step.params):
             if isinstance(outcome, Fact):
-                judgement.facts.append(Peer(view.name, view.profile.name, outcome.value))
+                judgement.facts.append(Peer(view.name, view.profile.name, outcome.value, view.labels))
+            elif isinstance(outcome, Measure):
+                judgement.measures.append(_readable(outcome, view.name))
+            elif isinstance(outcome, Label):
+                judgement.labels[str(outcome.name)] = str(outcome.value)
             elif isinstance(outcome, Remember):
                 judgement.memory = json.loads(json.dumps(outcome.value))
             else:
@@ -43,11 +60,11 @@ def judge_node(step: Step, view: NodeView) -> Judgement:
     except (Exception, SystemExit) as error:
         judgement.blind = _broken(error)
     if not (judgement.results or judgement.facts or judgement.blind):
-        judgement.blind = Blind("the check gave no result")
+        judgement.blind = _no_result()
     return judgement
 
 
-def judge_fleet(step: Step, peers: Sequence[Peer[Any]], exhibits: Exhibits) -> list[Result]:
+def judge_fleet(step: Step, peers: Sequence[Peer[Any]], shown: Shown) -> list[Result]:
     fleet = step.check.fleet
     if not (fleet and peers):
         return []
@@ -55,7 +72,9 @@ def judge_fleet(step: Step, peers: Sequence[Peer[Any]], exhibits: Exhibits) -> l
         results = []
         for outcome in fleet(peers, **wanted_by(fleet, step.params)):
             if isinstance(outcome, Exhibit):
-                exhibits.setdefault(outcome.name, []).extend(_as_json(outcome.rows))
+                shown.exhibits.setdefault(outcome.name, []).extend(_as_json(outcome.rows))
+            elif isinstance(outcome, Measure):
+                shown.measures.append(_readable(outcome, outcome.node))
             else:
                 results.append(_sign(replace(outcome, by_peers=True), step, outcome.node))
         return results
@@ -80,6 +99,8 @@ def judge_rounds(step: Step, judgements: Mapping[str, Judgement], answer: Callab
                 reply = answer(played, outcome)
             elif isinstance(outcome, Exhibit):
                 lead.shared.append(Exhibit(outcome.name, _as_json(outcome.rows)))
+            elif isinstance(outcome, Measure):
+                lead.measures.append(_readable(outcome, outcome.node))
             else:
                 signed = _sign(outcome, step, outcome.node)
                 (judgements[signed.node].results if signed.node else lead.shared).append(signed)
@@ -91,30 +112,32 @@ def judge_rounds(step: Step, judgements: Mapping[str, Judgement], answer: Callab
 
 
 def unknown_result(blind: Blind, step: Step, node: str | None) -> Result:
-    return Result(Status.UNKNOWN, str(blind), action=Action.FIX_CONFIG, advice=blind.advice, node=node, check=step.id)
+    result = Result(Status.UNKNOWN, str(blind), action=Action.FIX_CONFIG, advice=blind.advice, code=blind.code)
+    return _sign(result, step, node)
 
 
-def conclude(step: Step, judgements: Mapping[str, Judgement], exhibits: Exhibits | None = None) -> list[Result]:
-    """All results of one check: each node's own, then what only the fleet shows. Adds to `exhibits`."""
+def conclude(step: Step, judgements: Mapping[str, Judgement], shown: Shown | None = None) -> list[Result]:
+    """All results of one check: each node's own, then what only the fleet shows. Adds to `shown`."""
     by_node: dict[str | None, list[Result]] = defaultdict(list)
-    exhibits = {} if exhibits is None else exhibits
+    shown = shown or Shown()
     for node, judgement in judgements.items():
         by_node[node] += judgement.results
+        shown.measures += judgement.measures
         for outcome in judgement.shared:
             if isinstance(outcome, Exhibit):
-                exhibits.setdefault(outcome.name, []).extend(outcome.rows)
+                shown.exhibits.setdefault(outcome.name, []).extend(outcome.rows)
             else:
                 by_node[None].append(outcome)
         if judgement.blind:
             by_node[node].append(unknown_result(judgement.blind, step, node))
     peers = [peer for judgement in judgements.values() for peer in judgement.facts]
-    for result in judge_fleet(step, peers, exhibits):
+    for result in judge_fleet(step, peers, shown):
         by_node[result.node].append(result)
 
     results: list[Result] = []
     for name, found in by_node.items():
         problems = [result for result in found if result.status.is_problem]
-        results += problems or found or [unknown_result(Blind("the check gave no result"), step, name)]
+        results += problems or found or [unknown_result(_no_result(), step, name)]
     return _with_common_causes(results, step)
 
 
@@ -139,7 +162,8 @@ def _with_common_causes(results: list[Result], step: Step) -> list[Result]:
     for cause in likely:
         lead = _most_serious(result for result in settled if result.common_cause == cause)
         cluster = Result(lead.status, cause.summary, lead.subject, action=cause.action, advice=cause.advice)
-        settled.append(replace(cluster, common_cause=cause, check=step.id))
+        code = f"{step.check.name}/{cause.code}" if cause.code else lead.code
+        settled.append(replace(cluster, common_cause=cause, check=step.id, code=code))
     return settled
 
 
@@ -152,16 +176,30 @@ def _sign(result: Result, step: Step, node: str | None) -> Result:
     if not (isinstance(result.observed, _SCALAR) and isinstance(result.expected, _SCALAR)):
         observed, expected = _as_json([result.observed, result.expected])
         result = replace(result, observed=observed, expected=expected)
-    if result.status not in (Status.WARN, Status.FAIL):
-        return replace(result, node=node, check=step.id)
-    return replace(
-        result,
-        node=node,
-        check=step.id,
-        status=Status.WARN if step.severity is Status.WARN else result.status,
-        action=Action(step.action or result.action),
-        advice=step.advice or result.advice,
-    )
+    stamps: dict[str, Any] = {"node": node, "check": step.id}
+    if code := result.code or _USUAL_CODES.get(result.status):
+        stamps["code"] = f"{step.check.name}/{code}"
+    if about := result.component:
+        stamps |= {"subject": result.subject or about.name, "part": result.part or about.id or about.serial}
+    elif result.group:
+        stamps["subject"] = result.subject or result.group.name
+    if result.status in (Status.WARN, Status.FAIL):
+        stamps |= {
+            "status": Status.WARN if step.severity is Status.WARN else result.status,
+            "action": Action(step.action or result.action),
+            "advice": step.advice or result.advice,
+        }
+    return replace(result, **stamps)
+
+
+def _readable(measure: Measure, node: str | None) -> Measure:
+    """With only the values that can be stored and compared."""
+    values = {str(name): value for name, value in measure.values.items() if value is not None}
+    for name, value in values.items():
+        if not isinstance(value, str | int | float):
+            raise TypeError(f"the measurement {name} is neither text nor a number")
+    finite = {name: value for name, value in values.items() if not isinstance(value, float) or math.isfinite(value)}
+    return Measure(measure.component, finite, node)
 
 
 def _as_json(value: object) -> Any:
@@ -170,6 +208,9 @@ def _as_json(value: object) -> Any:
 
 
 def _broken(error: BaseException) -> Blind:
-    return Blind(
-        f"the check raised {type(error).__name__}: {error}"[:300], "This is a bug in the check, not in the node."
-    )
+    summary = f"the check raised {type(error).__name__}: {error}"[:300]
+    return Blind(summary, "This is a bug in the check, not in the node.", code="check-broken")
+
+
+def _no_result() -> Blind:
+    return Blind("the check gave no result", code="check-broken")

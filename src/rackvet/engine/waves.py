@@ -12,7 +12,7 @@ from rackvet.model.check import NodeView
 from rackvet.model.node import Node
 from rackvet.model.probe import IDENTITY, LOGIN, Blind, Evidence, Identity, PlaybookProbe, Probe
 from rackvet.model.recording import NodeRecord
-from rackvet.model.result import Result, Status
+from rackvet.model.result import BLOCKED, Result, Status
 from rackvet.model.step import Step
 
 Collect = Callable[[Sequence[Probe[Any]]], Mapping[str, Evidence]]
@@ -106,7 +106,7 @@ class Walk:
         causes = [*(id_ for id_ in step.unless_failed if id_ in self._failed), *step.needs]
         if reason := next((self._blocked[id_] for id_ in causes if id_ in self._blocked), None):
             self._blocked[step.id] = reason
-            self.judgements[step.id] = _skipped(step, self.node, reason)
+            self.judgements[step.id] = _skipped(step, self.node, reason, f"{step.check.name}/{BLOCKED}")
         return bool(reason)
 
 
@@ -132,7 +132,13 @@ def _gather(record: NodeRecord, probes: Sequence[Probe[Any]], collect: Collect) 
 
 def _view(plan: Plan, node: Node, record: NodeRecord, earlier: NodeView | None = None) -> NodeView:
     view = earlier or NodeView(
-        node.name, plan.profiles["generic"], record.evidence, record.now, cluster=plan.cluster, job=plan.job
+        node.name,
+        plan.profiles["generic"],
+        record.evidence,
+        record.now,
+        cluster=plan.cluster,
+        job=plan.job,
+        labels=node.labels,
     )
     identity = Identity("", None, None)
     with suppress(Blind, KeyError, ValueError):
@@ -152,5 +158,5 @@ def _judge(step: Step, view: NodeView) -> Judgement:
     return judge_node(step, view)
 
 
-def _skipped(step: Step, node: Node, reason: str) -> Judgement:
-    return Judgement([Result(Status.SKIP, reason, node=node.name, check=step.id)])
+def _skipped(step: Step, node: Node, reason: str, code: str | None = None) -> Judgement:
+    return Judgement([Result(Status.SKIP, reason, node=node.name, check=step.id, code=code)])

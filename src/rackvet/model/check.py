@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from rackvet.model.node import Profile
+from rackvet.model.parts import Label, Measure
 from rackvet.model.probe import Blind, Evidence, Probe, ToolMissing
 from rackvet.model.result import Result
 from rackvet.model.scheduling import ClusterState, NodeState, SchedulerJob
@@ -45,6 +46,13 @@ class Peer(Generic[T]):
     node: str
     profile: str
     fact: T
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
+    variables: str = ""  # the node's own runbook variables, in words
+
+    @property
+    def cohort(self) -> str:
+        """The nodes that should agree have the same one: a profile, split where the inventory sets variables."""
+        return f"{self.profile} ({self.variables})" if self.variables else self.profile
 
 
 @dataclass(frozen=True)
@@ -57,11 +65,13 @@ class Round:
     probes: Mapping[str, Probe[Any]]
 
 
-Rounds = Generator[Round | Result | Exhibit, Any, None]
+Rounds = Generator[Round | Result | Exhibit | Measure, Any, None]
 
 
 class NotCollected(Blind):
     """The probe was not part of this run."""
+
+    code = "not-collected"
 
 
 @dataclass(frozen=True)
@@ -77,7 +87,8 @@ class NodeView:
     remembered: Any = None
     cluster: ClusterState | None = None  # None with no scheduler, and with --local
     job: SchedulerJob | None = None  # the one named with --job
-    _parsed: dict[str, Any] = field(default_factory=dict)
+    _parsed: dict[object, Any] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)  # from the inventory
 
     @property
     def state(self) -> NodeState | None:
@@ -98,17 +109,18 @@ class NodeView:
         if evidence is None:
             raise NotCollected(f"the {probe.key} probe was not collected")
         if evidence.not_run:
-            raise Blind(evidence.not_run)
+            raise Blind(evidence.not_run, code="not-run")
         return evidence
 
     def read(self, probe: Probe[T]) -> T:
         """The parsed output. Raises Blind unless the probe ran to its end and the parser recognised the output."""
-        if probe.key not in self._parsed:
+        reading = probe.key, probe.parse, probe.partial  # a plugin may read the same output in its own way
+        if reading not in self._parsed:
             try:
-                self._parsed[probe.key] = _parse(probe, self.evidence(probe))
+                self._parsed[reading] = _parse(probe, self.evidence(probe))
             except Blind as blind:
-                self._parsed[probe.key] = blind
-        parsed: T | Blind = self._parsed[probe.key]
+                self._parsed[reading] = blind
+        parsed: T | Blind = self._parsed[reading]
         if isinstance(parsed, Blind):
             raise parsed
         return parsed
@@ -123,9 +135,11 @@ class NodeView:
 
 def _parse(probe: Probe[T], evidence: Evidence) -> T:
     if evidence.timed_out and not probe.partial:
-        raise Blind(f"the {probe.name} probe hung", "Look for a process stuck in state D on the node.")
+        raise Blind(f"the {probe.name} probe hung", "Look for a process stuck in state D on the node.", code="hung")
     if evidence.truncated and not probe.partial:
-        raise Blind(f"the {probe.name} probe printed more than its limit of {probe.max_bytes:,} bytes")
+        raise Blind(
+            f"the {probe.name} probe printed more than its limit of {probe.max_bytes:,} bytes", code="output-cut"
+        )
     complaints = evidence.stderr.strip().splitlines()
     if evidence.exit_status == 127:
         missing = complaints[-1].removesuffix(": not found").removesuffix(": command not found") if complaints else ""
@@ -138,6 +152,7 @@ def _parse(probe: Probe[T], evidence: Evidence) -> T:
         raise Blind(
             f"the {probe.name} probe needs root, and sudo refused",
             f"Log in as root, or allow this in sudoers with NOPASSWD: {', '.join(refused[:16])}",
+            code="sudo-refused",
         )
     wanted = f"It has to be the whole output of: {probe.command.strip()}"
     if "\n" in wanted:
@@ -149,10 +164,12 @@ def _parse(probe: Probe[T], evidence: Evidence) -> T:
         raise
     except Exception as error:  # whatever a parser trips over, the output was not what it knows
         said = f": {complaints[-1][:120]}" if complaints else ""
-        raise Blind(f"the output of the {probe.name} probe was not recognised{said}", wanted) from error
+        raise Blind(
+            f"the output of the {probe.name} probe was not recognised{said}", wanted, code="not-recognised"
+        ) from error
 
 
-Outcome = Result | Fact | Remember
+Outcome = Result | Fact | Remember | Measure | Label
 
 
 @dataclass(frozen=True)
@@ -160,7 +177,7 @@ class Check:
     name: str
     judge: Callable[..., Iterable[Outcome]]
     probes: tuple[Probe[Any] | Callable[..., Probe[Any] | None], ...]
-    fleet: Callable[..., Iterable[Result | Exhibit]] | None = None
+    fleet: Callable[..., Iterable[Result | Exhibit | Measure]] | None = None
     rounds: Callable[..., Rounds] | None = None
 
     @property

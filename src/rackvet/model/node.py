@@ -32,6 +32,8 @@ class Node:
     profile: str | None = None
     sysroot: str = ""
     bmc: Bmc | None = None
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
+    variables: Mapping[str, Any] = field(default_factory=dict, hash=False)  # its own values of a runbook's
 
 
 @dataclass(frozen=True)

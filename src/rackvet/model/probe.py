@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Generic, TypeVar
 
 from rackvet.model.node import Node
+from rackvet.model.result import NO_EVIDENCE
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -78,13 +79,18 @@ class PlaybookProbe(Probe[T_co]):
 class Blind(Exception):
     """The evidence does not tell. The message says why and `advice` how to fix that; the check becomes `unknown`."""
 
-    def __init__(self, message: str, advice: str = "") -> None:
+    code = NO_EVIDENCE
+
+    def __init__(self, message: str, advice: str = "", *, code: str | None = None) -> None:
         super().__init__(message)
         self.advice = advice
+        self.code = code or self.code
 
 
 class ToolMissing(Blind):
     """The probe exited 127. Checks of optional software catch this and skip."""
+
+    code = "tool-missing"
 
 
 class Trouble(str, Enum):

@@ -26,6 +26,7 @@ class RecordedCheck:
     params: Mapping[str, Any]
     probes: tuple[str, ...]
     burns_in: bool = False
+    name: str = ""  # the check's own, where the runbook gave it another id
 
     @property
     def set_params(self) -> dict[str, Any]:

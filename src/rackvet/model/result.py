@@ -1,10 +1,16 @@
 """What checks conclude, and the findings that group it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum
 from typing import Any
+
+from rackvet.model.parts import Component, Group
+
+NO_CODE = "problem"  # of a warning or failure whose check gave no code
+NO_EVIDENCE = "no-evidence"  # the same for an unknown
+BLOCKED = "blocked"  # of a skip that another check's problem caused
 
 
 class Status(str, Enum):
@@ -55,6 +61,7 @@ class CommonCause:
     min_share: float = 0.0  # of the nodes that the check did not skip
     node_status: Status | None = None  # replaces the nodes' own status, where the cause clears them of blame
     usual: bool = False  # likelier than a fault of the node even if only one is seen, so the gate drains nothing for it
+    code: str | None = field(default=None, compare=False)
 
 
 class Change(str, Enum):
@@ -94,14 +101,27 @@ class Result:
     change: Change | None = None  # None where there was no history to compare with
     first_seen: datetime | None = None
     silence: Silence | None = None
+    # Given by the check, and last because plugins may pass the others by position.
+    code: str | None = None  # the engine puts the check's name before it: gpu.power/wrong-limit
+    component: Component | None = None
+    group: Group | None = None
 
     @property
     def is_news(self) -> bool:
         return self.status.is_problem and self.change is not Change.ONGOING and not self.silence
 
+    @property
+    def short_code(self) -> str | None:
+        """Without the check's name."""
+        return self.code and self.code.rpartition("/")[2]
+
     def on(self, node: str) -> "Result":
         """Pin a fleet check's result on one node; otherwise it is about the whole cluster."""
         return replace(self, node=node)
+
+    def within(self, group: Group) -> "Result":
+        """Make a fleet check's result one about a rack, a switch or the like. It explains only that group's nodes."""
+        return replace(self, node=None, group=group)
 
 
 @dataclass(frozen=True)

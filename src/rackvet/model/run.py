@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from rackvet.model.findings import find_causes, group_findings
+from rackvet.model.parts import Measure
 from rackvet.model.result import Finding, Result, Status, worst
 from rackvet.model.scheduling import ClusterState, SchedulerJob
 
@@ -27,6 +28,8 @@ class Run:
     exhibits: Mapping[str, list[Any]] = field(default_factory=dict)
     cluster: ClusterState | None = None  # what the scheduler said of these nodes at the start
     job: SchedulerJob | None = None
+    labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by node, for those that have any
+    measurements: tuple[Measure, ...] = ()  # one for each part; the store keeps them apart from the run
 
     @cached_property
     def findings(self) -> list[Finding]:

@@ -42,7 +42,7 @@ def make_bundle(recording: Recording, for_people: Mapping[str, str]) -> bytes:
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("rackvet-bundle.json", json.dumps({"format": FORMAT}))
-        archive.writestr("run.json", to_json(recording.run))
+        archive.writestr("run.json", to_json(replace(recording.run, measurements=())))
         archive.writestr("plan.json", to_json(recording.plan))
         for node in recording.run.profiles:
             archive.writestr(f"evidence/{node}.json", to_json(recording.record(node)))

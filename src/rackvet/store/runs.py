@@ -45,7 +45,7 @@ def save_run(
         store.execute("DELETE FROM unfinished WHERE id = ?", [run.id])
         seq = store.execute(
             "INSERT INTO runs (id, runbook, started, summary, plan, run) VALUES (?, ?, ?, ?, ?, ?)",
-            [run.id, run.runbook, started, to_json(summarise(run)), pack(plan), pack(run)],
+            [run.id, run.runbook, started, to_json(summarise(run)), pack(plan), pack(replace(run, measurements=()))],
         ).lastrowid
         store.executemany("INSERT INTO evidence VALUES (?, ?, ?)", [(seq, *row) for row in records.items()])
         store.executemany("INSERT INTO statuses VALUES (?, ?, ?)", [(seq, n, s.value) for n, s in run.statuses.items()])

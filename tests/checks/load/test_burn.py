@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rackvet.api import Evidence
-from rackvet.engine.judge import conclude, judge_node
+from rackvet.engine.judge import Shown, conclude, judge_node
 from rackvet_checks.load.burn import burn
 from rackvet_checks.load.burn_output import parse_burn, parse_samples
 from tests.support.judging import collect, judge, only, statuses, step, view
@@ -74,9 +74,9 @@ def test_a_chatty_burn_is_thinned_on_the_node_and_keeps_its_error_and_samples(si
     (sim.bin / "gpu_burn").write_text("#!/bin/sh\ncat ../long\n")
     node, exhibits = collect(burn, sim, duration="1h"), {}
     the_step = step(burn, duration="1h")
-    assert only(conclude(the_step, {sim.name: judge_node(the_step, node)}, exhibits)).subject == "GPU 2"
+    assert only(conclude(the_step, {sim.name: judge_node(the_step, node)}, shown)).subject == "GPU 2"
     assert len(node.evidence(the_step.probes[0]).stdout) < 1000
-    assert [(row["interval"], len(row["values"])) for row in exhibits["soak"]] == [(60, 60)] * 8 * 3
+    assert [(row["interval"], len(row["values"])) for row in shown.exhibits["soak"]] == [(60, 60)] * 8 * 3
 
 
 @pytest.mark.parametrize(("verdict", "status"), [("Pass", "pass"), ("Fail", "fail"), ("Skip", "unknown")])

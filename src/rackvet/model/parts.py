@@ -1,0 +1,65 @@
+"""What a result or a measurement is about: one part, or a group of nodes."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+Reading = str | int | float | bool
+
+
+@dataclass(frozen=True)
+class Component:
+    """A part, such as a GPU, a port, a drive, a switch or a cable."""
+
+    kind: str  # one lower-case word, which begins the names of its measurements: gpu.serial
+    name: str  # as an operator calls it: GPU 3
+    id: str | None = None  # a UUID or GUID that follows the part when it moves; several GPUs can share a serial
+    serial: str | None = None
+    address: str | None = None  # where it sits, such as on the PCI bus; a lost part is known again by this
+    index: int | None = None
+
+
+@dataclass(frozen=True)
+class Group:
+    """Something that several nodes depend on, such as a rack, a switch or a link."""
+
+    kind: str
+    name: str
+    nodes: tuple[str, ...] = ()  # those that its trouble affects
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Yielded by a check: values of a part, or with None of the node itself, to be stored whether or not it is healthy.
+
+    A name ends with its unit, as in `power_limit_watts`. A value of None is left out.
+    """
+
+    component: Component | None
+    values: Mapping[str, Reading | None]
+    node: str | None = None
+
+    def on(self, node: str) -> "Measure":
+        """Pin what a fleet or rounds function measured on one node."""
+        return replace(self, node=node)
+
+
+@dataclass(frozen=True)
+class Label:
+    """Yielded by a check: a label that the evidence gives the node, such as its rack. The inventory's wins over it."""
+
+    name: str
+    value: str
+
+
+def by_part(measures: Iterable[Measure]) -> tuple[Measure, ...]:
+    """One for each part, with all that the checks said of it."""
+    merged: dict[object, Measure] = {}
+    for measure in measures:
+        part = measure.component
+        key = measure.node, part and (part.kind, part.name)
+        if earlier := merged.get(key):
+            if part and earlier.component and part != earlier.component:
+                part = replace(part, **{name: v for name, v in vars(earlier.component).items() if v is not None})
+            measure = Measure(part, {**earlier.values, **measure.values}, measure.node)
+        merged[key] = measure
+    return tuple(merged.values())
