@@ -72,7 +72,7 @@ def test_a_chatty_burn_is_thinned_on_the_node_and_keeps_its_error_and_samples(si
     healthy = output().partition("\r50")[0] + "\r" + output().split("\r")[1]
     (sim.folder / "long").write_text(healthy * 5000 + output(last_errors="7  (WARNING!)"))
     (sim.bin / "gpu_burn").write_text("#!/bin/sh\ncat ../long\n")
-    node, exhibits = collect(burn, sim, duration="1h"), {}
+    node, shown = collect(burn, sim, duration="1h"), Shown()
     the_step = step(burn, duration="1h")
     assert only(conclude(the_step, {sim.name: judge_node(the_step, node)}, shown)).subject == "GPU 2"
     assert len(node.evidence(the_step.probes[0]).stdout) < 1000
