@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import wraps
 from typing import Any, TypedDict
 
-from rackvet.api import Action, Blind, NodeView, Outcomes, Probe, Result, check, on_node, skip, unknown
+from rackvet.api import Action, Blind, Component, NodeView, Outcomes, Probe, Result, check, on_node, skip, unknown
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Gpu
 from rackvet_checks.sources.pci import PCI_DEVICES
 
@@ -86,14 +86,14 @@ def read_gpus(node: NodeView) -> tuple[Gpu, ...]:
 
 
 class About(TypedDict):
+    component: Component
     subject: str
-    part: str | None
     command: str
 
 
 def about(gpu: Gpu) -> About:
     """The details that tie a result to a GPU."""
-    return {"subject": gpu.label, "part": gpu.uuid, "command": on_node(f"nvidia-smi -q -i {gpu.address}")}
+    return {"component": gpu.component, "subject": gpu.label, "command": on_node(f"nvidia-smi -q -i {gpu.address}")}
 
 
 def unreadable(gpu: Gpu, what: str) -> Result:

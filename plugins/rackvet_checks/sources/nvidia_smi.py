@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element, fromstring
 
-from rackvet.api import Blind, Evidence, Probe
+from rackvet.api import Blind, Component, Evidence, Probe
 from rackvet_checks.sources.versions import find_version
 
 LOST = "GPU is lost"
@@ -119,6 +119,10 @@ class Gpu:
     @property
     def label(self) -> str:
         return f"GPU {self.index}"
+
+    @property
+    def component(self) -> Component:
+        return Component("gpu", self.label, id=self.uuid, serial=self.serial, address=self.address, index=self.index)
 
     @property
     def identity(self) -> str:
