@@ -1,6 +1,7 @@
 schema: 1
 name: burn-in
 description: Hours of load on drained nodes, to accept them when they are new or repaired.
+shows: [certificate]
 extends: audit
 
 # A tool is a name on the PATH of the login, or a path on the node. A check whose tool is missing is skipped,

@@ -1,6 +1,7 @@
 schema: 1
 name: preflight
 description: The quick, passive checks that predict a failed job. `rackvet gate` runs them on the local node.
+shows: [exclude]
 
 # As in the audit, so the site settings serve both.
 vars:

@@ -1,6 +1,7 @@
 schema: 1
 name: triage
 description: Why a job is slow, hung or dead, and which node is to blame. Safe beside the job; see `rackvet triage`.
+shows: [suspects, exclude]
 
 vars:
   sample: 10s               # how long all nodes are watched

@@ -20,6 +20,7 @@ properties:
       properties:
         status: {$ref: "#/$defs/status"}
         profile: {type: string}
+        labels: {type: object, additionalProperties: {type: string}, description: From the inventory and the evidence}
         scheduler:
           type: object
           description: What the scheduler said of it, if it lists the node
@@ -55,6 +56,16 @@ properties:
   cleared: {type: array, items: {$ref: "#/$defs/finding"}, description: As they were last seen}
 
 $defs:
+  code:
+    type: [string, "null"]
+    description: Which problem it is, as CHECK/CODE. Every warn, fail and unknown has one
+  group:
+    type: [object, "null"]
+    description: The rack, switch or link that it is about, with the nodes that this affects
+    properties:
+      kind: {type: string}
+      name: {type: string}
+      nodes: {type: string}
   result:
     type: object
     required: [node, check, status, subject, summary, observed, expected, action]
@@ -68,13 +79,27 @@ $defs:
       expected: {}
       action: {$ref: "#/$defs/action"}
       silenced: {type: boolean}
+      code: {$ref: "#/$defs/code"}
+      component:
+        type: [object, "null"]
+        description: The part that it is about
+        properties:
+          kind: {type: string}
+          name: {type: string}
+          id: {type: [string, "null"], description: A UUID or GUID}
+          serial: {type: [string, "null"]}
+          address: {type: [string, "null"], description: "Where it sits, such as on the PCI bus"}
+          index: {type: [integer, "null"]}
+      group: {$ref: "#/$defs/group"}
   finding:
     type: object
     required: [check, status, scope, nodes, summary, action, advice, symptoms]
     properties:
       check: {type: string}
       status: {$ref: "#/$defs/status"}
+      code: {$ref: "#/$defs/code"}
       scope: {enum: [node, cluster]}
+      group: {$ref: "#/$defs/group"}
       nodes: {type: string, description: "A node set, such as dgx[03,07]"}
       summary: {type: string}
       action: {$ref: "#/$defs/action"}

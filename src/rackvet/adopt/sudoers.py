@@ -38,7 +38,7 @@ echo end
 
 
 def root_commands(plan: Plan) -> list[str]:
-    return sorted({command for step in plan.steps for probe in step.probes for command in probe.root})
+    return sorted({command for step in plan.every_step for probe in step.probes for command in probe.root})
 
 
 def plan_lookup(plan: Plan) -> Plan:

@@ -48,6 +48,7 @@ def command(
     """
     from rackvet.config.selection import Selection
     from rackvet.engine.continue_run import prepare_again
+    from rackvet.engine.node_variables import unheeded_variables
     from rackvet.engine.plan import prepare
     from rackvet.report.commands import describe_plan
     from rackvet.report.notify import notify
@@ -61,6 +62,8 @@ def command(
         plan, resumed = prepare(runbook, selection, choices, settings), None
     else:
         raise click.UsageError("name a RUNBOOK, such as audit")
+    for notice in () if quiet else unheeded_variables(plan.runbook, plan.nodes, plan.inventory):
+        warn(notice)
     if dry_run:
         show(describe_plan(plan))
         return 0

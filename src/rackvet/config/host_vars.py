@@ -11,12 +11,14 @@ from typing import Any
 
 from rackvet.config.inventory import Unsafe
 from rackvet.config.programs import user_path
+from rackvet.config.typed_text import typed_variable
 from rackvet.config.vault import Encrypted
 from rackvet.model.errors import ConfigError
 from rackvet.model.node import Bmc, Node
 from rackvet.model.nodeset import valid_name
 
 _MAX_DEPTH = 10
+_STORED = ("rackvet_vars", "rackvet_labels")
 
 
 def make_node(name: str, variables: Mapping[str, Any]) -> Node:
@@ -26,6 +28,7 @@ def make_node(name: str, variables: Mapping[str, Any]) -> Node:
         user = host.text("ansible_user", "ansible_ssh_user")
         if user and not re.fullmatch(r"\w[\w.@\\-]*", user):
             raise ConfigError(f"ansible_user {user!r} is not a valid user name")
+        own = host.mapping("rackvet_vars")
         return Node(
             name,
             host=_address(address, "ansible_host") if address else None,
@@ -37,6 +40,9 @@ def make_node(name: str, variables: Mapping[str, Any]) -> Node:
             profile=host.text("rackvet_profile"),
             sysroot=(host.text("rackvet_sysroot") or "").rstrip("/"),
             bmc=_bmc(host),
+            labels=_labels(host),
+            variables=own,
+            cohort=", ".join(f"{name}={value}" for name, value in sorted(own.items())),
         )
     except ConfigError as error:
         raise ConfigError(f"{name}: {error}") from None
@@ -50,6 +56,13 @@ def _address(text: str, what: str) -> str:
     if ":" in text:  # and not shown, since a URL may hold a password
         raise ConfigError(f"{what} has to be a name or an address alone, with no scheme or port")
     return valid_name(text, what)
+
+
+def _labels(host: "_HostVars") -> dict[str, str]:
+    labels = {name: value for name, value in host.mapping("rackvet_labels").items() if value is not None}
+    for name in (name for name, value in labels.items() if isinstance(value, bool) or not isinstance(value, str | int)):
+        raise ConfigError(f"rackvet_labels: {name} has to be a word or a whole number; put it in quotes")
+    return {name: str(value) for name, value in labels.items()}
 
 
 def _bmc(host: "_HostVars") -> Bmc | None:
@@ -100,6 +113,19 @@ class _HostVars:
             raise ConfigError(f"{name} was read as a {type(value).__name__}; put it in quotes (in INI: \"'...'\")")
         return str(value)
 
+    def mapping(self, name: str) -> dict[str, Any]:
+        """One that is stored with each run, and so may hold no secret."""
+        if self._variables.get(name) is None:
+            self.text(name)  # refuses a misspelt one
+            return {}
+        value = self._resolve(self._variables[name], (name,))
+        if isinstance(value, str):  # as an INI file or a template gives it
+            with suppress(ConfigError):
+                value = typed_variable(name, value, {})
+        if not isinstance(value, dict):
+            raise ConfigError(f"{name} has to be a mapping, such as {{name: value}}")
+        return {str(key): item for key, item in value.items()}
+
     def number(self, *names: str) -> int | None:
         text = self.text(*names)
         if text is not None and not (re.fullmatch(r"\d{1,5}", text) and int(text) < 65536):
@@ -118,6 +144,8 @@ class _HostVars:
 
     def _resolve(self, value: Any, chain: tuple[str, ...]) -> Any:
         """`chain` names the variable that was asked for, and those through which it led to this value."""
+        if chain[0] in _STORED and (isinstance(value, Encrypted) or "password" in chain[-1]):
+            raise ConfigError(f"{chain[0]} is stored with each run, so it cannot hold a password or a vault value")
         if isinstance(value, Encrypted):
             if (secret := value.decrypt()) is None:
                 raise ConfigError(

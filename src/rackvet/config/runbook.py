@@ -3,14 +3,13 @@
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
 from rackvet.config.document import Document, explain_invalid, read_document
@@ -20,6 +19,7 @@ from rackvet.config.programs import user_path
 from rackvet.config.runbook_schema import RunbookFile
 from rackvet.config.settings import Settings
 from rackvet.config.shipped import shipped, shipped_runbooks
+from rackvet.config.typed_text import typed_variable
 from rackvet.config.variables import Variables
 from rackvet.model.check import Check
 from rackvet.model.errors import ConfigError, suggest
@@ -42,14 +42,26 @@ def find_runbook(name: str, folder: Path = Path()) -> Path:
 def load_runbook(
     document: Document, checks: Mapping[str, Check], settings: Settings, overrides: Mapping[str, str]
 ) -> Runbook:
-    chain = _chain(document)
+    resolve = partial(_resolve, _chain(document), checks, settings, overrides)
+    return replace(resolve({}), with_variables=resolve)
+
+
+Chain = list[tuple[Document, RunbookFile]]
+
+
+def _resolve(
+    chain: Chain, checks: Mapping[str, Check], settings: Settings, overrides: Mapping[str, str], own: Mapping[str, Any]
+) -> Runbook:
+    """`own` holds the variables that the inventory gives to some nodes."""
+    document = chain[-1][0]
     entries = _merged_entries(chain)
-    variables = _variables(chain, settings.vars, overrides)
+    variables = _variables(chain, settings.vars, own, overrides)
     steps = {id_: step for id_, e in entries.items() if (step := e.resolve(checks, variables, settings.timeouts))}
     if not steps:
         raise document.error(("checks",), "there are no checks; list some under `checks:`, or add `extends: audit`")
     _refuse_misspelt(chain, variables, overrides)
     _refuse_misspelt_settings(chain, variables, settings, steps)
+    _refuse_misspelt_own(variables, own)
 
     disabled = entries.keys() - steps.keys()
     steps = {id_: replace(s, needs=tuple(n for n in s.needs if n not in disabled)) for id_, s in steps.items()}
@@ -59,11 +71,9 @@ def load_runbook(
     stored += [
         {**entry.data, "enabled": False} for id_, entry in entries.items() if id_ in disabled and "use" in entry.data
     ]
-    merged = {"schema": 1, "name": name, "vars": variables.values, "checks": stored}
-    return Runbook(name, _in_order(steps, entries), merged)
-
-
-Chain = list[tuple[Document, RunbookFile]]
+    shows = next((file.shows for _, file in reversed(chain) if file.shows is not None), None)
+    merged = {"schema": 1, "name": name, "shows": shows, "vars": variables.values, "checks": stored}
+    return Runbook(name, _in_order(steps, entries), merged, None if shows is None else tuple(shows))
 
 
 def _chain(document: Document, seen: tuple[Path, ...] = ()) -> Chain:
@@ -84,15 +94,23 @@ def _chain(document: Document, seen: tuple[Path, ...] = ()) -> Chain:
     return [*_chain(read_document(path), (*seen, path.resolve())), (document, file)]
 
 
-def _variables(chain: Chain, site: Mapping[str, Any], overrides: Mapping[str, str]) -> Variables:
-    """From weakest to strongest: shipped runbooks, site settings, the site's own runbooks, --var."""
+def _variables(
+    chain: Chain, site: Mapping[str, Any], own: Mapping[str, Any], overrides: Mapping[str, str]
+) -> Variables:
+    """From weakest to strongest: shipped runbooks, site settings, the site's own runbooks, rackvet_vars, --var."""
     written = dict(site)
     origins: dict[str, Document] = {}
     for document, file in chain:
         for name, value in (file.vars or {}).items():
             if name not in site or document.folder != shipped("runbooks"):
                 written[name], origins[name] = value, document
-    typed = {name: _typed(name, text, written.get(name, "")) for name, text in overrides.items()}
+    for name in (name for name, value in own.items() if isinstance(value, float)):
+        if name in written and not isinstance(written[name], int | float):  # 570.10 has already become 570.1
+            raise ConfigError(f"rackvet_vars: {name} was read as the number {own[name]}; put it in quotes")
+    typed = {
+        **own,
+        **{name: typed_variable(f"--var {name}", text, written.get(name, "")) for name, text in overrides.items()},
+    }
     variables = Variables({}, written | typed) if chain[-1][0].is_stored else Variables(written, typed)
     for name, document in origins.items():
         try:
@@ -102,22 +120,9 @@ def _variables(chain: Chain, site: Mapping[str, Any], overrides: Mapping[str, st
         except RecursionError:
             raise document.error(("vars", name), "the variables are nested too deeply") from None
     variables.origins = {name: Document(f"vars: {name}, in the site settings", None) for name in site} | origins
+    variables.origins |= {name: Document(f"rackvet_vars: {name}", None) for name in own}
     variables.origins |= {name: Document(f"--var {name}", None) for name in overrides}
     return variables
-
-
-def _typed(name: str, text: str, default: Any) -> Any:
-    """A --var is read like the value that it replaces. Only whole numbers are numbers, so 12.10 stays 12.10."""
-    is_flow = text.startswith(("[", "{"))
-    if isinstance(default, str):
-        return text
-    if not isinstance(default, list | dict) and not is_flow:
-        return int(text) if re.fullmatch(r"0|[1-9][0-9]{0,17}", text) else text
-    flow = text if is_flow else f"[{text}]" if isinstance(default, list) else f"{{{text}}}"
-    with suppress(yaml.YAMLError, RecursionError):
-        if not any(isinstance(token, yaml.AliasToken) for token in yaml.scan(flow)):
-            return yaml.load(flow, yaml.BaseLoader)
-    raise ConfigError(f"--var {name}: write a list as [a, b] and a mapping as {{key: value}}")
 
 
 def _refuse_misspelt(chain: Chain, variables: Variables, overrides: Mapping[str, str]) -> None:
@@ -149,6 +154,13 @@ def _refuse_misspelt_settings(
             raise ConfigError(
                 f"timeouts, in the site settings: {name} is a check; `rackvet checks {name}` names its probes"
             )
+
+
+def _refuse_misspelt_own(variables: Variables, own: Mapping[str, Any]) -> None:
+    """The inventory serves every runbook too."""
+    for name in own.keys() - variables.used:
+        if close := get_close_matches(name.lower(), variables.used, n=1, cutoff=0.8):
+            raise ConfigError(f"rackvet_vars: nothing uses {name!r}; did you mean {close[0]!r}?")
 
 
 def _merged_entries(chain: Chain) -> dict[str, WrittenEntry]:

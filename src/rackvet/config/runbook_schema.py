@@ -72,5 +72,6 @@ class RunbookFile(Strict):
     name: Name | None = None
     description: str | None = None
     extends: str | None = None
+    shows: list[Annotated[Literal["suspects", "exclude", "certificate"], BeforeValidator(lowered)]] | None = None
     vars: dict[str, Any] | None = None
     checks: list[dict[str, Any]] | None = None

@@ -100,7 +100,7 @@ class _Fanout:
         self._walks: dict[Node, Walk] = {}  # those that have started and not ended
         for node in plan.nodes:
             if node.name in long_run.so_far:  # a probe of the process that died may be running there
-                holds.adopt(node, max(probe.grace for step in plan.steps for probe in step.probes))
+                holds.adopt(node, max(probe.grace for step in plan.every_step for probe in step.probes))
 
     def run(self, fanout: int) -> None:
         moving = self._plan.nodes

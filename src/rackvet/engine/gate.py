@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -47,8 +47,7 @@ def check_this_node(runbook: str, choices: Choices, settings: Settings, ends: fl
     inventory, (node,) = select_nodes(Selection(local=True), settings)
     document = read_document(find_runbook(runbook))
     opened = load_runbook(document, ChecksOnDemand(settings.plugins), settings, choices.variables)
-    plan = make_plan(opened, [node], inventory, choices, settings)
-    plan = replace(plan, steps=tuple(filter(_suits_the_gate, plan.steps)))
+    plan = make_plan(opened, [node], inventory, choices, settings, suits=_suits_the_gate)
     if not plan.steps:
         raise ConfigError(f"{runbook} has no passive check that runs on the node itself")
 

@@ -12,12 +12,11 @@ from pydantic_core import to_jsonable_python
 from rackvet.model.check import Exhibit, Fact, NodeView, Peer, Remember, Round, wanted_by
 from rackvet.model.parts import Label, Measure
 from rackvet.model.probe import Blind
-from rackvet.model.result import NO_CODE, NO_EVIDENCE, Action, Result, Status
+from rackvet.model.result import USUAL_CODES, Action, Result, Status
 from rackvet.model.step import Step
 
 Exhibits = dict[str, list[Any]]
 _SCALAR = (str, int, type(None))
-_USUAL_CODES = {Status.WARN: NO_CODE, Status.FAIL: NO_CODE, Status.UNKNOWN: NO_EVIDENCE}
 
 
 @dataclass
@@ -46,7 +45,7 @@ def judge_node(step: Step, view: NodeView) -> Judgement:
     try:
         for outcome in step.check.judge(view, **step.params):
             if isinstance(outcome, Fact):
-                judgement.facts.append(Peer(view.name, view.profile.name, outcome.value, view.labels))
+                judgement.facts.append(Peer(view.name, view.profile.name, outcome.value, view.labels, view.variables))
             elif isinstance(outcome, Measure):
                 judgement.measures.append(_readable(outcome, view.name))
             elif isinstance(outcome, Label):
@@ -72,7 +71,7 @@ def judge_fleet(step: Step, peers: Sequence[Peer[Any]], shown: Shown) -> list[Re
         results = []
         for outcome in fleet(peers, **wanted_by(fleet, step.params)):
             if isinstance(outcome, Exhibit):
-                shown.exhibits.setdefault(outcome.name, []).extend(_as_json(outcome.rows))
+                shown.exhibits.setdefault(str(outcome.name), []).extend(_as_json(list(outcome.rows)))
             elif isinstance(outcome, Measure):
                 shown.measures.append(_readable(outcome, outcome.node))
             else:
@@ -98,7 +97,7 @@ def judge_rounds(step: Step, judgements: Mapping[str, Judgement], answer: Callab
                 played += 1
                 reply = answer(played, outcome)
             elif isinstance(outcome, Exhibit):
-                lead.shared.append(Exhibit(outcome.name, _as_json(outcome.rows)))
+                lead.shared.append(Exhibit(str(outcome.name), _as_json(list(outcome.rows))))
             elif isinstance(outcome, Measure):
                 lead.measures.append(_readable(outcome, outcome.node))
             else:
@@ -177,7 +176,7 @@ def _sign(result: Result, step: Step, node: str | None) -> Result:
         observed, expected = _as_json([result.observed, result.expected])
         result = replace(result, observed=observed, expected=expected)
     stamps: dict[str, Any] = {"node": node, "check": step.id}
-    if code := result.code or _USUAL_CODES.get(result.status):
+    if code := result.code or USUAL_CODES.get(result.status):
         stamps["code"] = f"{step.check.name}/{code}"
     if about := result.component:
         stamps |= {"subject": result.subject or about.name, "part": result.part or about.id or about.serial}

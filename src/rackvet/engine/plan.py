@@ -1,8 +1,9 @@
 """Everything that a run needs, validated before any node is touched."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any
 
 from rackvet.config.document import Document, read_document
@@ -13,11 +14,12 @@ from rackvet.config.profiles import find_profile, load_profiles
 from rackvet.config.runbook import find_runbook, load_runbook
 from rackvet.config.selection import Selection, select_nodes
 from rackvet.config.settings import Settings
+from rackvet.engine.node_variables import runbooks_by_node
+from rackvet.engine.shared_probes import share_probes
 from rackvet.model.choices import Choices
 from rackvet.model.errors import ConfigError, suggest
 from rackvet.model.node import Node, Profile
 from rackvet.model.nodeset import expand
-from rackvet.model.probe import Probe
 from rackvet.model.scheduling import ClusterState, SchedulerJob
 from rackvet.model.step import Runbook, Step
 
@@ -32,6 +34,15 @@ class PlanRequest:
 
 
 @dataclass(frozen=True)
+class Variant:
+    """The steps as they are for nodes that have variables of their own."""
+
+    nodes: Sequence[str]
+    values: Mapping[str, Any]  # the variables that came out otherwise than for the rest
+    steps: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
 class Plan:
     runbook: Runbook
     steps: tuple[Step, ...]  # those that were chosen
@@ -43,10 +54,30 @@ class Plan:
     job: SchedulerJob | None = None
     partners: frozenset[str] = frozenset()  # those of `nodes` that were not selected, and are only there to test with
     request: PlanRequest | None = None
+    variants: tuple[Variant, ...] = ()
+
+    @cached_property
+    def _own_steps(self) -> dict[str, dict[str, Step]]:
+        by_id = [{step.id: step for step in variant.steps} for variant in self.variants]
+        return {node: steps for variant, steps in zip(self.variants, by_id, strict=True) for node in variant.nodes}
+
+    def steps_for(self, node: Node) -> Sequence[Step]:
+        """The plan's steps, with this node's own parameters and probes."""
+        if own := self._own_steps.get(node.name):
+            return [
+                replace(s, check=own[s.id].check, params=own[s.id].params, probes=own[s.id].probes) for s in self.steps
+            ]
+        return self.steps
+
+    @property
+    def every_step(self) -> list[Step]:
+        """Each step in all the forms that it has on any node."""
+        chosen = {step.id for step in self.steps}
+        return [*self.steps, *(step for variant in self.variants for step in variant.steps if step.id in chosen)]
 
     @property
     def is_intrusive(self) -> bool:
-        return any(step.is_intrusive for step in self.steps)
+        return any(step.is_intrusive for step in self.every_step)
 
     def applies(self, step: Step, node: Node) -> bool:
         return step.id not in self.scopes or node.name in self.scopes[step.id]
@@ -88,9 +119,16 @@ def with_partners(plan: Plan, partners: Collection[str]) -> Plan:
 
 
 def make_plan(
-    runbook: Runbook, nodes: Sequence[Node], inventory: Inventory, choices: Choices, settings: Settings
+    runbook: Runbook,
+    nodes: Sequence[Node],
+    inventory: Inventory,
+    choices: Choices,
+    settings: Settings,
+    *,
+    suits: Callable[[Step], bool] = lambda step: True,
 ) -> Plan:
-    steps = _choose(runbook.steps, choices)
+    steps = list(filter(suits, _choose(runbook.steps, choices)))
+    chosen = {step.id for step in steps}
     profiles = load_profiles(settings.profiles)
 
     def with_profile(node: Node) -> Node:
@@ -103,7 +141,17 @@ def make_plan(
             ) from None
 
     scopes = {step.id: _scope(step, step.nodes, inventory, nodes) for step in steps if step.nodes is not None}
-    return Plan(runbook, _share_probes(steps), tuple(map(with_profile, nodes)), profiles, scopes, inventory)
+    variants = [
+        Variant(names, _other_values(runbook, theirs), share_probes([s for s in theirs.steps if s.id in chosen]))
+        for names, theirs in runbooks_by_node(runbook, nodes)
+    ]
+    nodes = tuple(map(with_profile, nodes))
+    return Plan(runbook, share_probes(steps), nodes, profiles, scopes, inventory, variants=tuple(variants))
+
+
+def _other_values(usual: Runbook, theirs: Runbook) -> dict[str, Any]:
+    values = usual.document.get("vars", {})
+    return {name: value for name, value in theirs.document.get("vars", {}).items() if value != values.get(name)}
 
 
 def _scope(step: Step, nodeset: str, inventory: Inventory, nodes: Sequence[Node]) -> frozenset[str]:
@@ -138,16 +186,3 @@ def _choose(steps: Sequence[Step], choices: Choices) -> list[Step]:
     if any(not probe.fetch for step in steps if step.id in chosen for probe in step.probes[:1]):
         chosen |= {step.id for step in steps if step.judges_the_login} - skipped  # every node check needs it
     return narrowed(steps, chosen)
-
-
-def _share_probes(steps: Sequence[Step]) -> tuple[Step, ...]:
-    """Each probe runs once a node, so the checks that name it have to agree on it. A changed timeout wins."""
-    shared: dict[str, Probe[Any]] = {}
-    for step in steps:
-        usual = {probe.key: probe.timeout for probe in step.check.probes_for(step.params)}
-        for probe in step.probes:
-            if shared.setdefault(probe.key, probe).command != probe.command:
-                raise ConfigError(f"{step.source}: another check has a different probe that is also named {probe.key}")
-            if probe.timeout != usual[probe.key]:
-                shared[probe.key] = probe
-    return tuple(replace(step, probes=tuple(shared[probe.key] for probe in step.probes)) for step in steps)

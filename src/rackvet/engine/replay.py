@@ -25,7 +25,7 @@ from rackvet.model.step import Runbook
 
 
 def replay(recording: Recording, runbook: str | None, choices: Choices, settings: Settings) -> Recording:
-    as_run = _stored_runbook(recording, settings, {})
+    as_run = _plan(recording, _stored_runbook(recording, settings, {}), Choices(), settings)
     if runbook:
         opened = open_runbook(runbook, settings, choices.variables)
     else:
@@ -35,10 +35,9 @@ def replay(recording: Recording, runbook: str | None, choices: Choices, settings
     plan = with_partners(plan, recording.plan.partners)
 
     # Output of another command is no evidence. Both sides are built now, so a newer rackvet's wording does not count.
-    commands = {probe.key: probe.command for step in as_run.steps for probe in step.probes}
-    stale = {p.key for step in plan.steps for p in step.probes if commands.get(p.key, p.command) != p.command}
-
     def record(node: str) -> NodeRecord:
+        then, now = ({p.key: p.command for s in one.steps_for(Node(node)) for p in s.probes} for one in (as_run, plan))
+        stale = {key for key, command in now.items() if then.get(key, command) != command}
         found = recording.record(node)
         return replace(found, evidence={key: value for key, value in found.evidence.items() if key not in stale})
 
@@ -50,7 +49,7 @@ def replay(recording: Recording, runbook: str | None, choices: Choices, settings
 def _plan(recording: Recording, runbook: Runbook, choices: Choices, settings: Settings) -> Plan:
     """With the profiles as they were; a key that is newer than the run takes today's value."""
     groups = {group: expand(members, {}) for group, members in recording.plan.groups.items()}
-    nodes = [Node(name) for name in recording.run.profiles]
+    nodes = [recording.plan.as_it_was(Node(name)) for name in recording.run.profiles]
     plan = make_plan(runbook, nodes, Inventory(groups=groups), replace(choices, profile=None), settings)
     profiles = {
         name: replace(then, expects={**plan.profiles.get(name, plan.profiles["generic"]).expects, **then.expects})
@@ -58,7 +57,7 @@ def _plan(recording: Recording, runbook: Runbook, choices: Choices, settings: Se
     }
     profiles = {**plan.profiles, **profiles}
     named = {name: find_profile(profiles, choices.profile or was).name for name, was in recording.run.profiles.items()}
-    return replace(plan, profiles=profiles, nodes=tuple(Node(name, profile=named[name]) for name in named))
+    return replace(plan, profiles=profiles, nodes=tuple(replace(node, profile=named[node.name]) for node in nodes))
 
 
 def _stored_runbook(recording: Recording, settings: Settings, variables: Mapping[str, str]) -> Runbook:

@@ -17,8 +17,9 @@ CollectRound = Callable[[Mapping[Node, Probe[Any]]], Mapping[Node, Evidence]]  #
 
 def play_next(plan: Plan, waiting: Sequence[Walk], collect: CollectRound | None = None) -> list[Walk]:
     """Plays the first test that nodes wait at, and returns those nodes. With no `collect`, from their records alone."""
-    step = next(step for step in plan.steps if any(walk.waits_at is step for walk in waiting))
-    players = {walk.node.name: walk for walk in waiting if walk.waits_at is step}
+    waits_at = {walk.node.name: walk.waits_at and walk.waits_at.id for walk in waiting}
+    step = next(step for step in plan.steps if step.id in waits_at.values())
+    players = {walk.node.name: walk for walk in waiting if waits_at[walk.node.name] == step.id}
 
     def answer(number: int, asked: Round) -> dict[str, Any]:
         probes = {name: replace(p, name=step.id, variant=f"round-{number}") for name, p in asked.probes.items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rackvet.config.profiles import detect_profile
@@ -22,6 +22,7 @@ Collect = Callable[[Sequence[Probe[Any]]], Mapping[str, Evidence]]
 class NodeOutcome:
     profile: str
     judgements: Mapping[str, Judgement]  # by check id
+    labels: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def memories(self) -> dict[str, Any]:
@@ -30,7 +31,7 @@ class NodeOutcome:
 
 def waves(plan: Plan, node: Node) -> Iterator[list[Step]]:
     """All passive checks whose needs are judged go together. The others follow, one at a time."""
-    pending = [step for step in plan.steps if plan.applies(step, node)]
+    pending = [step for step in plan.steps_for(node) if plan.applies(step, node)]
     while pending:
         waiting = {step.id for step in pending}
         ready = [step for step in pending if waiting.isdisjoint(step.needs + step.after)]
@@ -67,7 +68,8 @@ class Walk:
             for s in plan.steps
             if not plan.applies(s, node)
         }
-        self._view = _view(plan, node, record)
+        self._labels = dict(node.labels)  # the node's facts share it, so they get the labels of later checks too
+        self._view = replace(_view(plan, node, record), labels=self._labels, variables=node.cohort)
         self._blocked: dict[str, str] = {}  # by check id: why those that need it cannot run
         self._failed: set[str] = set()
         self._stops = self._take_waves(plan, collect)
@@ -79,7 +81,7 @@ class Walk:
     def advance(self) -> NodeOutcome | None:
         """Goes on to the end, or gives None where it has to wait for other nodes."""
         self.waits_at = next(self._stops, None)
-        return None if self.waits_at else NodeOutcome(self._view.profile.name, self.judgements)
+        return None if self.waits_at else NodeOutcome(self._view.profile.name, self.judgements, self._labels)
 
     def _take_waves(self, plan: Plan, collect: Collect | None) -> Iterator[Step]:
         node, record = self.node, self.record
@@ -92,6 +94,7 @@ class Walk:
                 memory = record.memories.get(step.id)
                 judgement = _judge(step, self._view if memory is None else replace(self._view, remembered=memory))
                 self.judgements[step.id] = judgement
+                self._labels |= judgement.labels | self._labels
                 if step.check.rounds and judgement.facts:
                     yield step
                 statuses = {result.status for result in judgement.results}
@@ -132,13 +135,7 @@ def _gather(record: NodeRecord, probes: Sequence[Probe[Any]], collect: Collect) 
 
 def _view(plan: Plan, node: Node, record: NodeRecord, earlier: NodeView | None = None) -> NodeView:
     view = earlier or NodeView(
-        node.name,
-        plan.profiles["generic"],
-        record.evidence,
-        record.now,
-        cluster=plan.cluster,
-        job=plan.job,
-        labels=node.labels,
+        node.name, plan.profiles["generic"], record.evidence, record.now, cluster=plan.cluster, job=plan.job
     )
     identity = Identity("", None, None)
     with suppress(Blind, KeyError, ValueError):

@@ -47,7 +47,7 @@ class Peer(Generic[T]):
     profile: str
     fact: T
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
-    variables: str = ""  # the node's own runbook variables, in words
+    variables: str = ""  # the node's `rackvet_vars`, in words
 
     @property
     def cohort(self) -> str:
@@ -88,7 +88,8 @@ class NodeView:
     cluster: ClusterState | None = None  # None with no scheduler, and with --local
     job: SchedulerJob | None = None  # the one named with --job
     _parsed: dict[object, Any] = field(default_factory=dict)
-    labels: Mapping[str, str] = field(default_factory=dict)  # from the inventory
+    labels: Mapping[str, str] = field(default_factory=dict)  # from the inventory, and from earlier checks
+    variables: str = ""  # as a Peer's
 
     @property
     def state(self) -> NodeState | None:

@@ -13,6 +13,7 @@ def find_causes(results: Sequence[Result]) -> dict[int, int]:
     for position, result in enumerate(results):
         if result.status.is_problem:
             problems[result.node].append(position)
+    reach = {cause: set(group.nodes) for cause in problems.get(None, []) if (group := results[cause].group)}
     parents: dict[int, int] = {}
 
     def root(position: int) -> int:
@@ -21,7 +22,8 @@ def find_causes(results: Sequence[Result]) -> dict[int, int]:
         return position
 
     for node, positions in problems.items():
-        candidates = [*problems.get(None, []), *(positions if node else [])]
+        wide = (cause for cause in problems.get(None, []) if not node or cause not in reach or node in reach[cause])
+        candidates = [*wide, *(positions if node else [])]
         for symptom in reversed(positions):  # where two explain each other, the earlier check leads
             for cause in candidates:
                 if _explains(results[cause], results[symptom]) and root(cause) != symptom:
@@ -33,7 +35,9 @@ def find_causes(results: Sequence[Result]) -> dict[int, int]:
 def _explains(cause: Result, symptom: Result) -> bool:
     if cause.status.rank < symptom.status.rank:
         return False
-    if cause.check == symptom.check:
+    if cause.group and not symptom.node and not (symptom.group and {*symptom.group.nodes} <= {*cause.group.nodes}):
+        return False
+    if cause.check == symptom.check and not cause.group:
         return bool(cause.common_cause and not cause.node and cause.common_cause == symptom.common_cause)
     if cause.status is symptom.status is Status.UNKNOWN and (cause.node, cause.summary) == (
         symptom.node,
@@ -55,13 +59,13 @@ def group_findings(results: Sequence[Result], causes: Mapping[int, int]) -> list
         equal = defaultdict(list)
         for position in sorted(positions):
             r = results[position]
-            equal[r.check, r.status, r.summary, r.action, r.advice, r.node is None, r.change, r.silence].append(
-                position
-            )
+            said = r.check, r.status, r.summary, r.action, r.advice
+            equal[said, r.node is None, r.group, r.change, r.silence].append(position)
         grouped = []
         for group in equal.values():
             beneath = findings(symptom for position in group for symptom in symptoms.get(position, ()))
             nodes = {results[position].node for position in group}.union(*(finding.nodes for finding in beneath))
+            nodes.update(about.nodes if (about := results[group[0]].group) else ())
             names = tuple(sorted(filter(None, nodes), key=natural_key))
             grouped.append(Finding(tuple(results[position] for position in group), names, tuple(beneath)))
         return sorted(

@@ -34,6 +34,7 @@ class Node:
     bmc: Bmc | None = None
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
     variables: Mapping[str, Any] = field(default_factory=dict, hash=False)  # its own values of a runbook's
+    cohort: str = ""  # those variables in words, as the inventory has them
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ClusterShell.RangeSet import RangeSetException
 from rackvet.model.errors import ConfigError, suggest
 
 MAX_NODES = 65536
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:-]{0,252}")
+NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:-]{0,252}")
 _GROUP = re.compile(r"@([^\s,!&^]*)")
 
 
@@ -24,7 +24,7 @@ class UnknownGroup(ConfigError):
 
 def valid_name(name: str, what: str = "node name") -> str:
     """Names end up in argument lists and in commands that people paste."""
-    if not _NAME.fullmatch(name):
+    if not NAME.fullmatch(name):
         raise ConfigError(f"{name[:80]!r} is not a valid {what}: use letters, digits, _ . and -, with no - in front")
     return name
 

@@ -1,11 +1,11 @@
 """A run with all that it takes to explain it, or to judge it again."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from rackvet.model.node import Profile
+from rackvet.model.node import Node, Profile
 from rackvet.model.probe import Evidence
 from rackvet.model.result import Silence, Status
 from rackvet.model.run import Run
@@ -34,6 +34,16 @@ class RecordedCheck:
 
 
 @dataclass(frozen=True)
+class RecordedVariant:
+    """What differed for nodes that had variables of their own."""
+
+    nodes: tuple[str, ...]
+    cohort: str
+    values: Mapping[str, Any]
+    checks: Mapping[str, RecordedCheck]
+
+
+@dataclass(frozen=True)
 class RecordedPlan:
     """The resolved plan. It holds nothing of how to log in to a node or a BMC."""
 
@@ -45,6 +55,20 @@ class RecordedPlan:
     groups: Mapping[str, str]  # as node sets
     silences: tuple[Silence, ...] = ()
     partners: tuple[str, ...] = ()
+    labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # the inventory's, by node
+    variants: tuple[RecordedVariant, ...] = ()
+
+    def check_on(self, node: str | None, check: str) -> RecordedCheck | None:
+        """With the parameters and probes that it had on this node."""
+        own = (variant.checks.get(check) for variant in self.variants if node in variant.nodes)
+        return next(own, None) or self.checks.get(check)
+
+    def as_it_was(self, node: Node) -> Node:
+        """With the labels and variables that it had in this run."""
+        own = next(
+            (variant for variant in self.variants if node.name in variant.nodes), RecordedVariant((), "", {}, {})
+        )
+        return replace(node, labels=self.labels.get(node.name, {}), variables=own.values, cohort=own.cohort)
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ class Status(str, Enum):
 
 
 _RANKS = {status: rank for rank, status in enumerate(Status)}
+USUAL_CODES = {Status.WARN: NO_CODE, Status.FAIL: NO_CODE, Status.UNKNOWN: NO_EVIDENCE}
 
 
 def worst(statuses: Iterable[Status]) -> Status:
@@ -109,6 +110,12 @@ class Result:
     @property
     def is_news(self) -> bool:
         return self.status.is_problem and self.change is not Change.ONGOING and not self.silence
+
+    @property
+    def code_or_usual(self) -> str | None:
+        """A problem always has one, even in a run that was stored before there were codes."""
+        usual = USUAL_CODES.get(self.status)
+        return self.code or (usual and f"{self.check}/{usual}")
 
     @property
     def short_code(self) -> str | None:

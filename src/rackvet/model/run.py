@@ -7,10 +7,14 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+from rackvet.model.exhibits import fitting_rows
 from rackvet.model.findings import find_causes, group_findings
 from rackvet.model.parts import Measure
 from rackvet.model.result import Finding, Result, Status, worst
 from rackvet.model.scheduling import ClusterState, SchedulerJob
+
+# Runs and runbooks from before the key `shows` got their sections by their names.
+_SHOWN_WITHOUT_THE_KEY = {"triage": ("suspects", "exclude"), "preflight": ("exclude",)}
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Run:
     job: SchedulerJob | None = None
     labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by node, for those that have any
     measurements: tuple[Measure, ...] = ()  # one for each part; the store keeps them apart from the run
+    shows: tuple[str, ...] | None = None  # the special sections that its runbook asked for
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -49,9 +54,21 @@ class Run:
         status = worst({Status.WARN if result.silence else result.status for result in self.results})
         return Status.UNKNOWN if status is Status.SKIP else status
 
+    def rows_of(self, name: str) -> list[Any]:
+        """The rows of a built-in section, without any that a plugin gave in another shape."""
+        return fitting_rows(name, self.exhibits.get(name, []))
+
+    @cached_property
+    def sections(self) -> frozenset[str]:
+        """Those that the runbook asked for, and those for which the checks gave rows."""
+        asked = _SHOWN_WITHOUT_THE_KEY.get(self.runbook, ()) if self.shows is None else self.shows
+        has_suspects = self.exhibits.get("suspects") == [] or self.rows_of("suspects")
+        given = {"suspects": has_suspects, "exclude": has_suspects or self.job, "certificate": self.rows_of("contents")}
+        return frozenset({*asked, *(section for section, rows in given.items() if rows)})
+
     @property
     def is_triage(self) -> bool:
-        return self.runbook == "triage" or "suspects" in self.exhibits
+        return "suspects" in self.sections
 
     @property
     def has_news(self) -> bool:

@@ -1,6 +1,6 @@
 """A runbook once it is resolved: the steps to take on each node."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,3 +49,5 @@ class Runbook:
     name: str
     steps: tuple[Step, ...]  # each after those that it needs
     document: Mapping[str, Any] = field(default_factory=dict)  # merged with what it extends, variables not yet rendered
+    shows: tuple[str, ...] | None = None  # the report's special sections
+    with_variables: Callable[[Mapping[str, Any]], "Runbook"] | None = field(default=None, compare=False)

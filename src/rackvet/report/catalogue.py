@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,6 +10,24 @@ from rackvet.config.params import params_model
 from rackvet.model.check import Check
 from rackvet.model.probe import LOGIN, Probe
 from rackvet.report.commands import ROUNDS, describe_probe
+
+COMMON_CODES = {
+    "differs": "The node differs from most of its peers.",
+    "no-majority": "The nodes differ, and no value is the commonest.",
+    "tool-missing": "A tool that the check needs was not found.",
+    "sudo-refused": "A probe needs root, and sudo refused.",
+    "hung": "A probe did not end in time.",
+    "output-cut": "A probe printed more than its limit.",
+    "not-recognised": "A probe's output was not understood.",
+    "unreadable": "The tool answered, but did not give this value.",
+    "not-run": "A probe did not run, for example because the login failed.",
+    "not-collected": "The stored run or the given files lack a probe that the check needs.",
+    "no-evidence": "The check could not tell, for the reason in its summary.",
+    "required": "The runbook requires the check, and it was skipped.",
+    "check-broken": "The check has a bug.",
+    "blocked": "The check was skipped because of another check's finding.",
+    "problem": "A plugin gave no code, or the run was stored before there were codes.",
+}
 
 
 def list_checks(checks: Mapping[str, Check]) -> str:
@@ -34,12 +53,21 @@ def manual(checks: Mapping[str, Check]) -> str:
         "",
         "Generated from the checks by `make docs`. `rackvet checks ID` also prints the commands that a check runs.",
         "",
+        "Every warning, failure and unknown has a code, `CHECK/CODE`, which scripts and repair rules can rely on. Each",
+        "check's rules name their codes in square brackets. Any check can also give these:",
+        "",
+        "| Code | Meaning |",
+        "| --- | --- |",
+        *(f"| `{code}` | {meaning} |" for code, meaning in COMMON_CODES.items()),
+        "",
         "| Check | Purpose |",
         "| --- | --- |",
         *(f"| [{name}](#{name.replace('.', '')}) | {_purpose(check)} |" for name, check in checks.items()),
     ]
     for check in checks.values():
         lines += ["", f"## {check.name}", "", check.doc]
+        if codes := codes_of(check):
+            lines += ["", f"Codes: {', '.join(f'`{check.name}/{code}`' for code in codes)}."]
         if check.parameters:
             lines += ["", "| Parameter | Type | Default |", "| --- | --- | --- |"]
             lines += [f"| `{name}` | {kind} | `{default}` |" for name, kind, default in _parameters(check)]
@@ -49,6 +77,11 @@ def manual(checks: Mapping[str, Check]) -> str:
             as_root = ", ".join(f"`{command}`" for probe in probes for command in probe.root)
             lines += ["", f"Probes: {names}. " + (f"As root: {as_root}." if as_root else "No root.")]
     return "\n".join(lines)
+
+
+def codes_of(check: Check) -> list[str]:
+    """Those that its description names."""
+    return list(dict.fromkeys(re.findall(r"(?<![\w`\]])\[([a-z][a-z0-9-]*)\](?!\()", check.doc)))
 
 
 def _purpose(check: Check) -> str:

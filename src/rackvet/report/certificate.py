@@ -4,19 +4,21 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from rackvet.model.exhibits import Figure, SoakSeries
 from rackvet.model.nodeset import fold
 from rackvet.model.recording import RecordedPlan
 from rackvet.model.result import Status
 from rackvet.model.run import Run
-from rackvet.report.json_report import Report
 from rackvet.report.plots import Point
+from rackvet.report.shapes import Report, ResultRow
 
 
-def certificates(report: Report, plan: RecordedPlan) -> list[Report]:
+def certificates(report: Report, plan: RecordedPlan) -> list[dict[str, Any]]:
     """One for each node that was to be burnt in, if the run listed any node's contents."""
     if not report.get("contents"):
         return []
-    contents, figures, soak, results = (_by_node(report, name) for name in ("contents", "figures", "soak", "results"))
+    contents, results = _by_node(report["contents"]), _by_node(report["results"])
+    figures, soak = _by_node(report.get("figures", [])), _by_node(report.get("soak", []))
     written = [entry.get("id") or entry.get("use") for entry in plan.runbook.get("checks", [])]
     left_out = [check for check in written if check not in plan.checks]
     found = []
@@ -39,7 +41,7 @@ def certificates(report: Report, plan: RecordedPlan) -> list[Report]:
 
 def skipped_tests(run: Run, plan: RecordedPlan) -> list[str]:
     """A line for each reason, such as a missing tool, on the nodes that were put under load."""
-    loaded = {row["node"] for row in run.exhibits.get("contents", ())}.difference(plan.partners)
+    loaded = {row["node"] for row in run.rows_of("contents")}.difference(plan.partners)
     nodes = defaultdict(list)
     for result in run.results:
         if result.node in loaded and result.status is Status.SKIP and plan.checks[result.check].burns_in:
@@ -47,27 +49,27 @@ def skipped_tests(run: Run, plan: RecordedPlan) -> list[str]:
     return [f"{check} did not run on {fold(names)}: {reason}" for (check, reason), names in nodes.items()]
 
 
-def _by_node(report: Report, name: str) -> dict[str, list[Any]]:
+def _by_node(section: Sequence[Any]) -> dict[str, list[Any]]:
     rows = defaultdict(list)
-    for row in report.get(name, ()):
+    for row in section:
         rows[row["node"]].append(row)
     return rows
 
 
-def _is_test(plan: RecordedPlan, result: Report) -> bool:
+def _is_test(plan: RecordedPlan, result: ResultRow) -> bool:
     """Of the passive checks, only those that found something are worth a line."""
     check = plan.checks.get(result["check"])
     return bool(check and check.burns_in) or result["status"] not in ("pass", "skip")
 
 
-def _metrics(figures: Sequence[Report]) -> list[list[Report]]:
+def _metrics(figures: Sequence[Figure]) -> list[list[Figure]]:
     by_metric = defaultdict(list)
     for figure in figures:
         by_metric[figure["check"], figure["metric"]].append(figure)
     return list(by_metric.values())
 
 
-def _plots(soak: Sequence[Report]) -> dict[str, dict[str, list[Point]]]:
+def _plots(soak: Sequence[SoakSeries]) -> dict[str, dict[str, list[Point]]]:
     """By title, a line for each subject, over minutes."""
     plots: dict[str, dict[str, list[Point]]] = defaultdict(dict)
     for row in soak:

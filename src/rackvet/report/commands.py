@@ -23,15 +23,16 @@ def describe_plan(plan: Plan) -> str:
         for wave in waves(plan, node):
             keys.append(tuple(probe.key for probe in probes_of(wave, node) if probe.key not in seen))
             seen.update(keys[-1])
-        alike[tuple(filter(None, keys))].append(node)
+        alike[tuple(filter(None, keys)), node.cohort].append(node)
 
     lines = [f"Dry run of {plan.runbook.name}: nothing was contacted."]
-    for groups, nodes in alike.items():
-        probes = {probe.key: probe for probe in probes_of(plan.steps, nodes[0])}
+    for (groups, _), nodes in alike.items():
+        steps = plan.steps_for(nodes[0])
+        probes = {probe.key: probe for probe in probes_of(steps, nodes[0])}
         for number, group in enumerate(groups, 1):
             lines += ["", f"== {fold(node.name for node in nodes)}, wave {number}"]
             for key in group:
-                readers = [step.id for step in plan.steps if any(probe.key == key for probe in step.probes)]
+                readers = [step.id for step in steps if any(probe.key == key for probe in step.probes)]
                 lines += ["", f"# {key}, for {', '.join(readers) or 'the profile'}", *describe_probe(probes[key])]
     lines += [f"\n# {step.id} is also {ROUNDS}" for step in plan.steps if step.check.rounds]
     return plain_lines("\n".join(lines))

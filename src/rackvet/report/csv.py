@@ -3,10 +3,12 @@
 import csv
 import io
 import re
+from typing import Final
 
-from rackvet.report.json_report import Report, plain
+from rackvet.report.json_report import plain
+from rackvet.report.shapes import Report
 
-COLUMNS = ("node", "check", "status", "subject", "summary", "observed", "expected", "action", "silenced")
+COLUMNS: Final = ("node", "check", "status", "subject", "summary", "observed", "expected", "action", "silenced")
 # Where a spreadsheet would see a formula: at the start, or after a semicolon, which some locales split cells on.
 _FORMULA = re.compile(r"(?:^|(?<=;))(?=[\s\"]*[=+@-])")
 

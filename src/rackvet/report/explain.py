@@ -32,7 +32,7 @@ def explain(recording: Recording, node: str, check: str | None) -> str:
     shown: set[str] = set()
     for check_id in checks:
         lines += ["", f"== {check_id}", *_judgement(recording, node, check_id)]
-        recorded = recording.plan.checks.get(check_id)
+        recorded = recording.plan.check_on(node, check_id)
         rounds = [key for key in evidence if key.startswith(f"{check_id}:round-")]
         for key in (*(recorded.probes if recorded else ()), *rounds):
             if key in shown:
@@ -50,7 +50,7 @@ def _judgement(recording: Recording, node: str, check: str) -> Iterator[str]:
             yield f"{result.status.value.upper()}{'' if result.node else ' (cluster)'}  {statement(result_of(result))}"
             if result.advice:
                 yield f"  {plain(result.advice.replace('{node}', node))}"
-    if recorded := recording.plan.checks.get(check):
+    if recorded := recording.plan.check_on(node, check):
         yield from ("", "Rule:", textwrap.indent(recorded.rule or "(see the runbook)", "  "))
         if recorded.set_params:
             yield f"  Parameters: {plain(recorded.set_params)}"

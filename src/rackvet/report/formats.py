@@ -1,6 +1,5 @@
 """Choosing a renderer, and putting its output in a file."""
 
-import json
 import os
 import secrets
 from importlib import import_module
@@ -11,7 +10,7 @@ from rackvet.model.errors import ConfigError
 
 if TYPE_CHECKING:  # every command's --help imports this module
     from rackvet.model.recording import Recording
-    from rackvet.report.json_report import Report
+    from rackvet.report.shapes import Report
 
 EXTENSIONS = {
     ".txt": "text",
@@ -27,7 +26,9 @@ EXTENSIONS = {
 def render(report: "Report", format_name: str, recording: "Recording") -> str:
     """Each format but JSON is the module of its name. Only HTML shows evidence, and so needs the recording."""
     if format_name == "json":
-        return json.dumps(report, indent=1, default=str) + "\n"
+        from rackvet.report.json_report import as_json
+
+        return as_json(report, recording.run)
     renderer = import_module(f"rackvet.report.{format_name}").render
     rendered: str = renderer(report, recording) if format_name == "html" else renderer(report)
     return rendered

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from rackvet.model.changes import track_changes
 from rackvet.model.nodeset import fold
@@ -9,7 +10,7 @@ from rackvet.model.recording import RunSummary
 from rackvet.model.result import Change, Silence
 from rackvet.model.run import Run
 from rackvet.report import wording
-from rackvet.report.json_report import Report, cleared_of, findings_of, plain, result_of, silence_of, timestamp
+from rackvet.report.json_report import cleared_of, findings_of, plain, result_of, silence_of, timestamp
 from rackvet.store.node_history import Event, Lemon, Story
 
 
@@ -19,7 +20,7 @@ def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
     return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
-def summary_of(run: RunSummary) -> Report:
+def summary_of(run: RunSummary) -> dict[str, Any]:
     return {
         "run_id": run.id,
         "runbook": run.runbook,
@@ -32,7 +33,7 @@ def summary_of(run: RunSummary) -> Report:
     }
 
 
-def runs(found: Sequence[RunSummary]) -> tuple[Report, str]:
+def runs(found: Sequence[RunSummary]) -> tuple[dict[str, Any], str]:
     rows = [
         (
             r.id,
@@ -48,7 +49,7 @@ def runs(found: Sequence[RunSummary]) -> tuple[Report, str]:
     return {"runs": [summary_of(run) for run in found]}, text
 
 
-def _event(event: Event) -> Report:
+def _event(event: Event) -> dict[str, Any]:
     change = event.result.change
     about = {"run_id": event.run_id, "when": timestamp(event.when), "change": change.value if change else None}
     return {**about, **result_of(event.result), "part": event.result.part}
@@ -64,12 +65,12 @@ def _event_rows(events: Sequence[Event], *, with_node: bool = False) -> str:
     )
 
 
-def _with_subject(result: Report) -> str:
+def _with_subject(result: Mapping[str, Any]) -> str:
     subject = result["subject"]
     return f"{subject}: {result['summary']}" if subject and subject not in result["summary"] else str(result["summary"])
 
 
-def stories(found: Sequence[Story]) -> tuple[Report, str]:
+def stories(found: Sequence[Story]) -> tuple[dict[str, Any], str]:
     data = {s.node: {"status": s.latest, "counts": s.counts, "events": [_event(e) for e in s.events]} for s in found}
     paragraphs = [
         f"{s.node}: {s.latest} in its last run; {wording.tally(s.counts)} in all\n"
@@ -79,7 +80,7 @@ def stories(found: Sequence[Story]) -> tuple[Report, str]:
     return {"nodes": data}, "\n\n".join(paragraphs)
 
 
-def lemons(found: Sequence[Lemon]) -> tuple[Report, str]:
+def lemons(found: Sequence[Lemon]) -> tuple[dict[str, Any], str]:
     data = [
         {
             "name": lemon.name,
@@ -98,13 +99,13 @@ def lemons(found: Sequence[Lemon]) -> tuple[Report, str]:
     return {"lemons": data}, "\n\n".join(paragraphs) or "No node or GPU has had more than one episode."
 
 
-def silences(found: Mapping[int, Silence]) -> tuple[Report, str]:
+def silences(found: Mapping[int, Silence]) -> tuple[dict[str, Any], str]:
     rows = [(number, s.nodes, s.check, timestamp(s.until), s.author, s.reason) for number, s in found.items()]
     text = table([("ID", "NODES", "CHECK", "UNTIL", "BY", "REASON"), *rows]) if rows else "Nothing is silenced."
     return {"silences": [{"id": number, **silence_of(silence)} for number, silence in found.items()]}, text
 
 
-def difference(earlier: Run, later: Run) -> tuple[Report, str]:
+def difference(earlier: Run, later: Run) -> tuple[dict[str, Any], str]:
     """By the same rules as a run's own changes, so a node that the later run did not see has not recovered."""
     _, were_open = track_changes(_unsilenced(earlier), [])
     compared, now_open = track_changes(_unsilenced(later), were_open)
@@ -113,7 +114,7 @@ def difference(earlier: Run, later: Run) -> tuple[Report, str]:
     moves = {
         node: (earlier.statuses.get(node), later.statuses.get(node)) for node in {**earlier.profiles, **later.profiles}
     }
-    data: Report = {
+    data: dict[str, Any] = {
         "from": earlier.id,
         "to": later.id,
         "nodes": {n: {"from": a and a.value, "to": b and b.value} for n, (a, b) in moves.items() if a is not b},

@@ -19,9 +19,10 @@ from rackvet.model.nodeset import expand
 from rackvet.model.recording import Recording, RunSummary
 from rackvet.report import triage_wording, wording
 from rackvet.report.certificate import certificates
-from rackvet.report.json_report import Report, plain
+from rackvet.report.json_report import plain
 from rackvet.report.page_data import page_data
 from rackvet.report.plots import Point, line_plot, peer_plot
+from rackvet.report.shapes import Report
 
 
 def render(report: Report, recording: Recording) -> str:

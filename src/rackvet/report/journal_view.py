@@ -1,13 +1,14 @@
 """The journal, as `history` shows it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from rackvet.model.journal import Entry
 from rackvet.report.history import table
-from rackvet.report.json_report import Report, timestamp
+from rackvet.report.json_report import timestamp
 
 
-def with_journal(answer: tuple[Report, str], entries: Sequence[Entry]) -> tuple[Report, str]:
+def with_journal(answer: tuple[dict[str, Any], str], entries: Sequence[Entry]) -> tuple[dict[str, Any], str]:
     data, text = answer
     journal = [_entry(entry) for entry in entries]
     rows = [
@@ -26,7 +27,7 @@ def with_journal(answer: tuple[Report, str], entries: Sequence[Entry]) -> tuple[
     return {**data, "journal": journal}, text
 
 
-def _entry(entry: Entry) -> Report:
+def _entry(entry: Entry) -> dict[str, Any]:
     return {
         "node": entry.node,
         "action": entry.deed.value,

@@ -5,17 +5,18 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
-from typing import Any
+from typing import Any, cast
 
+from rackvet.model.exhibits import SHAPES, fits
 from rackvet.model.findings import group_findings
 from rackvet.model.nodeset import fold
+from rackvet.model.parts import Group
 from rackvet.model.result import Finding, Result, Silence, Status
 from rackvet.model.run import Run
 from rackvet.model.scheduling import NodeState, SchedulerJob
 from rackvet.report.node_activity import activities, activity, exclusion
+from rackvet.report.shapes import Detail, FindingRow, JobRow, NodeRow, Report, ResultRow, Sections
 from rackvet.report.suspects import suspects_of
-
-Report = dict[str, Any]
 
 # Controls, the overrides of writing direction, and what is not a character at all.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -23,7 +24,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u
 
 def report_of(run: Run) -> Report:
     counts = Counter(result.status for result in run.results)
-    report = {
+    report: Report = {
         "schema": 1,
         "run_id": run.id,
         "kind": run.kind,
@@ -42,25 +43,44 @@ def report_of(run: Run) -> Report:
         "cleared": cleared_of(run.cleared),
         "results": [result_of(result) for result in run.results],
     }
+    return cast(Report, {**report, **_sections(run)})
+
+
+def _sections(run: Run) -> Sections:
+    rows = {name: run.rows_of(name) for name in SHAPES if name in run.exhibits and name != "suspects"}
+    if len(rows.get("window", ())) != 2:
+        rows.pop("window", None)
     if run.is_triage:
-        report |= {"suspects": suspects_of(run), "timeline": run.exhibits.get("timeline", [])}
-    return report | {name: rows for name, rows in run.exhibits.items() if name not in report}
+        rows = {"suspects": suspects_of(run), "timeline": [], **rows}
+    return cast(Sections, rows)
 
 
-def findings_of(run: Run) -> list[Report]:
+def as_json(report: Report, run: Run) -> str:
+    """With the plugins' own rows. Those whose name is taken get `plugin_` before it."""
+    document: dict[str, Any] = dict(report)
+    for name, rows in run.exhibits.items():
+        is_taken = name in Report.__required_keys__ or (run.is_triage and name in ("suspects", "timeline"))
+        if not is_taken:
+            document[name] = rows
+        elif foreign := [row for row in rows if not (name in SHAPES and fits(name, row))]:
+            document[f"plugin_{name}"] = foreign
+    return json.dumps(document, indent=1, default=str) + "\n"
+
+
+def findings_of(run: Run) -> list[FindingRow]:
     wanted = {check for result in run.results for check in result.see_also}
     beside = {(result.node, result.check): result for result in run.results if result.check in wanted}
     return [
-        _finding(finding, beside, is_named=run.kind != "inspect") | {"activity": activities(run, finding.nodes)}
+        {**_finding(finding, beside, is_named=run.kind != "inspect"), "activity": activities(run, finding.nodes)}
         for finding in run.findings
     ]
 
 
-def cleared_of(results: Sequence[Result]) -> list[Report]:
+def cleared_of(results: Sequence[Result]) -> list[FindingRow]:
     return [_finding(finding, {}) for finding in group_findings(results, {n: n for n in range(len(results))})]
 
 
-def silence_of(silence: Silence) -> Report:
+def silence_of(silence: Silence) -> dict[str, Any]:
     return {**vars(silence), "until": timestamp(silence.until)}
 
 
@@ -68,7 +88,7 @@ def timestamp(moment: datetime) -> str:
     return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
 
 
-def result_of(result: Result) -> Report:
+def result_of(result: Result) -> ResultRow:
     return {
         "node": result.node,
         "check": result.check,
@@ -79,30 +99,38 @@ def result_of(result: Result) -> Report:
         "expected": result.expected,
         "action": result.action.value if result.action else None,
         "silenced": bool(result.silence),
+        "code": result.code_or_usual,
+        "component": dict(vars(result.component)) if result.component else None,
+        "group": _group(result.group),
     }
 
 
-def _node(run: Run, name: str) -> Report:
-    node: Report = {"status": run.statuses[name].value, "profile": run.profiles[name]}
+def _group(group: Group | None) -> dict[str, str] | None:
+    return {"kind": group.kind, "name": group.name, "nodes": fold(group.nodes)} if group else None
+
+
+def _node(run: Run, name: str) -> NodeRow:
+    labels = dict(run.labels.get(name, {}))
+    node: NodeRow = {"status": run.statuses[name].value, "profile": run.profiles[name], "labels": labels}
     state = run.cluster.nodes.get(name) if run.cluster else None
-    return node | {"scheduler": _state(state)} if state else node
+    return {**node, "scheduler": _state(state)} if state else node
 
 
-def _state(state: NodeState) -> Report:
+def _state(state: NodeState) -> dict[str, Any]:
     why = {"reason": state.reason, "by": state.by, "since": _moment(state.since)}
     return {"activity": activity(state), "state": state.state, **why, "jobs": list(state.jobs)}
 
 
-def _job(job: SchedulerJob) -> Report:
-    times = {"started": _moment(job.started), "ended": _moment(job.ended)}
-    return {"id": job.id, "state": job.state, "nodes": fold(job.nodes), **times}
+def _job(job: SchedulerJob) -> JobRow:
+    started, ended = _moment(job.started), _moment(job.ended)
+    return {"id": job.id, "state": job.state, "nodes": fold(job.nodes), "started": started, "ended": ended}
 
 
 def _moment(seconds: float | None) -> str | None:
     return None if seconds is None else timestamp(datetime.fromtimestamp(seconds, timezone.utc))
 
 
-def _finding(finding: Finding, beside: Mapping[tuple[str | None, str], Result], *, is_named: bool = True) -> Report:
+def _finding(finding: Finding, beside: Mapping[tuple[str | None, str], Result], *, is_named: bool = True) -> FindingRow:
     lead = finding.lead
     example = finding.nodes[0] if finding.nodes and is_named else "NODE"
     related = [beside[r.node, check] for r in finding.results for check in r.see_also if (r.node, check) in beside]
@@ -112,8 +140,10 @@ def _finding(finding: Finding, beside: Mapping[tuple[str | None, str], Result], 
             notes[result.check, result.summary].append(str(result.node))
     return {
         "check": lead.check,
+        "code": lead.code_or_usual,
         "status": lead.status.value,
         "scope": finding.scope,
+        "group": _group(lead.group),
         "nodes": fold(finding.nodes),
         "summary": lead.summary,
         "action": lead.action.value if lead.action else None,
@@ -128,7 +158,7 @@ def _finding(finding: Finding, beside: Mapping[tuple[str | None, str], Result], 
     }
 
 
-def _details(results: Sequence[Result]) -> list[Report]:
+def _details(results: Sequence[Result]) -> list[Detail]:
     """One for each different pair of observed and expected, with the nodes and subjects that have it."""
     by_node: dict[tuple[str | None, str], list[Result]] = defaultdict(list)
     for result in results:

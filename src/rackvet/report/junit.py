@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from rackvet.report import wording
-from rackvet.report.json_report import Report, plain
+from rackvet.report.json_report import plain
+from rackvet.report.shapes import Report, ResultRow
 
 _CLUSTER = "(cluster)"  # no node can have this name
 _TAGS = {"fail": "failure", "unknown": "error", "skip": "skipped"}
@@ -13,7 +14,7 @@ _COUNTERS = {"tests": "testcase", "failures": "failure", "errors": "error", "ski
 
 
 def render(report: Report) -> str:
-    by_node: dict[str, dict[str, list[Report]]] = {node: defaultdict(list) for node in (*report["nodes"], _CLUSTER)}
+    by_node: dict[str, dict[str, list[ResultRow]]] = {node: defaultdict(list) for node in (*report["nodes"], _CLUSTER)}
     for result in report["results"]:
         by_node[result["node"] or _CLUSTER][result["check"]].append(result)
     root = Element("testsuites", name=plain(report["runbook"]), time=str(report["duration"]))
@@ -28,7 +29,7 @@ def render(report: Report) -> str:
     return document.decode() + "\n"
 
 
-def _case(node: str, check: str, results: Sequence[Report]) -> Element:
+def _case(node: str, check: str, results: Sequence[ResultRow]) -> Element:
     """A warning passes, as it does for the exit code, and a silenced problem is skipped."""
     case = Element("testcase", classname=plain(node), name=plain(check))
     lead = min(results, key=lambda result: (result["silenced"], wording.WORST_FIRST.index(result["status"])))

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from rackvet.model.nodeset import fold
 from rackvet.report import triage_wording, wording
-from rackvet.report.json_report import Report, plain
+from rackvet.report.json_report import plain
+from rackvet.report.shapes import FindingRow, Report
 
 _MOST_MOMENTS = 40
 
@@ -74,7 +75,7 @@ def _triage(report: Report) -> list[str]:
     return lines
 
 
-def _finding(report: Report, finding: Report) -> Iterator[str]:
+def _finding(report: Report, finding: FindingRow) -> Iterator[str]:
     yield ""
     yield f"## {finding['status'].upper()} {_code(wording.where(finding))}: {_escaped(finding['summary'])}"
     yield ""
@@ -90,7 +91,7 @@ def _finding(report: Report, finding: Report) -> Iterator[str]:
         yield f"- Next: {_code(command)}"
 
 
-def _brief(finding: Report) -> str:
+def _brief(finding: FindingRow) -> str:
     return f"{_code(finding['check'])} on {_code(wording.where(finding))}: {_escaped(finding['summary'])}"
 
 

@@ -2,17 +2,19 @@
 
 import re
 from collections import Counter
+from typing import Any
 
 from rackvet.model.run import Run
 from rackvet.report import wording
-from rackvet.report.json_report import Report, plain, report_of
+from rackvet.report.json_report import plain, report_of
+from rackvet.report.shapes import FindingRow, Report
 
 MOST_FINDINGS = 50  # and as many cleared ones
 MOST_TEXT = 1800  # characters; some chat services refuse more than 2,000
 _FIELD_LENGTHS = {"check": 100, "status": 10, "scope": 10, "nodes": 2000, "summary": 300, "advice": 1000}
 
 
-def message_of(run: Run) -> Report:
+def message_of(run: Run) -> dict[str, Any]:
     report = report_of(run)
     findings = [finding for finding in report["findings"] if wording.is_news(finding)]
     news = findings + report["cleared"]
@@ -28,12 +30,12 @@ def message_of(run: Run) -> Report:
     }
 
 
-def _brief(finding: Report) -> Report:
-    texts = {field: _cut(finding[field], length) for field, length in _FIELD_LENGTHS.items()}
-    return texts | {field: finding[field] for field in ("change", "action", "first_seen")}
+def _brief(finding: FindingRow) -> dict[str, Any]:
+    texts = {field: _cut(finding.get(field), length) for field, length in _FIELD_LENGTHS.items()}
+    return texts | {field: finding[field] for field in ("code", "change", "action", "first_seen")}
 
 
-def _text(report: Report, news: list[Report]) -> str:
+def _text(report: Report, news: list[FindingRow]) -> str:
     state = report["verdict"].upper() + (" (interrupted)" if report["interrupted"] else "")
     lines = [_defused(_cut(f"{state} {wording.headline(report)}", 200)), ""]
     for shown, finding in enumerate(news):
@@ -45,7 +47,7 @@ def _text(report: Report, news: list[Report]) -> str:
     return "\n".join([*lines, "", f"rackvet report {report['run_id']}"])
 
 
-def _line(finding: Report) -> str:
+def _line(finding: FindingRow) -> str:
     what = f"{_cut(wording.where(finding), 100)} {_cut(finding['check'], 100)}: {_cut(finding['summary'], 200)}"
     if finding["change"] == "cleared":
         return f"CLEARED {what}"
@@ -53,8 +55,8 @@ def _line(finding: Report) -> str:
     return f"{label} {what}" + (f" ({finding['action']})" if finding["action"] else "")
 
 
-def _cut(text: str, length: int) -> str:
-    text = plain(text)
+def _cut(value: object, length: int) -> str:
+    text = plain(value)
     return text if len(text) <= length else f"{text[: length - 3]}..."
 
 

@@ -43,6 +43,5 @@ def unfit_nodes(run: Run) -> set[str]:
 
 def exclusion(run: Run) -> str | None:
     """Only where someone is about to submit a job."""
-    for_a_job = run.job or run.is_triage or run.runbook == "preflight"
     on_kubernetes = run.cluster and run.cluster.scheduler == "kubernetes"
-    return exclude_option(unfit_nodes(run)) if for_a_job and not on_kubernetes else None
+    return exclude_option(unfit_nodes(run)) if "exclude" in run.sections and not on_kubernetes else None

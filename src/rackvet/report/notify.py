@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import wait
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 from rackvet.collect.workers import in_background
 from rackvet.config.settings import Settings
 from rackvet.model.errors import NothingChecked
 from rackvet.model.run import Run
-from rackvet.report.json_report import Report
 from rackvet.report.news import message_of
 from rackvet.store.database import Database, StoreError
 from rackvet.store.locks import exclusively
@@ -21,8 +21,8 @@ from rackvet.store.outbox import mark_delivered, queue_message, waiting_messages
 
 SECONDS = 30  # for all targets and messages together
 
-Send = Callable[[Report], None]
-Messages = Mapping[int | None, Report]  # by number in the outbox; None if it could not be kept
+Send = Callable[[dict[str, Any]], None]
+Messages = Mapping[int | None, dict[str, Any]]  # by number in the outbox; None if it could not be kept
 
 
 class Undelivered(Exception):
@@ -59,7 +59,9 @@ def notify(run: Run, settings: Settings, warn: Callable[[str], None]) -> None:
             warn(f"{name} was not notified: {reason}; {outlook}")
 
 
-def _due(database: Database, targets: list[str], news: Report | None, takes_backlog: bool) -> dict[str, Messages]:
+def _due(
+    database: Database, targets: list[str], news: dict[str, Any] | None, takes_backlog: bool
+) -> dict[str, Messages]:
     """The news is kept before it is sent, so that it outlives a kill."""
     try:
         if news:
@@ -84,7 +86,7 @@ def _deliver(database: Database, send: Send, messages: Messages) -> None:
             mark_delivered(database, number)
 
 
-def _by_webhook(url: str, message: Report) -> None:
+def _by_webhook(url: str, message: dict[str, Any]) -> None:
     import httpx
 
     with httpx.stream("POST", url, json=message, timeout=SECONDS) as response:  # the body is never read
@@ -92,7 +94,7 @@ def _by_webhook(url: str, message: Report) -> None:
             raise Undelivered(f"it answered HTTP {response.status_code}")
 
 
-def _by_apprise(url: str, message: Report) -> None:
+def _by_apprise(url: str, message: dict[str, Any]) -> None:
     try:
         import apprise
     except ImportError:

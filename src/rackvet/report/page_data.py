@@ -1,25 +1,28 @@
 """What the HTML report's script draws from: each different result once, and a bounded amount of evidence."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Final
 
 from rackvet.model.probe import LOGIN
 from rackvet.model.recording import Recording
 from rackvet.report.explain import outcome_of
-from rackvet.report.json_report import Report, plain, plain_lines
+from rackvet.report.json_report import plain, plain_lines
+from rackvet.report.shapes import Report
 
 MOST_OF_AN_OUTPUT = 12_000  # characters
 MOST_EVIDENCE = 2_000_000  # characters, in the whole page
 MOST_NODES_WITH_EVIDENCE = 256
-_RESULT_FIELDS = ("check", "status", "subject", "summary", "observed", "expected")
+_RESULT_FIELDS: Final = ("check", "status", "subject", "summary", "observed", "expected")
 
 
 def page_data(report: Report, recording: Recording) -> dict[str, Any]:
     numbers: dict[str, int] = {}
-    results: list[Report] = []
+    results: list[dict[str, Any]] = []
     by_node: dict[str | None, list[int]] = {node: [] for node in (None, *report["nodes"])}
     for result in report["results"]:
-        number = numbers.setdefault(repr([result[field] for field in (*_RESULT_FIELDS, "silenced")]), len(results))
+        number = numbers.setdefault(
+            repr([result["silenced"], *(result[field] for field in _RESULT_FIELDS)]), len(results)
+        )
         if number == len(results):
             results.append({field: plain(result[field]) for field in _RESULT_FIELDS} | {"silenced": result["silenced"]})
         by_node[result["node"]].append(number)
@@ -50,7 +53,11 @@ def _evidence(recording: Recording) -> Iterator[tuple[str, list[dict[str, str]]]
     run = recording.run
     troubled: dict[str, list[str]] = {finding.lead.node: [] for finding in run.findings if finding.lead.node}
     for result in sorted(run.results, key=lambda result: -result.status.rank):
-        if result.node and result.status.is_problem and (recorded := recording.plan.checks.get(result.check)):
+        if (
+            result.node
+            and result.status.is_problem
+            and (recorded := recording.plan.check_on(result.node, result.check))
+        ):
             troubled.setdefault(result.node, []).extend(recorded.probes)
     room = MOST_EVIDENCE
     for node, probes in list(troubled.items())[:MOST_NODES_WITH_EVIDENCE]:

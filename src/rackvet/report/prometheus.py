@@ -9,7 +9,8 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from rackvet.report.json_report import Report, plain
+from rackvet.report.json_report import plain
+from rackvet.report.shapes import Report
 from rackvet.report.wording import WORST_FIRST
 
 # A number, not a label, so that a series lives on when its status changes. The order is that of severity.

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rackvet.model.nodeset import natural_key
 from rackvet.model.result import Action, Finding, Result, Status
 from rackvet.model.run import Run
 from rackvet.report.node_activity import unfit_nodes
+from rackvet.report.shapes import Suspect
 
 USUAL_WEIGHT = 80  # of a failure whose check gave none, such as a node that does not answer
 
@@ -18,9 +19,9 @@ class Lead(NamedTuple):
     symptoms: list[Result]
 
 
-def suspects_of(run: Run) -> list[dict[str, Any]]:
+def suspects_of(run: Run) -> list[Suspect]:
     """One for each node, most likely first. A node that fails only of a fault of the whole cluster is none."""
-    weights = {(r["node"], r["subject"], r["summary"]): r["weight"] for r in run.exhibits.get("suspects", ())}
+    weights = {(r["node"], r["subject"], r["summary"]): r["weight"] for r in run.rows_of("suspects")}
     by_node = defaultdict(list)
     unfit = unfit_nodes(run)
     for finding in (finding for finding in run.findings if finding.scope == "node"):
@@ -45,7 +46,7 @@ def _leads(finding: Finding, weights: Mapping[tuple[str | None, str | None, str]
         yield Lead(max(given, default=-1), result, symptoms[result.node])
 
 
-def _suspect(run: Run, node: str, leads: list[Lead], beside: Mapping[tuple[str | None, str], Result]) -> dict[str, Any]:
+def _suspect(run: Run, node: str, leads: list[Lead], beside: Mapping[tuple[str | None, str], Result]) -> Suspect:
     first = leads[0].result
     others = [result for lead in leads for result in (lead.result, *lead.symptoms) if result is not first]
     others += [beside[node, check] for check in first.see_also if (node, check) in beside]

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import click
 
 from rackvet.report import triage_wording, wording
-from rackvet.report.json_report import Report, plain
+from rackvet.report.json_report import plain
+from rackvet.report.shapes import FindingRow, Report, Suspect
 
 _COLOURS = {"fail": "red", "unknown": "magenta", "warn": "yellow", "pass": "green", "skip": "bright_black"}
 _MARKS = {"fail": "F", "unknown": "?", "warn": "w", "pass": ".", "skip": "-"}
@@ -70,7 +71,7 @@ def _triage(report: Report, width: int | None) -> list[str]:
     return lines
 
 
-def _suspect(rank: int, suspect: Report, width: int | None) -> Iterator[str]:
+def _suspect(rank: int, suspect: Suspect, width: int | None) -> Iterator[str]:
     title = click.style(triage_wording.name(suspect), bold=True)
     yield click.style(f"#{rank}".ljust(len(_INDENT)), fg="red", bold=True) + f"{title}  {plain(suspect['reason'])}"
     for line in triage_wording.evidence(suspect):
@@ -111,7 +112,7 @@ def _node_map(report: Report) -> Iterator[str]:
     yield " " * (label + 1) + "  ".join(f"{_mark(s)} {s}" for s in wording.WORST_FIRST if s in present)
 
 
-def _title(finding: Report) -> str:
+def _title(finding: FindingRow) -> str:
     return f"{click.style(wording.where(finding), bold=True)}  {plain(finding['check'])}: {plain(finding['summary'])}"
 
 
@@ -120,7 +121,7 @@ def _wrapped(text: str, width: int | None, indent: str = _INDENT, hanging: str =
     return textwrap.wrap(text, width or 10**6, initial_indent=indent, subsequent_indent=indent + hanging, **options)  # type: ignore[arg-type]
 
 
-def _finding(report: Report, finding: Report, width: int | None) -> Iterator[str]:
+def _finding(report: Report, finding: FindingRow, width: int | None) -> Iterator[str]:
     standing = wording.standing(finding)
     tag = click.style(f"  [{standing}]", dim=not wording.is_news(finding)) if standing else ""
     yield badge(finding["status"]) + _title(finding) + tag
@@ -137,7 +138,7 @@ def _finding(report: Report, finding: Report, width: int | None) -> Iterator[str
         yield _command(command)
 
 
-def _remedy(finding: Report, width: int | None) -> Iterator[str]:
+def _remedy(finding: FindingRow | Suspect, width: int | None) -> Iterator[str]:
     if action := finding["action"]:
         first, *rest = _wrapped(plain(f"{action}: {finding['advice']}".removesuffix(": ")), width)
         yield from (first.replace(action, click.style(action, fg="cyan", bold=True), 1), *rest)

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from rackvet.model.exhibits import Metric, TimelineEvent
 from rackvet.model.nodeset import expand, fold
 from rackvet.model.result import Action
 from rackvet.report import wording
-from rackvet.report.json_report import Report, plain
+from rackvet.report.json_report import plain
+from rackvet.report.shapes import FindingRow, Report, Suspect
 
 ROLES = {"first": "FIRST FAULT", "fault": "fault", "shared": "shared", "fallout": "fallout", "context": "context"}
 MOST_SUSPECTS = 5  # in full; the rest are named
@@ -57,11 +59,11 @@ def _unseen(report: Report) -> list[str]:
 
 def _doubtful(report: Report) -> list[str]:
     warnings = (result for result in report["results"] if result["status"] == "warn" and result["node"])
-    return [result["node"] for result in warnings if result["action"] != Action.CHECK_APPLICATION.value]
+    return [str(result["node"]) for result in warnings if result["action"] != Action.CHECK_APPLICATION.value]
 
 
 def _has_looked(report: Report) -> bool:
-    return "window" in report and bool(report["metrics"])
+    return "window" in report and bool(report.get("metrics"))
 
 
 def scope(report: Report) -> str:
@@ -74,11 +76,11 @@ def trouble(report: Report) -> list[str]:
     return [plain(row["summary"][:1].upper() + row["summary"][1:]) + "." for row in report.get("trouble", ())]
 
 
-def name(suspect: Report) -> str:
+def name(suspect: Suspect) -> str:
     return plain(f"{suspect['node']} {suspect['subject'] or ''}".strip())
 
 
-def evidence(suspect: Report) -> list[str]:
+def evidence(suspect: Suspect) -> list[str]:
     lines = [f"{key}: {plain(suspect[key])}" for key in ("observed", "expected") if plain(suspect[key])]
     for more in suspect["evidence"]:
         subjects = f"{plain(more['subjects'])}: " if more["subjects"] else ""
@@ -91,7 +93,7 @@ def further_suspects(report: Report) -> str:
     return plain(f"And {len(rest):,} more: {fold(rest)} (--format json has their evidence)") if rest else ""
 
 
-def other_findings(report: Report) -> list[Report]:
+def other_findings(report: Report) -> list[FindingRow]:
     """Those that add to the suspects. Where there is one, the job's own trouble has been said and explained."""
     suspects = {suspect["node"] for suspect in report["suspects"]}
     said = {row["summary"] for row in report.get("trouble", ()) if suspects}
@@ -102,7 +104,7 @@ def other_findings(report: Report) -> list[Report]:
     ]
 
 
-def metrics(report: Report) -> list[Report]:
+def metrics(report: Report) -> list[Metric]:
     """Those with an outlier first."""
     return sorted(report["metrics"], key=lambda metric: not any(point["outlier"] for point in metric["points"]))
 
@@ -127,7 +129,7 @@ def moments(report: Report, most: int) -> list[Moment]:
     return found
 
 
-def _moment(report: Report, rows: list[Report]) -> Moment:
+def _moment(report: Report, rows: list[TimelineEvent]) -> Moment:
     first, count = rows[0], sum(row["count"] for row in rows)
     subject = first["subject"] if len({row["subject"] for row in rows}) == 1 else None
     text = (f"{subject}: " if subject else "") + first["text"] + (f" ({count:,} times)" if count > 1 else "")

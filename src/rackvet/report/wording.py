@@ -2,11 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from typing import Any
 
 from rackvet.model.duration import format_duration
 from rackvet.model.nodeset import expand, fold
-from rackvet.report.json_report import Report, plain
+from rackvet.report.json_report import plain
 from rackvet.report.node_activity import activity
+from rackvet.report.shapes import FindingRow, Report, ResultRow
 
 WORST_FIRST = ("fail", "unknown", "warn", "pass", "skip")
 EXCLUDE = "To keep a job off the unfit nodes"
@@ -33,11 +35,11 @@ def headline(report: Report) -> str:
     return plain(f"{report['runbook']} on {where}: {'; '.join(parts)}")
 
 
-def is_news(finding: Report) -> bool:
+def is_news(finding: FindingRow) -> bool:
     return finding["change"] != "ongoing" and not finding["silenced"]
 
 
-def standing(finding: Report) -> str:
+def standing(finding: FindingRow) -> str:
     """Whether it is new, since when it is known, or why it is silenced."""
     if silence := finding["silenced"]:
         return plain(f"silenced until {silence['until']} by {silence['author']}: {silence['reason']}")
@@ -46,7 +48,7 @@ def standing(finding: Report) -> str:
     return plain(f"{finding['change']}, first seen {finding['first_seen']}")
 
 
-def next_command(report: Report, finding: Report) -> str:
+def next_command(report: Report, finding: FindingRow) -> str:
     """The check's own, or else the way to its evidence."""
     if finding["command"] or report["kind"] != "run" or not finding["change"]:
         return plain(finding["command"])
@@ -70,13 +72,14 @@ def provenance(report: Report) -> str:
     return plain(f"{label} {report['run_id']}, started {report['started']}, took {format_duration(report['duration'])}")
 
 
-def where(finding: Report) -> str:
+def where(finding: FindingRow) -> str:
     if finding["scope"] == "node":
         return plain(finding["nodes"])
-    return plain(f"cluster ({finding['nodes']})" if finding["nodes"] else "cluster")
+    whole = f"{group['kind']} {group['name']}" if (group := finding["group"]) else "cluster"
+    return plain(f"{whole} ({finding['nodes']})" if finding["nodes"] else whole)
 
 
-def details(finding: Report) -> list[str]:
+def details(finding: FindingRow) -> list[str]:
     """Subjects, observed and expected values; with the nodes where they differ."""
     lines = []
     for detail in finding["details"][:_MOST_DETAILS]:
@@ -99,6 +102,7 @@ def details(finding: Report) -> list[str]:
 
 
 def scheduler_summary(report: Report) -> str:
+    assert report["scheduler"]
     name, problem, job = report["scheduler"]["name"].capitalize(), report["scheduler"]["problem"], report["job"]
     counts = Counter(state["activity"] for state in _scheduler_states(report).values())
     tallied = ", ".join(f"{counts[doing]:,} {doing}" for doing in _ACTIVITIES if counts[doing])
@@ -121,8 +125,8 @@ def scheduler_rows(report: Report) -> list[tuple[str, str]]:
     return rows
 
 
-def _scheduler_states(report: Report) -> dict[str, Report]:
-    if report["scheduler"]["problem"]:
+def _scheduler_states(report: Report) -> dict[str, dict[str, Any]]:
+    if not report["scheduler"] or report["scheduler"]["problem"]:
         return {}
     return {name: node.get("scheduler", {"activity": activity(None)}) for name, node in report["nodes"].items()}
 
@@ -139,7 +143,7 @@ def skipped_everywhere(report: Report) -> str:
     return plain(f"Skipped on every node: {names} (--format json gives the reasons)")
 
 
-def statement(result: Report) -> str:
+def statement(result: ResultRow) -> str:
     """One result on one line."""
     figures = ", ".join(f"{name} {plain(result[name])}" for name in ("observed", "expected") if plain(result[name]))
     return plain(": ".join(filter(None, (result["subject"], result["summary"]))) + (f" ({figures})" if figures else ""))

@@ -1,0 +1,125 @@
+"""The shapes of the rows that the report's built-in sections are drawn from. Checks give them as an Exhibit."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter, ValidationError
+from typing_extensions import TypedDict
+
+from rackvet.model.nodeset import NAME
+
+NodeName = Annotated[str, Field(pattern=f"^{NAME.pattern}$")]
+Number = Annotated[float, Field(allow_inf_nan=False)]
+
+
+class SuspectWeight(TypedDict):
+    node: str
+    subject: str | None
+    summary: str
+    weight: Number
+
+
+class TimelineEvent(TypedDict):
+    time: str
+    node: NodeName
+    role: Literal["first", "fault", "shared", "fallout", "context"]
+    kind: str
+    subject: str | None
+    text: str
+    count: int
+
+
+class JobTrouble(TypedDict):
+    summary: str
+
+
+class ClockOffset(TypedDict):
+    node: NodeName
+    clock: str
+    ahead: Number
+
+
+class MetricPoint(TypedDict):
+    node: str
+    subject: str | None
+    value: Number
+    outlier: bool
+
+
+class Metric(TypedDict):
+    name: str
+    unit: str
+    points: list[MetricPoint]
+
+
+class ListedPart(TypedDict):
+    subject: str
+    model: str | None
+    serial: str | None
+    firmware: str | None
+
+
+class Contents(TypedDict):
+    node: str
+    versions: dict[str, Any]
+    parts: list[ListedPart]
+
+
+class PeerSpread(TypedDict):
+    min: Number
+    median: Number
+    max: Number
+    count: int
+
+
+class Figure(TypedDict):
+    node: str
+    check: str
+    metric: str
+    subject: str | None
+    value: Number
+    unit: str
+    floor: Number | None
+    status: str
+    peers: PeerSpread
+
+
+class SoakSeries(TypedDict):
+    node: str
+    subject: str
+    metric: str
+    unit: str
+    interval: Number
+    values: list[Number | None]
+
+
+SHAPES: dict[str, Any] = {
+    "suspects": SuspectWeight,
+    "timeline": TimelineEvent,
+    "trouble": JobTrouble,
+    "clock_offsets": ClockOffset,
+    "metrics": Metric,
+    "window": str | None,  # two rows: the timeline's start, and its end if it has one
+    "contents": Contents,
+    "figures": Figure,
+    "soak": SoakSeries,
+}
+
+
+def fitting_rows(name: str, rows: Sequence[Any]) -> list[Any]:
+    """The rows that have the shape of this built-in section. They may have further keys."""
+    return [row for row in rows if fits(name, row)]
+
+
+def fits(name: str, row: Any) -> bool:
+    try:
+        _validator(name)(row, strict=True)
+    except ValidationError:
+        return False
+    return True
+
+
+@cache
+def _validator(name: str) -> Callable[..., Any]:
+    return TypeAdapter(SHAPES[name]).validate_python

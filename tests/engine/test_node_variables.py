@@ -1,0 +1,80 @@
+import pytest
+
+from rackvet.api import Fact, Label, PeerValue, check, compare_with_peers, ok
+from tests.support.commands import rackvet
+from tests.support.offline import judge_run, step_of, write
+
+BOOK = """
+vars: {want: a, derived: "{{ want }}", on_: true, version: null}
+checks:
+  - {id: same, run: "echo a", expect: {equals: "{{ derived }}"}, enabled: "{{ on_ }}"}
+  - {id: other, run: "echo {{ want }}", expect: {equals: "{{ want }}"}}
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs the runbook on two local nodes, of which n2 has the given line among its group's variables."""
+    monkeypatch.setenv("RACKVET_STATE_DIR", str(tmp_path / "state"))
+
+    def start(line, *more):
+        hosts = f"[all:vars]\nansible_connection=local\n[old]\nn1\n[new]\nn2\n[new:vars]\n{line}\n"
+        book, inventory = write(tmp_path / "book.yml", BOOK), write(tmp_path / "hosts.ini", hosts)
+        return rackvet("run", book, "-i", inventory, "--format", "json", *more)
+
+    return start
+
+
+def failures(done):
+    return [(r["node"], r["check"]) for r in done.json["results"] if r["status"] != "pass"]
+
+
+def test_a_groups_variables_reach_only_its_nodes_in_the_run_and_in_its_replay(run):
+    assert failures(run('rackvet_vars={"want": "b"}')) == [("n2", "same")]
+    assert failures(rackvet("replay", "last", "--format", "json")) == [("n2", "same")]
+    assert "echo b" in rackvet("explain", "last", "n2", "other").out
+
+
+def test_var_wins_over_the_inventory_in_the_run_and_in_its_replay(run):
+    assert failures(run("rackvet_vars={want: b}", "--var", "want=a")) == []
+    assert failures(rackvet("replay", "last", "--format", "json")) == []
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ('rackvet_vars={"on_": False}', "n2: rackvet_vars cannot switch same on or off"),
+        ('rackvet_vars={"wantt": "b"}', "did you mean 'want'?"),
+        ('rackvet_vars={"version": 570.10}', "put it in quotes"),
+        ("rackvet_vars=[1]", "has to be a mapping"),
+        ('bmc_password=hunter2\nrackvet_vars={"want": "{{ bmc_password }}"}', "cannot hold a password"),
+        ('rackvet_labels={"rack": [1]}', "rack has to be a word"),
+    ],
+)
+def test_what_cannot_differ_by_node_is_refused(run, line, words):
+    done = run(line)
+    assert done.code == 2
+    assert words in done.err
+    assert "hunter2" not in done.err
+
+
+def test_a_runbook_variable_outside_rackvet_vars_is_pointed_out(run):
+    done = run('want=b\nrackvet_labels={"rack": 7}')
+    assert done.code == 0
+    assert "sets `want` for n2" in done.err
+    assert [node["labels"] for node in done.json["nodes"].values()] == [{}, {"rack": "7"}]
+
+
+def test_a_fleet_check_compares_within_a_label_that_a_later_check_found():
+    @check("toy.firmware", probes=[], fleet=compare_with_peers)
+    def firmware(node):
+        yield Fact(PeerValue("firmware", "old" if node.name[0] == "a" or node.name == "b1" else "new", within="rack"))
+        yield ok("read")
+
+    @check("toy.rack", probes=[])
+    def rack(node):
+        yield from (Label("rack", node.name[0]), ok("read"))
+
+    run = judge_run([step_of(firmware), step_of(rack)], dict.fromkeys(["a1", "a2", "a3", "b1", "b2", "b3"]))
+    assert [(finding.nodes, finding.lead.code) for finding in run.findings] == [(("b1",), "toy.firmware/differs")]
+    assert run.labels["a1"] == {"rack": "a"}
