@@ -12,7 +12,7 @@ from rackvet.model.duration import format_duration, parse_duration
 from rackvet.model.node import Bmc, Node
 from rackvet.model.parts import Component, Group, Label, Measure
 from rackvet.model.peers import PeerValue, compare_with_peers
-from rackvet.model.probe import LOGIN, LOST_LOGIN, Blind, Evidence, Probe, Request, ToolMissing, Trouble
+from rackvet.model.probe import LOGIN, LOST_LOGIN, Blind, Evidence, Payload, Probe, Request, ToolMissing, Trouble
 from rackvet.model.result import Action, CommonCause, Result, Status
 from rackvet.model.scheduling import ClusterState, NodeState, SchedulerJob
 
@@ -36,6 +36,7 @@ __all__ = [
     "NodeState",
     "NodeView",
     "Outcomes",
+    "Payload",
     "Peer",
     "PeerValue",
     "Probe",

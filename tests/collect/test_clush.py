@@ -9,6 +9,7 @@ import pytest
 
 from rackvet.collect import clush
 from rackvet.collect.workers import in_background
+from rackvet.model.node import Node
 from rackvet.model.probe import Trouble
 from tests.support.collecting import (
     HELLO,
@@ -147,9 +148,10 @@ def test_a_frozen_gateway_is_not_taken_for_a_frozen_node(lab, gateways, sleeper,
     wait_until_no_ssh(lab)
 
 
-def test_a_script_too_long_for_a_gateway_is_refused(lab, gateways):
-    login = login_of(collect(lab, "clush", [probe("long", ": " + "x" * 100_000)]))
-    assert (login.trouble, gateways.logins) == (Trouble.CONTROLLER, 0)
+def test_nodes_that_share_a_gateway_each_get_their_own_long_script(lab, gateways):
+    nodes = [Node(name, sysroot=f"/{name}") for name in ("n1", "n2", "n3")]
+    found = collect_all(lab, "clush", nodes, [probe("long", f": {'x' * 200_000}; echo $SYSROOT")])
+    assert [evidence["long"].stdout for evidence in found.values()] == ["/n1\n", "/n2\n", "/n3\n"]
 
 
 @pytest.mark.parametrize(

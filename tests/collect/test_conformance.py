@@ -1,12 +1,15 @@
 """What every transport has to do alike."""
 
+import hashlib
 import json
 import os
+import random
 import shlex
 import socket
 import threading
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -14,7 +17,7 @@ from rackvet.collect import collector
 from rackvet.collect.transport import Job
 from rackvet.collect.workers import in_background
 from rackvet.model.node import Node
-from rackvet.model.probe import Trouble
+from rackvet.model.probe import Payload, Trouble
 from rackvet_sim.cluster import Cluster
 from tests.support.collecting import (
     HELLO,
@@ -33,7 +36,7 @@ from tests.support.collecting import (
     start_cli,
 )
 from tests.support.gateways import gateways_of, set_gateway_login
-from tests.support.required import program
+from tests.support.required import program, wait_until
 from tests.support.slurm import running_slurm
 from tests.support.sshd import Sshd, make_key
 
@@ -114,6 +117,37 @@ def test_every_byte_value_passes_unchanged(lab, transport):
     with routes_to(lab, transport) as routes:
         reply = routes.run(Node("n1", local=transport == "local"), job)
     assert (reply.output, reply.trouble) == (bytes(range(256)) + b"END\n", None)
+
+
+def test_a_megabyte_of_files_and_a_long_command_arrive_and_are_removed(lab, transport, tmp_path):
+    content = random.Random(1).randbytes(2**20)
+    (tmp_path / "big").write_bytes(content)
+    (tmp_path / "tool").write_text('#!/bin/sh\ncd "$RACKVET_FILES" && sha256sum <data && stat -c %a .. && pwd\n')
+    files = Payload("data", tmp_path / "big"), Payload("tool", tmp_path / "tool")
+    text = "it's $long " * 20_000
+    probes = [
+        probe("carrier", '"$RACKVET_FILES"/tool', files=files),
+        probe("long", f"printf %s {shlex.quote(text)}; exit 3"),
+    ]
+    nodes = ["n1"] if transport == "srun" else ["n1", "n2"]
+    for evidence in collect_all(lab, transport, nodes, probes).values():
+        digest, _, mode, folder = evidence["carrier"].stdout.split()
+        assert (digest, mode) == (hashlib.sha256(content).hexdigest(), "700")
+        assert not Path(folder).parent.exists()
+        assert (evidence["long"].stdout, evidence["long"].exit_status) == (text, 3)
+
+
+def test_files_are_removed_when_the_controller_goes(lab, transport, sleeper, tmp_path):
+    (tmp_path / "big").write_bytes(bytes(200_000))
+    command = f'echo "$RACKVET_FILES" >{tmp_path}/where; {sleeper}'
+    carrier, cancelled = probe("slow", command, files=(Payload("data", tmp_path / "big"),)), threading.Event()
+    running = in_background(lambda: collect(lab, transport, [carrier], cancelled=cancelled))
+    sleeper.wait_until_running()
+    folder = Path((tmp_path / "where").read_text().strip())
+    assert (folder / "data").exists()
+    cancelled.set()
+    running.result(30)
+    wait_until(lambda: not folder.parent.exists(), "the files are gone", 60)
 
 
 def test_the_deadline_ends_a_login_without_blaming_the_node(lab, transport, sleeper):

@@ -115,6 +115,9 @@ class TestIntrusive:
         assert run(f"touch {tmp_path}/ran", busy_command).not_run == f"not run: {reason}"
         assert not (tmp_path / "ran").exists()
 
+    def test_its_setup_serves_the_busy_command_too(self, run):
+        assert run("tool loaded", "tool -n", setup="alias tool=echo").stdout == "loaded\n"
+
     def test_it_holds_the_node_until_it_has_wound_down_after_a_cancel(self, run, tmp_path, sleeper):
         wind_down = f"touch {tmp_path}/termed; until [ -e {tmp_path}/go ]; do sleep 0.1; done; touch {tmp_path}/stopped"
         cancelled = threading.Event()

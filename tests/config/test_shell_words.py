@@ -4,6 +4,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from rackvet.config.shell_words import root_commands
 from rackvet.config.variables import Variables
 from tests.support.required import program
 
@@ -57,3 +58,17 @@ def test_where_quoting_cannot_work_only_plain_values_go(template):
 def test_what_is_not_text_is_refused(value):
     with pytest.raises(ValueError, match="NUL"):
         render("echo {{ v }}", value)
+
+
+@pytest.mark.parametrize(
+    ("command", "root"),
+    [
+        ("as_root dmidecode -t 17", ["dmidecode -t 17"]),
+        ("as_root dmidecode -t '17' 2>/dev/null | grep -c Size", ["dmidecode -t 17"]),
+        ('n=$(as_root dmesg); as_root cat \\\n  "$f" && as_root dmesg # why', ["dmesg", 'cat "$f"']),
+        ("as_root sh -c 'a; b'", ["sh -c 'a; b'"]),
+        ("# as_root reboot\nhas_root id; ./as_root id", []),
+    ],
+)
+def test_the_commands_that_need_root_are_found(command, root):
+    assert list(root_commands(command)) == root

@@ -47,8 +47,12 @@ class Ansible:
         on_event: Callable[[str, Event], None],
         should_stop: Callable[[], bool],
         environment: Mapping[str, str] | None = None,
+        files: Mapping[str, bytes] | None = None,
     ) -> str:
-        """Runs a file, or plays, on these nodes with these extra variables. Returns Ansible's own error, if any."""
+        """Runs a file, or plays with `files` beside them, on these nodes with these extra variables.
+
+        Returns Ansible's own error, if any.
+        """
         import ansible_runner
 
         with tempfile.TemporaryDirectory(prefix="rackvet-ansible-", ignore_cleanup_errors=True) as scratch:
@@ -56,6 +60,8 @@ class Ansible:
             hosts = {node.name: {**self._connection(node, scratch), **variables} for node, variables in nodes.items()}
             own_inventory = Path(scratch, "hosts.json")
             own_inventory.write_text(json.dumps({GROUP: {"hosts": hosts}}))
+            for name, content in (files or {}).items():
+                Path(scratch, name).write_bytes(content)
             if not isinstance(playbook, str):
                 Path(scratch, "play.json").write_text(json.dumps(playbook))
                 playbook = str(Path(scratch, "play.json"))

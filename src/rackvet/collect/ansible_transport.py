@@ -1,4 +1,4 @@
-"""The `ansible` transport: the whole script in one `raw` task, so the nodes need no Python."""
+"""The `ansible` transport: one `raw` task, or `script` for a long script, so the nodes need no Python."""
 
 import base64
 import math
@@ -12,16 +12,32 @@ from rackvet.collect.transport import Job, Reply
 from rackvet.model.node import Node
 from rackvet.model.probe import Trouble
 
+_LONGEST_INLINE = 90_000  # in base64, this is near the 128 KB that Linux allows one argument
+_REMOVE_ITSELF = b'rm -f "$0"; rmdir "${0%/*}"\n'  # at once, since Ansible may not live to do it
 _PLAY = {
     "hosts": GROUP,
     "gather_facts": False,
     "strategy": "free",
     "tasks": [
         {
-            # raw has no stdin, and base64 is safe from both Jinja and any login shell
-            "ansible.builtin.raw": "echo {{ rackvet_script }} | base64 -d | /bin/sh -s",
             "timeout": "{{ rackvet_seconds }}",
-            "vars": {"ansible_become": False, "ansible_ssh_use_tty": False},
+            "vars": {
+                "ansible_become": False,
+                "ansible_ssh_use_tty": False,
+                "ansible_ssh_transfer_method": "piped",
+                "ansible_remote_tmp": "/dev/shm",
+            },
+            "block": [
+                {
+                    # raw has no stdin, and base64 is safe from both Jinja and any login shell
+                    "ansible.builtin.raw": "echo {{ rackvet_script }} | base64 -d | /bin/sh -s",
+                    "when": "rackvet_script is defined",
+                },
+                {
+                    "ansible.builtin.script": {"cmd": "{{ rackvet_file }}", "executable": "/bin/sh"},
+                    "when": "rackvet_file is defined",
+                },
+            ],
         }
     ],
 }
@@ -56,14 +72,16 @@ class AnsibleTransport:
             return bool(overdue) and not waiting
 
         overdue: list[Future[Reply]] = []
-        variables = {
-            node: {
-                "rackvet_script": base64.b64encode(job.script).decode(),
-                "rackvet_seconds": max(1, math.ceil(job.deadline - time.monotonic())),
-            }
-            for node, job, _ in waiting.values()
-        }
-        error = self._ansible.run_playbook([_PLAY], variables, on_event, should_stop)
+        variables: dict[Node, dict[str, object]] = {}
+        files = {}
+        for number, (node, job, _) in enumerate(waiting.values()):
+            variables[node] = {"rackvet_seconds": max(1, math.ceil(job.deadline - time.monotonic()))}
+            if len(job.script) <= _LONGEST_INLINE:
+                variables[node]["rackvet_script"] = base64.b64encode(job.script).decode()
+            else:
+                variables[node]["rackvet_file"] = name = f"rackvet-{number}.sh"
+                files[name] = _REMOVE_ITSELF + job.script
+        error = self._ansible.run_playbook([_PLAY], variables, on_event, should_stop, files=files)
         for _, _, reply in waiting.values():
             reply.set_result(Reply(trouble=Trouble.CONTROLLER, detail=error or "Ansible gave no result"))
 

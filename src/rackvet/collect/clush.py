@@ -33,7 +33,6 @@ from rackvet.model.probe import Trouble
 logging.getLogger("ClusterShell").addHandler(logging.NullHandler())
 
 _GATEWAY_SILENCE_SECONDS = 30  # well under a node's, so that a frozen gateway is not taken for frozen nodes
-_LONGEST_COMMAND = 130_000  # Linux allows one argument 128 KB
 _SSH = ["env", "-u", "RACKVET_BMC_PASSWORD", *(f"{name}={value}" for name, value in NEVER_PROMPT.items()), "ssh"]
 
 
@@ -60,9 +59,6 @@ class ClushTransport:
         if not gateways or not self._config.program:
             return self._openssh.run(node, job)
         command = self._command(node, job)
-        if len(command) > _LONGEST_COMMAND:
-            return Reply(trouble=Trouble.CONTROLLER, detail="the probes are too long for the clush transport")
-
         lost = None
         for gateway in self._in_order(gateways, node):
             login = _Login(node.name, gateway, command, job, partial(diagnose, self._config.resolve(node)))
@@ -91,8 +87,8 @@ class ClushTransport:
 
     def _command(self, node: Node, job: Job) -> str:
         seconds = max(1, math.ceil(job.deadline - time.monotonic()) + 2)
-        script = base64.b64encode(job.script).decode()
-        words = ["timeout", str(seconds), "sh", "-c", _gateway_script(), "rackvet", script, str(job.max_bytes + 1)]
+        sizes = str(len(job.script)), str(job.max_bytes + 1)
+        words = ["timeout", str(seconds), "sh", "-c", _gateway_script(), "rackvet", *sizes]
         words += [*_SSH, *self._openssh.arguments(node)]
         return "exec " + shlex.join(words).replace("%", "%%")
 
@@ -107,8 +103,7 @@ class ClushTransport:
             task.set_info("grooming_delay", 0)  # no two nodes print the same, so there is nothing to merge
             task.set_info("ssh_path", shlex.join(["setsid", *_SSH]))  # no terminal: no prompt, and no Ctrl-C
             task.set_info("ssh_options", shlex.join(self._config.options(Node(gateway))))
-            for login, _ in batch:
-                task.shell(login.command, nodes=login.node, handler=login, stderr=True, remote=False, tree=True)
+            task.timer(0, _Starter(task, [login for login, _ in batch]))
             task.timer(POLL_SECONDS, _Settler(task, batch), POLL_SECONDS / 2)
             task.resume()
         except (RouteResolvingError, TopologyError):  # the login to the gateway failed, or it gave up
@@ -126,7 +121,7 @@ class _Login(EventHandler):  # type: ignore[misc]
     def __init__(
         self, node: str, gateway: str, command: str, job: Job, diagnose: Callable[[int, str], tuple[Trouble, str]]
     ) -> None:
-        self.node, self.command = node, command
+        self.node, self.command, self.script = node, command, job.script
         self._gateway, self._job, self._diagnose = gateway, job, diagnose
         self._intake = Intake(job)
         self._alive = time.monotonic()
@@ -167,6 +162,18 @@ class _Login(EventHandler):  # type: ignore[misc]
         if not reply.output and trouble_in([self._gateway_said])[0] is Trouble.DROPPED:  # throttled: worth another try
             reply = replace(reply, trouble=Trouble.DROPPED)
         return GatewayFailed(reply)
+
+
+class _Starter(EventHandler):  # type: ignore[misc]
+    """A gateway gives input to its latest command. Only a running task sends each script right behind its own."""
+
+    def __init__(self, task: Any, logins: list[_Login]) -> None:
+        self._shell = partial(task.shell, stderr=True, remote=False, tree=True)
+        self._logins = logins
+
+    def ev_timer(self, timer: Any) -> None:
+        for login in self._logins:
+            self._shell(login.command, nodes=login.node, handler=login).write(login.script)
 
 
 class _Settler(EventHandler):  # type: ignore[misc]

@@ -122,11 +122,11 @@ class Collector:
                 return replace(answer.result(0.25), duration=round(time.monotonic() - began, 2))
             except StillRunning:
                 if answer.done() or time.monotonic() > request.deadline + probe.grace:
-                    return Evidence(probe.command, exit_status=None, duration=probe.timeout, timed_out=True)
+                    return Evidence(probe.recorded_command, exit_status=None, duration=probe.timeout, timed_out=True)
             except Exception as error:
                 return not_run(probe, f"the {probe.name} probe raised {type(error).__name__}")
         return not_run(probe, reason)
 
 
 def not_run(probe: Probe[Any], reason: str) -> Evidence:
-    return Evidence(probe.command, exit_status=None, not_run=reason)
+    return Evidence(probe.recorded_command, exit_status=None, not_run=reason)

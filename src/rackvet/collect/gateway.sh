@@ -1,11 +1,11 @@
-# What ClusterShell runs on a gateway for one node: SCRIPT_IN_BASE64 MOST_BYTES SSH_COMMAND...
-# It runs under `timeout`, and so has a process group of its own.
+# What ClusterShell runs on a gateway for one node: SCRIPT_BYTES MOST_BYTES SSH_COMMAND...
+# The script comes on stdin. It runs under `timeout`, and so has a process group of its own.
 #
 # ClusterShell carries lines of text, so the node's bytes go to stdout in base64, a line for each read. stderr gets
 # "@alive" every second, which tells a silent node from a silent gateway, and at the end ssh's words and "@exit STATUS".
 # shellcheck shell=sh
 
-script=$1 most=$2
+script_bytes=$1 most=$2
 shift 2
 
 (
@@ -22,7 +22,7 @@ encode() {
 
 {
   {
-    echo "$script" | base64 -d | "$@"
+    head -c "$script_bytes" | "$@"
     printf '\n@exit %s\n' $? >&2
   } 2>&1 >&3 | tail -c 65536 >&2
 } 3>&1 | encode

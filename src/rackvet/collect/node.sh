@@ -1,5 +1,6 @@
-# The script that runs on a node. rackvet.collect.script sets `nonce`, `mark`, `count`, `longest_grace`, SYSROOT and
-# SUDO, defines `probes`, and calls `main`. It needs a POSIX shell and coreutils, and leaves nothing behind.
+# The script that runs on a node. rackvet.collect.script sets `nonce`, `mark`, `count`, `longest_grace`,
+# `file_bytes`, SYSROOT and SUDO, defines `unpack` and `probes`, and calls `main`. It needs a POSIX shell and coreutils,
+# and leaves nothing behind.
 #
 # Every process that we start inherits descriptor 9, open on a file in our scratch folder. That finds them all for
 # the clean-up, even after setsid. And since the folder is deleted at the end, a process that still holds a deleted
@@ -51,8 +52,14 @@ run() { # NUMBER TAG SECONDS GRACE BYTES COMMAND; fails if the command hung
     stuck=$(holders "*/$mark.$2 (deleted)")
     [ -z "$stuck" ] || { echo "$1 stuck $stuck" && return 1; } ;;
   esac
+  code=$prelude$6
+  if [ ${#code} -gt 65536 ]; then # Linux allows one argument 128 KB
+    printf %s "$code" >"$dir/$1.sh" || { echo "$1 no_files" && return; }
+    code='eval "$(cat "$RACKVET_COMMAND")"'
+  fi
   read -r began _ </proc/uptime
-  timeout -k "$4" "$3" sh -c "$capture" rackvet-probe "$dir/$1" "$5" "$prelude$6" 9>>"$dir/$mark.$2" >/dev/null &
+  RACKVET_FILES=${files:-$dir}/$1 RACKVET_COMMAND=$dir/$1.sh \
+    timeout -k "$4" "$3" sh -c "$capture" rackvet-probe "$dir/$1" "$5" "$code" 9>>"$dir/$mark.$2" >/dev/null &
   wait $!
   outcome=$?
   kill -s KILL -- "-$!"
@@ -83,15 +90,32 @@ emit() { # sends each probe's output as soon as it ends; a failed write means th
   [ "$count" -eq 0 ]
 }
 
+private_folder() { # BASE BYTES
+  room=$(stat -f -c '%a*%S' "$1" 2>/dev/null) || return
+  # shellcheck disable=SC2004
+  [ $(($room)) -gt "$2" ] && mktemp -d "$1/rackvet.XXXXXXXX" 2>/dev/null
+}
+
 scratch_folder() { # the first with room, because a full disk is one of the things to report
   for base in /dev/shm "${XDG_RUNTIME_DIR:-/tmp}" "${TMPDIR:-/tmp}" /var/tmp "$HOME"; do
-    room=$(stat -f -c '%a*%S' "$base" 2>/dev/null) || continue
-    # shellcheck disable=SC2004
-    [ $(($room)) -gt 16777216 ] && mktemp -d "$base/rackvet.XXXXXXXX" 2>/dev/null && return
+    private_folder "$base" 16777216 && return
   done
   echo "no writable folder with 16 MB free in /dev/shm, /tmp, /var/tmp or the home folder" >&2
   return 1
 }
+
+files_folder() { # the first that is not noexec; where all are, an interpreter can still read its script
+  for base in "${TMPDIR:-/tmp}" /var/tmp /dev/shm "${XDG_RUNTIME_DIR:-/tmp}" "$HOME"; do
+    folder=$(private_folder "$base" $((file_bytes + 1048576))) || continue
+    echo : >"$folder/try" && chmod u+x "$folder/try" && "$folder/try" && echo "$folder" && return
+    rm -rf "$folder"
+  done
+  private_folder "$dir" "$file_bytes"
+}
+
+put() { printf %s "$2" | base64 -d >"$files/$1" && chmod 500 "$files/$1"; } # DIGEST BASE64
+give() { mkdir -p "$files/$1" && ln -f "$files/$2" "$files/$1/$3"; }        # NUMBER DIGEST NAME
+lacks_files() { [ -z "$unpacked" ] && echo "$1 no_files"; }
 
 signal_ours() { # SIGNAL; fails if nothing of ours is left
   ours=$(holders "*/fd/9 -> */${dir##*/}/*")
@@ -112,6 +136,8 @@ main() {
   trap : HUP INT TERM PIPE
   dir=$(scratch_folder) || exit 97
   survivors=$(descriptors)
+  files='' unpacked=yes
+  [ "$file_bytes" = none ] || { files=$(files_folder) && unpack; } 2>/dev/null || unpacked=
 
   if ! printf '\n@@%s start\n' "$nonce" || ! {
     exec 9>>"$dir/$mark" 2>/dev/null
@@ -123,6 +149,6 @@ main() {
     signal_ours KILL # and again below, for what forked meanwhile
   fi
   signal_ours KILL
-  rm -rf "$dir"
+  rm -rf "$dir" ${files:+"$files"}
   printf '\n@@%s done\n' "$nonce" 2>/dev/null
 }

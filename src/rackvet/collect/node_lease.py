@@ -1,4 +1,4 @@
-"""Intrusive probes, which outlive a connection, and the hold that keeps other runs off their node meanwhile."""
+"""Intrusive probes, which outlive a connection, and the lease that keeps other runs off their node meanwhile."""
 
 import hashlib
 import math
@@ -24,7 +24,7 @@ _PAUSES = (0.5, 1, 2, 5, 10, 30)  # between logins; the last one repeats
 _PASSING = (Trouble.DROPPED, Trouble.TIMEOUT, Trouble.REFUSED, Trouble.NO_ROUTE, Trouble.JUMP_HOST, Trouble.NAME)
 
 
-class Holds:
+class NodeLeases:
     """A node is held from its first intrusive probe until `release`. The same run id finds a probe's output again."""
 
     def __init__(self, run_id: str, collector: Collector) -> None:
@@ -34,7 +34,7 @@ class Holds:
         self._held: dict[Node, float] = {}  # with the longest grace of its probes
         self._lost: dict[Node, Evidence] = {}  # with the last login that was tried
 
-    def __enter__(self) -> "Holds":
+    def __enter__(self) -> "NodeLeases":
         in_background(self._keep_renewing)
         return self
 
@@ -78,7 +78,7 @@ class Holds:
     def _run(self, node: Node, probe: Probe[Any], boot_id: str | None) -> Evidence:
         if reason := self._collector.why_stopped():
             return not_run(probe, reason)
-        job = _digest(self._run_id, probe.key, probe.command)
+        job = _digest(self._run_id, probe.key, probe.recorded_command)
         script = self._collector.script(node, [probe], nonce=job)
         call = shlex.join(["attach", job, script.text.decode()])
         helper = self._helper(node, call, script.seconds + _SLACK, script.max_bytes + STDERR_BYTES, boot_id)
@@ -119,7 +119,7 @@ class Holds:
             "lease": str(math.ceil(timeout) + LEASE_SECONDS),
         }
         command = "\n".join([*(f"{name}={shlex.quote(value)}" for name, value in settings.items()), _runtime(), call])
-        return Probe("hold", command, lambda evidence: evidence, timeout=timeout, max_bytes=max_bytes)
+        return Probe("lease", command, lambda evidence: evidence, timeout=timeout, max_bytes=max_bytes)
 
 
 def _digest(*words: str) -> str:
@@ -128,4 +128,4 @@ def _digest(*words: str) -> str:
 
 @cache
 def _runtime() -> str:
-    return Path(__file__).with_name("hold.sh").read_text(encoding="utf-8")
+    return Path(__file__).with_name("lease.sh").read_text(encoding="utf-8")

@@ -1,12 +1,13 @@
 """One script for all the probes of a wave, and the evidence from its framed output."""
 
+import base64
 import hashlib
 import math
 import re
 import secrets
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ lock=$SYSROOT/run/lock/rackvet
 mkdir -p -m 755 "$lock" && command -v flock >/dev/null || not_run "the node lock needs flock and a writable /run/lock"
 exec 8<"$lock"
 flock -n 8 || not_run "another intrusive test holds the node"
-users=$(sh -c "$busy_command") || not_run "could not tell whether the node is idle"
+users=$(eval "$busy_command") || not_run "could not tell whether the node is idle"
 [ -z "$users" ] || not_run "the node is in use: $users"
 """
 
@@ -38,16 +39,19 @@ class Script:
         self._lanes: dict[object, list[int]] = defaultdict(list)
         for number, probe in enumerate(probes):
             self._lanes[probe.lane or number].append(number)
+        sizes = {file.digest: len(file.content) for probe in probes for file in probe.files}
         settings = {
             "nonce": self._nonce,
             "mark": _tag(node.name),
             "count": len(probes),
             "longest_grace": math.ceil(max(probe.grace for probe in probes)),
+            "file_bytes": sum(sizes.values()) if sizes else "none",
             "SYSROOT": node.sysroot,
             "SUDO": "yes" if sudo else "",
         }
         # Blank lines first: an rc file that calls `read` eats the first line.
         lines = ["", "", _runtime(), *(f"{name}={shlex.quote(str(value))}" for name, value in settings.items())]
+        lines += ["unpack() {", " &&\n".join(_unpacking(probes)) or ":", "}"]
         lines += ["probes() {", *map(self._lane, self._lanes.values()), "}", "main; exit\n"]
         self.text = "\n".join(lines).encode()
 
@@ -68,6 +72,7 @@ class Script:
             limits = f"{probe.timeout:.3f} {probe.grace:.3f} {probe.max_bytes + 1}"
             rest = " ".join(map(str, numbers[position:]))
             run = f"run {number} {_tag(probe.name)} {limits} {shlex.quote(_guarded(probe))}"
+            run = f"lacks_files {number} || {run}" if probe.files else run
             steps.append(f"{run} || {{ drop {rest}; exit; }}" if rest else run)
         return f"{{ {'; '.join(steps)}; }} &"
 
@@ -100,10 +105,13 @@ class Script:
             lane = [self.probes[n] for n in self._lanes[probe.lane or number] if n < number]
             last_run = [p.name for p in lane if p.key in earlier and not earlier[p.key].not_run] or ["previous"]
             reason = f"not run, because the {last_run[-1]} probe hung"
-            return Evidence(probe.command, exit_status=None, timed_out=True, not_run=reason)
+            return Evidence(probe.recorded_command, exit_status=None, timed_out=True, not_run=reason)
+        if outcome == "no_files":
+            reason = f"not run, because no folder on the node could take the files of the {probe.name} probe"
+            return Evidence(probe.recorded_command, exit_status=None, not_run=reason)
         if outcome == "stuck":
             note = f"still stuck from an earlier run (process {', '.join(figures)}), so it was not started again"
-            return Evidence(probe.command, stderr=note, exit_status=None, timed_out=True)
+            return Evidence(probe.recorded_command, stderr=note, exit_status=None, timed_out=True)
 
         status, *uptimes = figures
         duration = round(float(uptimes[1]) - float(uptimes[0]), 2) if len(uptimes) == 2 else 0.0
@@ -114,7 +122,7 @@ class Script:
         elif outcome == "killed" and duration < probe.timeout - 0.1:
             not_run = f"the {probe.name} probe was killed on the node before it finished"
         return Evidence(
-            probe.command,
+            probe.recorded_command,
             stdout[: probe.max_bytes].decode(errors="replace"),
             complaints,
             exit_status=int(status) if outcome == "exit" else None,
@@ -125,10 +133,19 @@ class Script:
         )
 
 
+def _unpacking(probes: Sequence[Probe[Any]]) -> Iterator[str]:
+    """A file travels once, however many probes name it."""
+    for digest, file in {file.digest: file for probe in probes for file in probe.files}.items():
+        yield f"put {digest} '{base64.b64encode(file.content).decode()}'"
+    for number, probe in enumerate(probes):
+        yield from (f"give {number} {file.digest} {file.name}" for file in probe.files)
+
+
 def _guarded(probe: Probe[Any]) -> str:
+    setup = f"{probe.setup}\n" if probe.setup else ""
     if probe.busy_command is None:
-        return probe.command
-    return f"busy_command={shlex.quote(probe.busy_command)}\n{_CLAIM_NODE}{probe.command}"
+        return setup + probe.command
+    return f"{setup}busy_command={shlex.quote(probe.busy_command)}\n{_CLAIM_NODE}{probe.command}"
 
 
 def _tag(name: str) -> str:

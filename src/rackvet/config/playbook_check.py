@@ -21,11 +21,19 @@ def playbook_check(check_id: str, playbook: Path) -> Check:
         """No task of the playbook fails on the node."""
         account = node.read(probe)
         if account["error"]:
-            raise Blind(f"the playbook did not run: {account['error']}", f"Try it by hand: {command}")
+            raise Blind(
+                f"the playbook did not run: {account['error']}", f"Try it by hand: {command}", code="playbook-error"
+            )
         for task in account["failed"]:
-            yield fail(f"task failed: {task['name']}", observed=task["message"], action=Action.FIX_CONFIG)
+            yield fail(
+                f"task failed: {task['name']}", code="task-failed", observed=task["message"], action=Action.FIX_CONFIG
+            )
         if not account["failed"] and not account["ok"]:
-            raise Blind("the playbook ran no task on this node", "Check its `hosts:`, or give the check `nodes:`.")
+            raise Blind(
+                "the playbook ran no task on this node",
+                "Check its `hosts:`, or give the check `nodes:`.",
+                code="no-task",
+            )
         yield ok("no task failed", observed=f"{account['ok']} tasks")
 
     return check(check_id, probes=[probe])(judge)

@@ -25,6 +25,7 @@ from rackvet.api import (
 )
 from rackvet.api import check as declare
 from rackvet.config.document import Strict
+from rackvet.config.shell_words import root_commands
 from rackvet.model.check import SUDO_REFUSED, Check
 
 # In a pipeline such as `tool | wc -l`, only stderr shows that the first command never looked.
@@ -92,7 +93,8 @@ class Expect(Strict):
 
 
 def shell_check(check_id: str, command: str, expect: Expect) -> Check:
-    probe = Probe("shell", command, lambda evidence: evidence, variant=check_id, timeout=30, max_bytes=2**20)
+    root = root_commands(command)
+    probe = Probe("shell", command, lambda found: found, variant=check_id, timeout=30, max_bytes=2**20, root=root)
 
     def judge(node: NodeView) -> Outcomes:
         evidence = node.read(probe)
@@ -100,25 +102,30 @@ def shell_check(check_id: str, command: str, expect: Expect) -> Check:
         _refuse_complaint(evidence, _COULD_NOT_RUN)
         if status not in (expect.exit or [0]) and (expect.exit or not expect.judges_output):
             if status == 126:
-                raise Blind(f"the command could not be executed: {_short(evidence.stderr)}")
+                raise Blind(f"the command could not be executed: {_short(evidence.stderr)}", code="command-error")
             wanted = " or ".join(map(str, expect.exit or [0]))
-            yield _fail(evidence, f"the command exited {status}", evidence.stderr or output, f"exit {wanted}")
+            yield _fail(
+                evidence, "wrong-exit", f"the command exited {status}", evidence.stderr or output, f"exit {wanted}"
+            )
             return
         if expect.judges_output or not status:
             _refuse_complaint(evidence, _COULD_NOT_READ)
         if expect.judges_output and not output and evidence.stderr.strip():
-            raise Blind(f"the command printed only an error: {_short(evidence.stderr)}")
+            raise Blind(f"the command printed only an error: {_short(evidence.stderr)}", code="command-error")
 
         if problems := list(_unmet(expect, evidence, output)):
             yield from problems
             return
         if status and not expect.exit:
-            raise Blind(f"the command exited {status}", "If that is normal, list the statuses under `expect: exit`.")
+            advice = "If that is normal, list the statuses under `expect: exit`."
+            raise Blind(f"the command exited {status}", advice, code="command-error")
         if not output and expect.absent and not expect.exit and expect.equals is None:
-            raise Blind("the command printed nothing", "If that is normal, add `exit: 0` under `expect`.")
+            raise Blind(
+                "the command printed nothing", "If that is normal, add `exit: 0` under `expect`.", code="no-output"
+            )
         if expect.same_across_nodes:
             if not output:
-                raise Blind("the command printed nothing to compare")
+                raise Blind("the command printed nothing to compare", code="no-output")
             yield Fact(PeerValue("the output", _fingerprint(output), status=Status.FAIL, command=on_node(command)))
         yield ok("as expected", observed=_short(output) or None)
 
@@ -129,36 +136,41 @@ def shell_check(check_id: str, command: str, expect: Expect) -> Check:
 
 def _refuse_complaint(evidence: Evidence, pattern: re.Pattern[str]) -> None:
     for line in filter(pattern.search, evidence.stderr.splitlines()):
-        raise Blind(f"the command said: {_short(line)}", "Fix that, or if it is harmless, add 2>/dev/null.")
+        raise Blind(
+            f"the command said: {_short(line)}",
+            "Fix that, or if it is harmless, add 2>/dev/null.",
+            code="command-error",
+        )
 
 
 def _unmet(expect: Expect, evidence: Evidence, output: str) -> Iterator[Result]:
     if expect.equals is not None and output != expect.equals.strip():
-        yield _fail(evidence, "the output is not the expected text", output, expect.equals)
+        yield _fail(evidence, "not-equal", "the output is not the expected text", output, expect.equals)
     for text in expect.contains:
         if text not in output:
-            yield _fail(evidence, f"the output lacks {text!r}", output, text)
+            yield _fail(evidence, "text-missing", f"the output lacks {text!r}", output, text)
     for text in expect.absent:
         if text in output:
             line = next((line for line in output.splitlines() if text in line), output)
-            yield _fail(evidence, f"the output contains {text!r}", line, None)
+            yield _fail(evidence, "text-present", f"the output contains {text!r}", line, None)
     if expect.matches and not expect.matches.search(output):
-        yield _fail(evidence, "the output does not match the pattern", output, expect.matches.pattern)
+        yield _fail(evidence, "no-match", "the output does not match the pattern", output, expect.matches.pattern)
     if expect.number:
         found = re.fullmatch(r"([-+]?(?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?) ?%?", output)
         if not found:
-            raise Blind(f"the output is not one number: {_short(output)!r}")
+            raise Blind(f"the output is not one number: {_short(output)!r}", code="not-a-number")
         number = int(value) if (value := float(found[1])).is_integer() else value
         low, high = expect.number.min, expect.number.max
         if low is not None and number < low:
-            yield _fail(evidence, f"the number is under {low:.15g}", number, f"at least {low:.15g}")
+            yield _fail(evidence, "too-low", f"the number is under {low:.15g}", number, f"at least {low:.15g}")
         if high is not None and number > high:
-            yield _fail(evidence, f"the number is over {high:.15g}", number, f"at most {high:.15g}")
+            yield _fail(evidence, "too-high", f"the number is over {high:.15g}", number, f"at most {high:.15g}")
 
 
-def _fail(evidence: Evidence, summary: str, observed: str | float, expected: str | None) -> Result:
+def _fail(evidence: Evidence, code: str, summary: str, observed: str | float, expected: str | None) -> Result:
     shown = _short(observed) if isinstance(observed, str) else observed
-    return fail(summary, observed=shown, expected=expected, action=Action.FIX_CONFIG, command=on_node(evidence.command))
+    command = on_node(evidence.command)
+    return fail(summary, code=code, observed=shown, expected=expected, action=Action.FIX_CONFIG, command=command)
 
 
 def _short(text: str) -> str:

@@ -16,6 +16,19 @@ _OPEN = {
     "((": (")", re.compile(r"[()\0]")),
 }
 _REFERENCE = {"(": '"${%s}"', "#": '"${%s}"', '"': "${%s}", "'": "'\"${%s}\"'"}
+_WORD = r"""(?!#|\d[<>])(?:[^\s;&|<>()`'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+"""
+_AS_ROOT = re.compile(rf"(?m)^[ \t]*#.*|(?<![\w./-])as_root((?:(?:[ \t]|\\\n)+{_WORD})+)")
+
+
+def root_commands(command: str) -> tuple[str, ...]:
+    """What it passes to `as_root`. A word that the shell would expand or that needs its quotes stays as written."""
+
+    def plain(word: str) -> str:
+        (unquoted,) = shlex.split(word) or [""]
+        return unquoted if shlex.quote(unquoted) == unquoted else word
+
+    calls = (re.findall(_WORD, call.replace("\\\n", " ")) for call in _AS_ROOT.findall(command) if call)
+    return tuple(dict.fromkeys(" ".join(map(plain, words)) for words in calls))
 
 
 def fill_command(pieces: Sequence[str], values: Sequence[Sequence[str]]) -> str:

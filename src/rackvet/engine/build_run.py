@@ -56,7 +56,7 @@ def record_plan(plan: Plan) -> RecordedPlan:
     return RecordedPlan(
         plan.runbook.document,
         checks,
-        {probe.key: probe.command for step in plan.steps for probe in (IDENTITY, *step.probes)},
+        {probe.key: probe.recorded_command for step in plan.steps for probe in (IDENTITY, *step.probes)},
         plan.profiles,
         {node.name: node.profile for node in plan.nodes if node.profile},
         {group: fold(members) for group, members in plan.inventory.groups.items()},

@@ -62,5 +62,5 @@ def prepare_again(name: str, settings: Settings, **overrides: object) -> tuple[P
 
 
 def _fingerprint(plan: Plan) -> str:
-    commands = [(step.id, probe.key, probe.command) for step in plan.every_step for probe in step.probes]
+    commands = [(step.id, probe.key, probe.recorded_command) for step in plan.every_step for probe in step.probes]
     return hashlib.sha256(to_json([[node.name for node in plan.nodes], commands])).hexdigest()

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from rackvet.collect.collector import Collector, not_run
-from rackvet.collect.node_lease import Holds
+from rackvet.collect.node_lease import NodeLeases
 from rackvet.collect.routes import Routes
 from rackvet.collect.workers import affordable, in_background, in_parallel
 from rackvet.config.settings import Settings
@@ -51,8 +51,8 @@ def audit_nodes(
         settings.transport, settings.ssh_config, plan.inventory.source, deadline, cancelled, plan.job
     ) as routes:
         collector = Collector(routes, sudo=settings.sudo, deadline=deadline, cancelled=cancelled)
-        holds = routes.enter_context(Holds(long_run.id, collector))
-        fanout = _Fanout(plan, holds, long_run, memories, on_done)
+        leases = routes.enter_context(NodeLeases(long_run.id, collector))
+        fanout = _Fanout(plan, leases, long_run, memories, on_done)
         running: list[Future[None]] = []
         try:
             running.append(in_background(partial(fanout.run, settings.fanout)))
@@ -60,23 +60,23 @@ def audit_nodes(
                 pass
         except KeyboardInterrupt:
             cancelled.set()
-        for node in holds.nodes:
-            long_run.on_stage(node.name, "stopping the load", holds.seconds_to_release)
-        _wind_down(running, holds)
+        for node in leases.nodes:
+            long_run.on_stage(node.name, "stopping the load", leases.seconds_to_release)
+        _wind_down(running, leases)
     fanout.give_up(collector.why_stopped() or "the run was stopped")
     return dict(fanout.outcomes), cancelled.is_set()
 
 
-def _wind_down(running: Sequence[Future[None]], holds: Holds) -> None:
+def _wind_down(running: Sequence[Future[None]], leases: NodeLeases) -> None:
     """A second Ctrl-C ends the wait only when no load is left to stop."""
-    ends = time.monotonic() + _WIND_DOWN_SECONDS + holds.seconds_to_release
+    ends = time.monotonic() + _WIND_DOWN_SECONDS + leases.seconds_to_release
     while True:
         try:
             for finished in wait(running, ends - time.monotonic()).done:
                 finished.result()
             return
         except KeyboardInterrupt:
-            if not holds.nodes or all(future.done() for future in running):
+            if not leases.nodes or all(future.done() for future in running):
                 raise
 
 
@@ -86,21 +86,21 @@ class _Fanout:
     def __init__(
         self,
         plan: Plan,
-        holds: Holds,
+        leases: NodeLeases,
         long_run: LongRun,
         memories: Mapping[str, Mapping[str, Any]],
         on_done: Callable[[Node, NodeRecord], None],
     ) -> None:
         self.outcomes: dict[str, NodeOutcome] = {}
         self._plan = plan
-        self._holds = holds
+        self._leases = leases
         self._long_run = long_run
         self._memories = memories
         self._on_done = on_done
         self._walks: dict[Node, Walk] = {}  # those that have started and not ended
         for node in plan.nodes:
             if node.name in long_run.so_far:  # a probe of the process that died may be running there
-                holds.adopt(node, max(probe.grace for step in plan.every_step for probe in step.probes))
+                leases.adopt(node, max(probe.grace for step in plan.every_step for probe in step.probes))
 
     def run(self, fanout: int) -> None:
         moving = self._plan.nodes
@@ -124,7 +124,7 @@ class _Fanout:
             self._walks[node] = Walk(self._plan, node, self._first_record(node), partial(self._collect, node))
         walk = self._walks[node]
         if outcome := walk.advance():
-            self._holds.release(node)
+            self._leases.release(node)
             self._finish(node, walk.record, outcome)
             del self._walks[node]
         elif walk.waits_at:
@@ -138,7 +138,7 @@ class _Fanout:
     def _collect(self, node: Node, probes: Sequence[Probe[Any]]) -> dict[str, Evidence]:
         walk = self._walks[node]
         self._long_run.on_stage(node.name, self._stage(walk), max(probe.timeout for probe in probes))
-        evidence = self._holds.collect(node, probes, walk.boot_id)
+        evidence = self._leases.collect(node, probes, walk.boot_id)
         self._checkpoint({node: evidence})
         return evidence
 
@@ -151,7 +151,7 @@ class _Fanout:
         found: dict[Node, dict[str, Evidence]] = {}
 
         def collect(node: Node) -> None:
-            found[node] = self._holds.collect(node, [probes[node]], self._walks[node].boot_id)
+            found[node] = self._leases.collect(node, [probes[node]], self._walks[node].boot_id)
 
         in_parallel(collect, list(probes), affordable(len(probes)))
         self._checkpoint(found)

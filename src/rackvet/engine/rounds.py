@@ -9,7 +9,7 @@ from rackvet.engine.plan import Plan
 from rackvet.engine.waves import NodeOutcome, Walk
 from rackvet.model.check import NodeView, Round
 from rackvet.model.node import Node
-from rackvet.model.probe import Blind, Evidence, Probe
+from rackvet.model.probe import Blind, Evidence, Probe, without_digests
 from rackvet.model.recording import NodeRecord
 
 CollectRound = Callable[[Mapping[Node, Probe[Any]]], Mapping[Node, Evidence]]  # on all of its nodes at once
@@ -34,13 +34,14 @@ def play_next(plan: Plan, waiting: Sequence[Walk], collect: CollectRound | None 
 
 
 def _has(walk: Walk, probe: Probe[Any]) -> bool:
-    """Other parameters or other nodes make other rounds, of which a stored one is no evidence."""
+    """Other parameters, nodes or files make other rounds, of which a stored one is no evidence."""
     stored = walk.record.evidence.get(probe.key)
-    return stored is not None and stored.command == probe.command
+    return stored is not None and stored.command == probe.recorded_command
 
 
 def _read(plan: Plan, walk: Walk, probe: Probe[Any]) -> Any:
-    if not _has(walk, probe):
+    stored = walk.record.evidence.get(probe.key)
+    if not stored or without_digests(stored.command) != probe.command:  # a replay's rackvet may have newer files
         return Blind("the test needs a round that was not run")
     try:
         return NodeView(walk.node.name, plan.profiles["generic"], walk.record.evidence).read(probe)

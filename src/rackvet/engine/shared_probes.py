@@ -33,7 +33,7 @@ def share_probes(steps: Sequence[Step]) -> tuple[Step, ...]:
 def _source(probe: Probe[Any]) -> tuple[object, ...]:
     """All that decides what it prints."""
     fetch = getattr(probe.fetch, "func", probe.fetch)  # a probe factory makes a new closure or partial each time
-    return probe.command, getattr(fetch, "__code__", fetch), probe.after and probe.after.key
+    return probe.recorded_command, getattr(fetch, "__code__", fetch), probe.after and probe.after.key
 
 
 def _terms(probes: Sequence[Probe[Any]], changed_timeouts: Sequence[float]) -> dict[str, Any]:

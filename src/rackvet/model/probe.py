@@ -1,15 +1,22 @@
 """Probes, and the evidence that they bring back."""
 
+import hashlib
+import re
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
+from pathlib import Path
 from typing import Generic, TypeVar
 
+from rackvet.model.errors import ConfigError
 from rackvet.model.node import Node
 from rackvet.model.result import NO_EVIDENCE
 
 T_co = TypeVar("T_co", covariant=True)
+
+_FILES_NOTE = "\n# $RACKVET_FILES holds "
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,30 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Payload:
+    """A file on the controller, which its probe finds on the node as `"$RACKVET_FILES"/NAME`."""
+
+    name: str
+    path: Path | str
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"\w[\w.+-]{0,99}", self.name, re.ASCII):
+            raise ValueError(f"a payload's name has to be a plain file name, not {self.name!r}")
+
+    @cached_property
+    def content(self) -> bytes:
+        """Read once, so that every node gets the same."""
+        try:
+            return Path(self.path).read_bytes()
+        except OSError as error:
+            raise ConfigError(f"the payload {self.path} cannot be read: {error.strerror}") from None
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
 class Probe(Generic[T_co]):
     """A command and the parser of its output.
 
@@ -59,6 +90,9 @@ class Probe(Generic[T_co]):
     when: Callable[[Node], bool] | None = None
     fetch: Callable[[Request], Evidence] | None = None
     after: "Probe[object] | None" = None  # a controller-side probe that has to exit 0 first
+    files: tuple[Payload, ...] = ()  # carried to the node, and removed afterwards
+    setup: str = ""  # shell lines that run before the command and the busy command, to find a tool; they print nothing
+    tools: tuple[str, ...] = ()  # programs of which it needs one; doctor looks them up in place of running a load
 
     @property
     def key(self) -> str:
@@ -67,6 +101,16 @@ class Probe(Generic[T_co]):
     @property
     def intrusive(self) -> bool:
         return self.busy_command is not None
+
+    @property
+    def recorded_command(self) -> str:
+        """The command as evidence keeps it: with the digests of its files, but not the files."""
+        notes = (f"{_FILES_NOTE}{file.name} (sha256 {file.digest})" for file in self.files)
+        return "".join((self.command, *notes))
+
+
+def without_digests(recorded_command: str) -> str:
+    return recorded_command.partition(_FILES_NOTE)[0]
 
 
 @dataclass(frozen=True)

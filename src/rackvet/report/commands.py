@@ -44,7 +44,7 @@ def describe_probe(probe: Probe[Any]) -> Iterator[str]:
     yield f"# {place}, {kind}, at most {format_duration(probe.timeout)}, {needs_root(probe)}"
     if probe.busy_command:
         yield f"# only if this prints nothing: {' '.join(probe.busy_command.split())}"
-    yield textwrap.dedent(probe.command).strip()
+    yield textwrap.dedent(probe.recorded_command).strip()
 
 
 def needs_root(probe: Probe[Any]) -> str:

@@ -48,7 +48,7 @@ attach() { # JOB SCRIPT: starts it unless an earlier login did, waits for its en
   if [ ! -s "$job.job" ]; then
     hold || exit
     printf %s "$2" >"$job.sh" || refuse "${TMPDIR:-/tmp} is full"
-    detach "$job.job" 'trap : TERM; sh "$1.sh" >"$1.out" 6>&-' "$job"
+    detach "$job.job" 'trap : TERM; sh "$1.sh" >"$1.out" 6>&-; rm -f "$1.sh"' "$job"
   fi
   flock "$job.job" cat "$job.out"
 }
