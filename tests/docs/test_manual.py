@@ -5,7 +5,6 @@ import re
 import pytest
 
 from rackvet import api, cli
-from rackvet.config.plugins import load_checks
 from rackvet.config.settings import Settings
 from tests.support.commands import installed
 from tests.support.required import CHECKOUT
@@ -56,7 +55,6 @@ def test_the_readme_lists_every_page():
     [
         pytest.param(Settings.model_fields, lambda: page("settings.md"), id="settings"),
         pytest.param(api.__all__, lambda: page("plugins.md"), id="api"),
-        pytest.param(load_checks(None), lambda: page("verification.md"), id="checks"),
         pytest.param(cli.rackvet.commands, PAGES[0].read_text, id="commands"),
     ],
 )

@@ -1,6 +1,6 @@
-"""An example of a site's own check."""
+"""A site's own checks."""
 
-from rackvet.api import Action, Evidence, NodeView, Outcomes, Probe, check, ok, on_node, warn
+from rackvet.api import Action, Evidence, Measure, NodeView, Outcomes, Probe, check, ok, on_node, warn
 
 
 def parse_uptime(evidence: Evidence) -> float:
@@ -13,11 +13,16 @@ UPTIME = Probe("site-uptime", 'cat "$SYSROOT/proc/uptime"', parse_uptime)
 
 @check("site.uptime", probes=[UPTIME])
 def uptime(node: NodeView, *, max_days: int = 90) -> Outcomes:
-    """The node has been rebooted within the site's patch cycle."""
+    """The node has been rebooted within the site's patch cycle.
+
+    Warns after `max_days` [overdue].
+    """
     days = node.read(UPTIME)
+    yield Measure(None, {"uptime_days": round(days)})
     if days > max_days:
         yield warn(
             "the node is due for a reboot",
+            code="overdue",
             action=Action.REBOOT,
             observed=f"{days:.0f} days",
             expected=f"at most {max_days} days",
