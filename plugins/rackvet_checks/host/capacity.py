@@ -9,6 +9,7 @@ from rackvet.api import (
     Blind,
     Evidence,
     Fact,
+    Measure,
     NodeView,
     Outcomes,
     Peer,
@@ -22,6 +23,7 @@ from rackvet.api import (
     on_node,
     warn,
 )
+from rackvet_checks.sources.rows import rows_before_end
 
 USABLE_SHARE = 0.96  # firmware and the kernel keep about 2% of the memory; one DIMM of 32 is 3% more
 SAME_MEMORY = 0.99  # equal machines differ by a little, with their firmware and kernel
@@ -34,7 +36,7 @@ DIMM_ADVICE = (
 
 @dataclass(frozen=True)
 class Cpus:
-    sockets: int
+    sockets: int  # 0 where the kernel does not say, as in some sandboxes
     online: int
     present: int
     smt_off: bool
@@ -46,18 +48,13 @@ def _size(cpu_list: str) -> int:
     return sum(int(ends[-1]) - int(ends[0]) + 1 for ends in ranges)
 
 
-def _fields(evidence: Evidence) -> list[tuple[str, str]]:
-    *lines, last = evidence.stdout.splitlines() or [""]
-    if last != "end":
-        raise Blind("the CPUs and memory could not be read from /sys and /proc")
-    return [(path, value.strip()) for path, _, value in (line.partition(":") for line in lines)]
+def _fields(evidence: Evidence) -> list[tuple[str, ...]]:
+    return rows_before_end(evidence, r"([\w/]+): *(.*?) *", "the CPUs and memory could not be read from /sys and /proc")
 
 
 def parse_cpus(evidence: Evidence) -> Cpus:
     fields = dict(_fields(evidence))
     packages = {value for path, value in fields.items() if path.endswith("/physical_package_id")}
-    if not packages:
-        raise Blind("the kernel does not say which socket each CPU is in")
     smt_off = fields.get("smt/control") in ("off", "forceoff")
     return Cpus(len(packages), _size(fields["online"]), _size(fields["present"]), smt_off)
 
@@ -95,13 +92,17 @@ echo end
 def cpu(node: NodeView) -> Outcomes:
     """Every CPU is there and online.
 
-    Fewer sockets than the profile has is a fail. Offline CPUs warn, unless SMT was turned off on purpose, and so does
-    a number of CPUs that differs from most nodes of the same profile.
+    Fewer sockets than the profile has is a fail [socket-missing]. Offline CPUs warn [offline], unless SMT was turned
+    off on purpose, and so does a number of CPUs that differs from most nodes of the same profile.
     """
     cpus, sockets = node.read(CPUS), node.profile["cpu_sockets"]
+    yield Measure(None, {"cpus": cpus.online})
+    if sockets and not cpus.sockets:
+        raise Blind("the kernel does not say which socket each CPU is in")
     if sockets and cpus.sockets < sockets:
         yield fail(
             f"{cpus.sockets} of {sockets} CPU sockets",
+            code="socket-missing",
             action=Action.INSPECT_HARDWARE,
             observed=cpus.sockets,
             expected=sockets,
@@ -113,6 +114,7 @@ def cpu(node: NodeView) -> Outcomes:
     elif cpus.online < cpus.present and not cpus.smt_off:
         yield warn(
             "some CPUs are offline",
+            code="offline",
             action=Action.INSPECT_HARDWARE,
             observed=cpus.online,
             expected=cpus.present,
@@ -131,11 +133,11 @@ def compare_memory(peers: Sequence[Peer[float]]) -> Iterator[Result]:
     largest: dict[str, float] = {}
     sizes = []
     for peer in sorted(peers, key=lambda peer: -peer.fact):
-        if peer.fact < SAME_MEMORY * largest.setdefault(peer.profile, peer.fact):
-            largest[peer.profile] = peer.fact
-        size = f"{largest[peer.profile]:.0f} GiB"
+        if peer.fact < SAME_MEMORY * largest.setdefault(peer.cohort, peer.fact):
+            largest[peer.cohort] = peer.fact
+        size = f"{largest[peer.cohort]:.0f} GiB"
         value = PeerValue("memory", size, DIMM_ADVICE, action=Action.INSPECT_HARDWARE, command=LIST_DIMMS)
-        sizes.append(Peer(peer.node, peer.profile, value))
+        sizes.append(Peer(peer.node, peer.profile, value, peer.labels, peer.variables))
     return compare_with_peers(sizes)
 
 
@@ -143,15 +145,17 @@ def compare_memory(peers: Sequence[Peer[float]]) -> Iterator[Result]:
 def memory(node: NodeView) -> Outcomes:
     """The node has all of its memory.
 
-    It fails with less than 96% of the profile's `memory_gib`, which allows for what the firmware and kernel keep.
-    Where the profile does not say, a size more than 1% away from most nodes of the same profile warns.
+    It fails with less than 96% of the profile's `memory_gib` [too-little], which allows for what the firmware and
+    kernel keep. Where the profile does not say, a size more than 1% away from most nodes of the same profile warns.
     """
     gib, installed = node.read(MEMORY), node.profile["memory_gib"]
+    yield Measure(None, {"memory_gib": round(gib, 1)})
     if not installed:
         yield Fact(gib)
     elif gib < USABLE_SHARE * installed:
         yield fail(
             f"{gib:.0f} of {installed} GiB of memory",
+            code="too-little",
             action=Action.INSPECT_HARDWARE,
             observed=round(gib),
             expected=installed,

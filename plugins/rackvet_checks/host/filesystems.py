@@ -13,8 +13,10 @@ from rackvet.api import (
     Action,
     Blind,
     CommonCause,
+    Component,
     Duration,
     Evidence,
+    Measure,
     NodeView,
     Outcomes,
     Probe,
@@ -61,7 +63,7 @@ class Survey:
 
 def parse_survey(evidence: Evidence) -> Survey:
     rows = [line.split("\t") for line in evidence.stdout.split("\n")[:-1]]
-    if evidence.truncated or ["asked all"] not in rows or not (evidence.timed_out or rows[-1] == ["end"]):
+    if evidence.truncated or ["asked all"] not in rows or not (evidence.timed_out or ["end"] in rows):
         raise Blind("the mounted file systems could not be listed", "Check that /proc/mounts can be read.")
     survey = Survey({}, {})
     for row in rows:
@@ -72,9 +74,7 @@ def parse_survey(evidence: Evidence) -> Survey:
                 survey.answers.setdefault(path, None)
             case ["answer", path, answer]:
                 survey.answers[path] = answer.rpartition(": ")[2]
-            case ["asked all" | "end"]:
-                pass
-            case _:
+            case ["mount" | "ask" | "answer", *_]:
                 raise ValueError(row)
     return survey
 
@@ -133,9 +133,10 @@ def shared_mounts(
 ) -> Outcomes:
     """The declared file systems are mounted, and they and every mounted network file system answer.
 
-    Each entry of `mounts` is a mount point, or a mapping with its `path` and any of `type`, `source` and
-    `writable: true`. A file system that gives an error, or no answer in `answer_within`, fails. The same server
-    failing on many nodes is one finding.
+    Each entry of `mounts` is a mount point, or a mapping with its `path` and any of `type`, `source` and `writable:
+    true`. One that is not so fails [not-mounted] [wrong-type] [wrong-source] [read-only]. So does a file system that
+    gives an error [gives-error], or no answer in `answer_within` [no-answer]. The same server failing on many nodes is
+    one finding [server-down].
     """
     probe, declared = mounts_probe(mounts, answer_within), _declared(mounts)
     evidence = node.evidence(probe)
@@ -166,6 +167,7 @@ def _dead(path: str, source: str, error: str | None) -> Result:
     server = source.partition(":/")[0]
     return fail(
         f"a mounted file system gives an error: {error}" if error else "a mounted file system does not answer",
+        code="gives-error" if error else "no-answer",
         action=Action.FIX_CONFIG if error else Action.CHECK_FABRIC,
         subject=path,
         observed=source,
@@ -180,6 +182,7 @@ def _dead(path: str, source: str, error: str | None) -> Result:
             min_nodes=3,
             min_share=0.25,
             usual=True,
+            code="server-down",
         ),
     )
 
@@ -187,17 +190,23 @@ def _dead(path: str, source: str, error: str | None) -> Result:
 def _as_declared(path: str, mount: Mount | None, declared: DeclaredMount) -> Iterator[Result]:
     expected: str | None
     if not mount or mount.type == "autofs":
-        problem, observed, expected = "is not mounted", None, None
+        code, problem, observed, expected = "not-mounted", "is not mounted", None, None
     elif declared.type and declared.type not in (mount.type, mount.type.rstrip("4")):
-        problem, observed, expected = "has the wrong file system type", mount.type, declared.type
+        code, problem, observed, expected = "wrong-type", "has the wrong file system type", mount.type, declared.type
     elif declared.source and declared.source != mount.source:
-        problem, observed, expected = "is mounted from the wrong source", mount.source, declared.source
+        code, problem, observed, expected = (
+            "wrong-source",
+            "is mounted from the wrong source",
+            mount.source,
+            declared.source,
+        )
     elif declared.writable and mount.read_only:
-        problem, observed, expected = "is read-only", "ro", "rw"
+        code, problem, observed, expected = "read-only", "is read-only", "ro", "rw"
     else:
         return
     yield fail(
         f"{path} {problem}",
+        code=code,
         action=Action.FIX_CONFIG,
         subject=path,
         observed=observed,
@@ -218,39 +227,46 @@ def disk(
 ) -> Outcomes:
     """The local file systems have free space and inodes, and the root can be written.
 
-    One that is listed in `vital` warns when `warn_percent` of its space or inodes is used, and fails at
-    `fail_percent` or when it is read-only. Any other, such as a data cache that is meant to be nearly full, only
-    warns, at `fail_percent`. One that gives an I/O error fails.
+    One that is listed in `vital` warns when `warn_percent` of its space [low-space] or inodes [low-inodes] is used, and
+    fails at `fail_percent` or when it is read-only [read-only], unless it is an overlay, as in a container. Any other,
+    such as a data cache that is meant to be nearly full, only warns, at `fail_percent`. One that gives an I/O error
+    fails [io-error], and one that does not answer is unknown [no-answer].
     """
     survey = node.read(DISKS)
     for path, mount in survey.mounts.items():
-        answer = survey.answers[path]
+        answer, part = survey.answers[path], Component("filesystem", path)
         if answer is None:
-            yield unknown("a local file system did not answer", subject=path, advice="Look for a failing disk.")
+            advice = "Look for a failing disk."
+            yield unknown("a local file system did not answer", code="no-answer", component=part, advice=advice)
+        elif mount.read_only and mount.type == "overlay":
+            continue
         elif (mount.read_only and path in vital) or answer == "Input/output error":
             yield fail(
                 f"{path} is read-only" if mount.read_only else f"{path} gives I/O errors",
+                code="read-only" if mount.read_only else "io-error",
                 action=Action.INSPECT_HARDWARE,
-                subject=path,
+                component=part,
                 advice="The kernel does this to a file system after a disk error or corruption. Read the kernel log "
                 "and the drive's health before you reboot and run fsck.",
                 command=on_node("sudo dmesg -T | grep -iE 'I/O error|EXT4-fs|XFS|nvme' | tail -n 40"),
             )
         elif answer.startswith("blocks ") and not mount.read_only:
             percent, resource = _fullest(answer)
+            yield Measure(part, {"used_percent": round(percent, 1)})
             limit = min(warn_percent, fail_percent) if path in vital else fail_percent
             if percent >= limit:
                 yield (fail if path in vital and percent >= fail_percent else warn)(
                     f"{path} is running out of {resource}",
+                    code="low-inodes" if resource == "inodes" else "low-space",
                     action=Action.FIX_CONFIG,
-                    subject=path,
+                    component=part,
                     observed=f"{percent:.0f}% used",
                     expected=f"under {limit:g}%",
                     advice="Clear what has grown: usually container images, logs, core dumps or old job data.",
                     command=on_node(f"sudo du -xh{' --inodes' * (resource == 'inodes')} -d 2 {shlex.quote(path)}"),
                 )
         elif path in vital:
-            yield unknown(f"the free space of {path} could not be read", subject=path, observed=answer)
+            yield unknown(f"the free space of {path} could not be read", component=part, observed=answer)
     yield ok("the local file systems have room") if survey.mounts else skip("no local file system is mounted")
 
 

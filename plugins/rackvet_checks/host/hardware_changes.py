@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rackvet.api import Action, NodeView, Outcomes, Remember, check, ok, skip, warn
+from rackvet.api import Action, Component, NodeView, Outcomes, Remember, check, ok, skip, warn
 from rackvet_checks.common.gpus import has_no_gpu
 from rackvet_checks.sources.ib_sysfs import IB_SYSFS
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
@@ -16,28 +16,28 @@ FLASHED_ADVICE = "If nobody planned this, find out who did it, and see that the 
 class Part(NamedTuple):
     kind: str
     place: str  # the PCI address, which stays the same when a lost device makes the others change their numbers
-    label: str
+    component: Component
     serial: str | None
     firmware: str | None
-    uuid: str | None
 
 
 def _parts(node: NodeView) -> Iterator[Part]:
     smi = node.get(NVIDIA_SMI)
     for gpu in smi.present if smi else ():
-        yield Part("GPU", gpu.address, gpu.label, gpu.serial or gpu.uuid, gpu.vbios, gpu.uuid)
+        yield Part("GPU", gpu.address, gpu.component, gpu.serial or gpu.uuid, gpu.vbios)
     for port in node.get(IB_SYSFS) or ():
         if port.number == 1:
-            yield Part("adapter", port.address or port.device, port.device, port.guid, port.firmware, port.guid)
+            adapter = Component("adapter", port.device, id=port.guid, address=port.address)
+            yield Part("adapter", port.address or port.device, adapter, port.guid, port.firmware)
 
 
 @check("hardware.changes", probes=[NVIDIA_SMI, IB_SYSFS, PCI_DEVICES])
 def hardware_changes(node: NodeView) -> Outcomes:
     """No GPU or network adapter was exchanged or flashed unnoticed.
 
-    Warns, for one run, when the serial or VBIOS of the GPU at a PCI address, or the GUID or firmware of the adapter
-    there, differs from the last one seen. A missing part is left to the checks that count. The first run only records
-    a baseline.
+    Warns, for one run, when the serial of the GPU at a PCI address or the GUID of the adapter there differs from the
+    last one seen [exchanged], or its VBIOS or firmware does [flashed]. A missing part is left to the checks that count.
+    The first run only records a baseline.
     """
     known = dict(node.remembered or {})
     parts = list(_parts(node))
@@ -45,19 +45,19 @@ def hardware_changes(node: NodeView) -> Outcomes:
     for part in parts:
         serial, firmware = known.get(part.place, (None, None))
         known[part.place] = part.serial or serial, part.firmware or firmware
-        for summary, before, now, advice in (
-            (f"the {part.kind} was exchanged", serial, part.serial, REPLACED_ADVICE),
-            (f"the {part.kind}'s firmware changed", firmware, part.firmware, FLASHED_ADVICE),
+        for code, summary, before, now, advice in (
+            ("exchanged", f"the {part.kind} was exchanged", serial, part.serial, REPLACED_ADVICE),
+            ("flashed", f"the {part.kind}'s firmware changed", firmware, part.firmware, FLASHED_ADVICE),
         ):
             if before and now and before != now:
                 yield warn(
                     summary,
                     action=Action.WATCH,
-                    subject=part.label,
+                    code=code,
+                    component=part.component,
                     observed=now,
                     expected=before,
                     advice=advice,
-                    part=part.uuid,
                 )
                 break
     yield Remember(known)

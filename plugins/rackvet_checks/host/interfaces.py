@@ -1,9 +1,8 @@
 """The network interfaces that the site declares."""
 
-import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -11,12 +10,12 @@ from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, with_config
 
 from rackvet.api import (
     Action,
-    Blind,
+    Component,
     Evidence,
+    Measure,
     NodeView,
     Outcomes,
     Probe,
-    Result,
     check,
     fail,
     ok,
@@ -25,6 +24,7 @@ from rackvet.api import (
     unknown,
     warn,
 )
+from rackvet_checks.sources.rows import rows_before_end
 
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]{0,14}$")]
 Files = Mapping[str, Mapping[str, str]]  # by interface, then by file
@@ -39,15 +39,10 @@ class Interface:
 
 
 def parse_interfaces(evidence: Evidence) -> Files:
-    *lines, last = evidence.stdout.splitlines() or [""]
-    if last != "end":
-        raise Blind("the network interfaces could not be read")
     files: dict[str, dict[str, str]] = defaultdict(dict)
-    for line in lines:
-        row = re.fullmatch(r"([^/]+)/([\w/]+):(.*)", line)
-        if not row:
-            raise Blind("the list of network interfaces was not recognised")
-        files[row[1]][row[2]] = row[3]
+    row = r"([^/\s]+)/(operstate|carrier|speed|mtu|bonding/slaves):(.*)"
+    for name, file, value in rows_before_end(evidence, row, "the network interfaces could not be read"):
+        files[name][file] = value
     return dict(files)
 
 
@@ -74,8 +69,9 @@ def interfaces(node: NodeView, *, network_interfaces: Mapping[Name, Interface] =
     """The in-band and storage interfaces are up and set as the site declares.
 
     `network_interfaces` maps each name to its least speed in Gb/s, its MTU and its number of bond members, all of them
-    optional: `{bond0: {speed: 200, mtu: 9000, members: 2}, ib0: {}}`. An interface that is missing, down or has another
-    MTU fails. One that is slow, or a bond that has lost a member, warns.
+    optional: `{bond0: {speed: 200, mtu: 9000, members: 2}, ib0: {}}`. An interface that is missing [missing], is down
+    [down] or has another MTU [wrong-mtu] fails. One that is slow [slow], or a bond that has lost a member
+    [member-lost], warns.
     """
     probe = _probe(network_interfaces)
     if not probe:
@@ -83,24 +79,29 @@ def interfaces(node: NodeView, *, network_interfaces: Mapping[Name, Interface] =
         return
     files = node.read(probe)
     for name, wanted in network_interfaces.items():
+        part = Component("interface", name)
         if name not in files:
-            advice = "Check that its card is on the bus and its driver loaded, and that no udev rule has renamed it."
-            command = on_node("ip -br link")
             yield fail(
-                "an interface is missing", action=Action.FIX_CONFIG, subject=name, advice=advice, command=command
+                "an interface is missing",
+                code="missing",
+                action=Action.FIX_CONFIG,
+                component=part,
+                advice="Check that its card is on the bus and its driver loaded, and that no udev rule has renamed it.",
+                command=on_node("ip -br link"),
             )
         elif not is_up(files[name]):
             yield fail(
                 "an interface is down",
+                code="down",
                 action=Action.CHECK_FABRIC,
-                subject=name,
+                component=part,
                 observed=files[name].get("operstate"),
                 expected="up",
                 advice="If `ip link` shows NO-CARRIER, check the cable and the switch port; otherwise bring it up.",
                 command=on_node(f"ip link show {name}"),
             )
         else:
-            yield from _settings(name, wanted, files)
+            yield from _settings(part, wanted, files)
     yield ok(f"{len(network_interfaces)} declared interfaces are up")
 
 
@@ -109,12 +110,16 @@ def is_up(files: Mapping[str, str]) -> bool:
     return state == "up" or (state == "unknown" and files.get("carrier") == "1")  # some drivers never set the state
 
 
-def _settings(name: str, wanted: Interface, files: Files) -> Iterator[Result]:
-    mtu = files[name].get("mtu", "unreadable")
+def _settings(part: Component, wanted: Interface, files: Files) -> Outcomes:
+    name = part.name
+    mtu, speed = files[name].get("mtu", "unreadable"), files[name].get("speed", "")
+    yield Measure(part, {"speed_gbps": int(speed) / 1000 if speed.isdecimal() else None})
     if wanted.mtu and mtu != str(wanted.mtu):
         yield fail(
             "an interface has the wrong MTU",
+            code="wrong-mtu",
             action=Action.FIX_CONFIG,
+            component=part,
             subject=f"{name} MTU",
             observed=mtu,
             expected=str(wanted.mtu),
@@ -123,23 +128,24 @@ def _settings(name: str, wanted: Interface, files: Files) -> Iterator[Result]:
         )
     members = files[name].get("bonding/slaves", "").split()
     down = [member for member in members if not is_up(files.get(member, {}))]
-    speed = files[name].get("speed", "")
     if down or len(members) < (wanted.members or 0):  # which also accounts for a lower speed
         yield warn(
             "a bond has lost a member",
+            code="member-lost",
             action=Action.CHECK_FABRIC,
-            subject=name,
+            component=part,
             observed=f"{', '.join(down)} down" if down else f"{len(members)} of {wanted.members}",
             advice="It still carries traffic, with less to spare. Check the member's cable and switch port.",
             command=on_node(f"cat /proc/net/bonding/{name}"),
         )
     elif wanted.speed and not speed.isdecimal():
-        yield unknown("an interface reports no speed", subject=name, advice="Declare it without a speed.")
+        yield unknown("an interface reports no speed", component=part, advice="Declare it without a speed.")
     elif wanted.speed and int(speed) < 1000 * wanted.speed:
         yield warn(
             "an interface runs below its speed",
+            code="slow",
             action=Action.CHECK_FABRIC,
-            subject=name,
+            component=part,
             observed=f"{int(speed) / 1000:g} Gb/s",
             expected=f"{wanted.speed:g} Gb/s",
             advice="Check the cable, and the speed set on the switch port.",

@@ -4,12 +4,15 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from rackvet.api import (
     Action,
     Blind,
+    Component,
     Evidence,
+    Measure,
     NodeView,
     Outcomes,
     Probe,
@@ -23,6 +26,7 @@ from rackvet.api import (
     unknown,
     warn,
 )
+from rackvet_checks.sources.rows import lines_before_end, rows_before_end
 
 TOO_HOT = 0x2
 CRITICAL_WARNINGS = {
@@ -48,36 +52,37 @@ class Health:
     log: dict[str, int] | None  # the LOG_FIELDS of an NVMe drive
     passed: bool | None = None  # the verdict of a drive that has no such log
     serial: str | None = None
+    model: str | None = None
+    firmware: str | None = None
 
 
 def parse_drives(evidence: Evidence) -> list[Drive]:
-    *lines, last = evidence.stdout.splitlines() or [""]
-    if last != "end":
-        raise Blind("the NVMe drives could not be listed")
-    rows = (line.split(" ", 2) for line in lines)
-    return [Drive(name, state, serial) for name, state, serial in rows]
+    rows = rows_before_end(evidence, r"(nvme\d+) (.*?) (.*)", "the NVMe drives could not be listed")
+    return [Drive(*row) for row in rows]
 
 
 def parse_health(evidence: Evidence) -> list[Health]:
     """From a node, each drive's output after a line that names it. From a file, one smartctl document."""
-    if not evidence.stdout.startswith(("drive ", "end\n")):
+    if not re.search(r"^(drive \w+|end)$", evidence.stdout, re.MULTILINE):
         return [_from_smartctl(evidence.stdout)]
-    if not evidence.stdout.endswith("end\n"):
-        raise Blind("the drives' health logs could not be read", "Run `sudo smartctl -a /dev/nvme0` to see why.")
-    _, *parts = re.split(r"^drive (\w+)\n", evidence.stdout.removesuffix("end\n"), flags=re.MULTILINE)
+    advice = "Run `sudo smartctl -a /dev/nvme0` to see why."
+    lines = lines_before_end(evidence, "the drives' health logs could not be read", advice)
+    _, *parts = re.split(r"^drive (\w+)$", "\n".join(lines), flags=re.MULTILINE)
     return [
-        _from_smartctl(text) if text.startswith("{") else _from_nvme_cli(name, text)
+        _from_smartctl(text) if "\n{" in text else _from_nvme_cli(name, text)
         for name, text in zip(parts[::2], parts[1::2], strict=True)
     ]
 
 
 def _from_smartctl(text: str) -> Health:
     try:
-        document: dict[str, Any] = json.loads(text)
+        # No line of its JSON starts with a letter, and a warning does.
+        document: dict[str, Any] = json.loads(re.sub(r"^[A-Za-z].*", "", text, flags=re.MULTILINE))
         name = (document.get("device", {}).get("name") or document["smartctl"]["argv"][-1]).removeprefix("/dev/")
         log = document.get("nvme_smart_health_information_log")
         log = {field: int(log[field]) for field in LOG_FIELDS} if log else None
-        return Health(name, log, document.get("smart_status", {}).get("passed"), document.get("serial_number"))
+        identity = map(document.get, ("serial_number", "model_name", "firmware_version"))
+        return Health(name, log, document.get("smart_status", {}).get("passed"), *identity)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise Blind("this is not the JSON output of smartctl 7 or newer", WANTED) from error
 
@@ -132,15 +137,17 @@ echo end
 def nvme(node: NodeView, *, max_wear_percent: int = 90, max_media_errors: int = 0) -> Outcomes:
     """Every NVMe drive is there and healthy.
 
-    Fewer drives than the profile has, a controller that is not live, a critical warning, or spare blocks below the
-    drive's own threshold is a fail. Overheating, wear above `max_wear_percent` and more media errors than
-    `max_media_errors` warn. Entries in the error log mean nothing, as healthy drives collect thousands. The health
-    logs need root, and come from smartctl, or from nvme-cli where that is missing.
+    Fewer drives than the profile has [missing], a controller that is not live [not-live], and a critical warning or
+    spare blocks below the drive's own threshold [failing] are a fail. Overheating [too-hot], wear above
+    `max_wear_percent` [worn] and more media errors than `max_media_errors` [media-errors] warn. Entries in the error
+    log mean nothing, as healthy drives collect thousands. The health logs need root, and come from smartctl, or from
+    nvme-cli where that is missing.
     """
     serials = {}
     if node.has(DRIVES):
         drives = node.read(DRIVES)
         serials = {drive.name: drive.serial for drive in drives}
+        yield from (Measure(_component(name, serial), {}) for name, serial in serials.items())
         yield from _missing(drives, node.profile["nvme_drives"])
         if not drives:
             yield skip("the node has no NVMe drive")
@@ -150,54 +157,57 @@ def nvme(node: NodeView, *, max_wear_percent: int = 90, max_media_errors: int = 
     except ToolMissing as missing:
         raise Blind("neither smartctl nor nvme was found", "Install smartmontools or nvme-cli.") from missing
     for health in reports:
-        yield from _judge(health, health.serial or serials.get(health.name), max_wear_percent, max_media_errors)
+        part, log = _component(health.name, health.serial or serials.get(health.name)), health.log or {}
+        counters = {"wear_percent": log.get("percentage_used"), "media_errors": log.get("media_errors")}
+        yield Measure(part, {"model": health.model, "firmware": health.firmware, **counters})
+        yield from _judge(health, part, max_wear_percent, max_media_errors)
     if reports:
         yield ok("every drive is healthy", observed=len(reports))
 
 
+def _component(name: str, serial: str | None) -> Component:
+    return Component("drive", name, serial=serial or None)
+
+
 def _missing(drives: list[Drive], expected: int | None) -> Iterator[Result]:
-    advice = (
-        "Look for the drive in the kernel log and with `lspci`, and power-cycle the node. If it stays away or drops "
-        "out again, have the vendor replace it; a RAID 0 cache that it was part of has to be made anew."
+    lost = partial(
+        fail,
+        action=Action.INSPECT_HARDWARE,
+        advice="Look for the drive in the kernel log and with `lspci`, and power-cycle the node. If it stays away or "
+        "drops out again, have the vendor replace it; a RAID 0 cache that it was part of has to be made anew.",
+        command=on_node("sudo dmesg -T | grep -i nvme | tail -n 40"),
+        explains=("host.raid", "host.disk"),
     )
-    problems: list[tuple[str, str | None, object, object]] = [
-        ("an NVMe controller is not live", drive.name, drive.state, "live") for drive in drives if drive.state != "live"
-    ]
+    for drive in drives:
+        if drive.state != "live":
+            part = _component(drive.name, drive.serial)
+            yield lost(
+                "an NVMe controller is not live", code="not-live", component=part, observed=drive.state, expected="live"
+            )
     if expected and len(drives) < expected:
-        problems.append((f"{len(drives)} of {expected} NVMe drives", None, len(drives), expected))
-    for summary, subject, observed, wanted in problems:
-        yield fail(
-            summary,
-            action=Action.INSPECT_HARDWARE,
-            subject=subject,
-            observed=observed,
-            expected=wanted,
-            advice=advice,
-            command=on_node("sudo dmesg -T | grep -i nvme | tail -n 40"),
-            explains=("host.raid", "host.disk"),
-        )
+        yield lost(f"{len(drives)} of {expected} NVMe drives", code="missing", observed=len(drives), expected=expected)
 
 
-def _judge(health: Health, serial: str | None, max_wear: int, max_media_errors: int) -> Iterator[Result]:
+def _judge(health: Health, part: Component, max_wear: int, max_media_errors: int) -> Iterator[Result]:
     if not health.log and health.passed is None:
         advice = "Try `sudo smartctl -a` on it. A drive that cannot answer while the others do is usually failing."
-        yield unknown("a drive's health log could not be read", subject=health.name, advice=advice)
+        yield unknown("a drive's health log could not be read", component=part, advice=advice)
         return
     log = health.log or dict.fromkeys(LOG_FIELDS, 0)
     flags = log["critical_warning"] | (log["available_spare"] < log["available_spare_threshold"])
     critical = " and ".join(text for bit, text in CRITICAL_WARNINGS.items() if flags & bit)
-    failed = flags & ~TOO_HOT or (health.passed is False and not flags)
     wear, errors = log["percentage_used"], log["media_errors"]
-    replace = f"Copy off what matters, and have the vendor replace the drive (serial {serial or 'unknown'})"
-    rules = (
-        (failed, fail, critical or "fails its own health check", None, Action.REPLACE_HARDWARE, f"{replace}."),
-        (flags, warn, "is too hot", None, Action.INSPECT_HARDWARE, "Check the fans, the inlet air and the bezel."),
-        (wear > max_wear, warn, "is nearly worn out", f"{wear}% used", Action.REPLACE_HARDWARE, f"{replace} soon."),
-        (errors > max_media_errors, warn, "has had media errors", errors, Action.WATCH, f"{replace} if they grow."),
-    )
-    for applies, verdict, problem, observed, action, advice in rules:
-        if applies:
-            yield verdict(
-                f"a drive {problem}", action=action, subject=health.name, observed=observed, advice=advice, part=serial
-            )
-            return
+    replace = f"Copy off what matters, and have the vendor replace the drive (serial {part.serial or 'unknown'})"
+    note = partial(warn, component=part)
+    if flags & ~TOO_HOT or (health.passed is False and not flags):
+        summary = f"a drive {critical or 'fails its own health check'}"
+        yield fail(summary, code="failing", action=Action.REPLACE_HARDWARE, component=part, advice=f"{replace}.")
+    elif flags:
+        advice = "Check the fans, the inlet air and the bezel."
+        yield note("a drive is too hot", code="too-hot", action=Action.INSPECT_HARDWARE, advice=advice)
+    elif wear > max_wear:
+        summary, advice = "a drive is nearly worn out", f"{replace} soon."
+        yield note(summary, code="worn", action=Action.REPLACE_HARDWARE, observed=f"{wear}% used", advice=advice)
+    elif errors > max_media_errors:
+        summary, advice = "a drive has had media errors", f"{replace} if they grow."
+        yield note(summary, code="media-errors", action=Action.WATCH, observed=errors, advice=advice)

@@ -1,6 +1,6 @@
 """The operating system's release."""
 
-from rackvet.api import Action, Blind, NodeView, Outcomes, check, fail, ok, on_node, warn
+from rackvet.api import Action, Blind, Measure, NodeView, Outcomes, check, fail, ok, on_node, warn
 from rackvet_checks.sources.os_release import RELEASE
 from rackvet_checks.sources.versions import Version, version_key
 
@@ -9,10 +9,13 @@ from rackvet_checks.sources.versions import Version, version_key
 def operating_system(node: NodeView, *, min_dgx_os: Version | None = None) -> Outcomes:
     """The node runs a DGX OS release that the site accepts.
 
-    The release is that of the last upgrade, not of the first installation. One older than `min_dgx_os` fails, and with
-    that set, a DGX that runs something else warns. Without it, any system that names itself passes.
+    The release is that of the last upgrade, not of the first installation. One older than `min_dgx_os` fails [too-old],
+    and with that set, a DGX that runs something else warns [not-dgx-os]. Without it, any system that names itself
+    passes.
     """
     release = node.read(RELEASE)
+    yield Measure(None, {"kernel": release.kernel, "os": release.distribution, "dgx_os": release.dgx_os})
+    yield Measure(None, {"bios": release.bios, "serial": release.serial})
     if not (release.dgx_os or release.distribution):
         raise Blind("the operating system does not name itself", "Restore /etc/os-release on the node.")
     system = f"DGX OS {release.dgx_os}" if release.dgx_os else release.distribution
@@ -20,6 +23,7 @@ def operating_system(node: NodeView, *, min_dgx_os: Version | None = None) -> Ou
     if too_old or (min_dgx_os and node.profile.product and not release.dgx_os):
         yield (fail if too_old else warn)(
             f"runs {system}, not DGX OS {min_dgx_os} or newer",
+            code="too-old" if too_old else "not-dgx-os",
             action=Action.FIX_CONFIG,
             observed=system,
             expected=f"DGX OS {min_dgx_os} or newer",

@@ -3,7 +3,21 @@
 import re
 from dataclasses import dataclass
 
-from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, check, fail, ok, on_node, skip, warn
+from rackvet.api import (
+    Action,
+    Blind,
+    Component,
+    Evidence,
+    NodeView,
+    Outcomes,
+    Probe,
+    check,
+    fail,
+    ok,
+    on_node,
+    skip,
+    warn,
+)
 
 NO_DRIVER = "no md driver"
 SURVIVES = {"raid4": 1, "raid5": 1, "raid6": 2}  # lost members; a mirror that loses too many is marked broken
@@ -19,10 +33,13 @@ class Array:
 
 
 def parse_mdstat(evidence: Evidence) -> list[Array]:
-    text = evidence.stdout.strip()
-    if text == NO_DRIVER:
+    if NO_DRIVER in evidence.stdout.splitlines():
         return []
-    if not re.fullmatch(r"Personalities :.*\nunused devices:[^\n]*", text, re.DOTALL):
+    # A foreign line between an array and its details would hide them.
+    text = "\n".join(
+        re.findall(r"^(?:Personalities :|md\S+ : |[ \t]|unused devices:).*", evidence.stdout, re.MULTILINE)
+    )
+    if not re.fullmatch(r"\s*Personalities :.*\nunused devices:[^\n]*\s*", text, re.DOTALL):
         raise Blind("this is not the whole of /proc/mdstat", "It has to be the whole output of `cat /proc/mdstat`.")
     arrays = []
     for name, state, members, details in re.findall(r"^(md\S+) : (\w+)(.*)((?:\n[ \t]+\S.*)*)", text, re.MULTILINE):
@@ -50,29 +67,32 @@ MDSTAT = Probe(
 def raid(node: NodeView) -> Outcomes:
     """Every software RAID array is active and has all of its members.
 
-    An array that is inactive, or has lost more members than it can bear, fails. One that is degraded, is rebuilding
-    or lists a faulty member still works, and warns. A scheduled check or a resync is no fault.
+    An array that is inactive, or has lost more members than it can bear, fails [stopped]. One that is degraded
+    [degraded], is rebuilding [rebuilding] or lists a faulty member [faulty-member] still works, and warns. A scheduled
+    check or a resync is no fault.
     """
     arrays = node.read(MDSTAT)
     for array in arrays:
         swap = "Have the failed drive replaced, and add the new one with `mdadm --manage --add`."
         if array.stopped:
-            verdict, problem, action = fail, "is not running", Action.INSPECT_HARDWARE
+            verdict, code, problem, action = fail, "stopped", "is not running", Action.INSPECT_HARDWARE
             advice = "Find the missing member in the kernel log. A RAID 0 array cannot be rebuilt, only made anew."
         elif array.missing and array.rebuilding:
-            verdict, problem, action = warn, "is rebuilding", Action.WATCH
+            verdict, code, problem, action = warn, "rebuilding", "is rebuilding", Action.WATCH
             advice = "It is slower, and has less redundancy, until the recovery in /proc/mdstat ends."
         elif array.missing:
-            verdict, problem, action = warn, "is degraded", Action.REPLACE_HARDWARE
+            verdict, code, problem, action = warn, "degraded", "is degraded", Action.REPLACE_HARDWARE
             advice = f"It works, but may not survive the loss of another drive. {swap}"
         elif array.faulty:
-            verdict, problem, action, advice = warn, "has a faulty member", Action.REPLACE_HARDWARE, swap
+            verdict, code, problem, action = warn, "faulty-member", "has a faulty member", Action.REPLACE_HARDWARE
+            advice = swap
         else:
             continue
         yield verdict(
             f"a RAID array {problem}",
             action=action,
-            subject=array.name,
+            code=code,
+            component=Component("array", array.name),
             observed=f"faulty: {', '.join(array.faulty)}" if array.faulty else None,
             advice=advice,
             command=on_node("cat /proc/mdstat"),

@@ -10,7 +10,8 @@ _NODE_IS_SILENT = {
 _OUR_TROUBLE = {
     Trouble.NAME: "Check the spelling and DNS, or give the address as `ansible_host` in the inventory.",
     Trouble.DENIED: "rackvet logs in by key and never prompts. Check the user and key in ssh_config or the inventory; "
-    "cron has no ssh-agent.",
+    "cron has no ssh-agent. Slurm's pam_slurm_adopt refuses a user who has no job on the node: log in as root, or as "
+    "an account that pam_access exempts.",
     Trouble.UNKNOWN_KEY: "Run `ssh {node}` once, and accept the key if its fingerprint is the one that "
     "`ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub` shows on the node's console.",
     Trouble.CHANGED_KEY: "Nothing was sent to it. If the node was reinstalled, remove the old key from known_hosts "
@@ -26,6 +27,7 @@ _ALL_SILENT = CommonCause(
     "Check this machine's network and the SSH port in its settings before you touch a node.",
     min_nodes=4,
     min_share=1.0,
+    code="all-silent",
 )
 
 
@@ -33,14 +35,19 @@ _ALL_SILENT = CommonCause(
 def reachable(node: NodeView) -> Outcomes:
     """The node accepts a login and runs the probes.
 
-    A refused connection, no route or a time-out fails, and the checks that needed the login are skipped; its BMC is
-    still asked. A name that does not resolve, a refused login, an unknown or changed host key, a dropped connection
-    and a failed jump host are unknown, because they say nothing about the node's health.
+    A refused connection, no route or a time-out fails [no-answer], and the checks that needed the login are skipped;
+    its BMC is still asked. If no node answers, that is one finding [all-silent].
+
+    Other trouble is unknown, because it says nothing about the node's health: a name that does not resolve [name], a
+    refused login [denied], an unknown [unknown-key] or changed [changed-key] host key, a dropped connection [dropped],
+    a failed jump host [jump-host], a login that cannot run the probes [no-script], and trouble on the controller
+    [controller].
     """
     login = node.read(LOGIN)
     if login.trouble in _NODE_IS_SILENT:
         yield fail(
             f"the node does not answer: {login.trouble.value}",
+            code="no-answer",
             observed=login.detail,
             action=Action.INSPECT_HARDWARE,
             advice=f"{_NODE_IS_SILENT[login.trouble]} Look at the power state and console through its BMC.",
@@ -52,6 +59,7 @@ def reachable(node: NodeView) -> Outcomes:
     elif login.trouble:
         yield unknown(
             f"could not check the node: {login.trouble.value}",
+            code=login.trouble.name.lower().replace("_", "-"),
             observed=login.detail,
             advice=_OUR_TROUBLE[login.trouble],
             command="ssh -v {node} true",

@@ -7,7 +7,7 @@ from rackvet.api import Action, Blind, NodeView, Outcomes, Remember, check, form
 def reboot(node: NodeView) -> Outcomes:
     """The node has not rebooted since the last run.
 
-    A new boot id warns, once. The first run only records it.
+    A new boot id warns, once [rebooted]. The first run only records it.
     """
     if not node.boot_id:
         raise Blind("the boot id could not be read", "Check that /proc/sys/kernel/random/boot_id can be read.")
@@ -19,6 +19,7 @@ def reboot(node: NodeView) -> Outcomes:
     else:
         yield warn(
             "the node has rebooted since the last run",
+            code="rebooted",
             action=Action.WATCH,
             observed=None if node.uptime is None else f"up {format_duration(node.uptime)}",
             advice="If nobody planned it, read the end of the previous boot's log and the BMC's event log. A log that "

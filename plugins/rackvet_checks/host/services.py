@@ -1,5 +1,6 @@
 """The systemd units that a site depends on."""
 
+import re
 import shlex
 from typing import Annotated
 
@@ -16,7 +17,9 @@ def parse_units(evidence: Evidence) -> list[str]:
         raise Blind("systemctl could not report the services", "Check that `systemctl status` works on the node.")
     states = []
     for block in evidence.stdout.split("\n\n"):
-        unit = dict(line.split("=", 1) for line in block.splitlines())
+        unit = dict(re.findall(r"^(\w+State)=(.*)$", block, re.MULTILINE))
+        if not unit:
+            continue
         if unit["SubState"].startswith("auto-restart"):
             states.append("restarting after a failure")
         elif unit["LoadState"] == "not-found" and unit["ActiveState"] != "active":
@@ -35,8 +38,8 @@ def units_probe(services: tuple[str, ...]) -> Probe[list[str]] | None:
 def running_services(node: NodeView, *, services: tuple[UnitName, ...] = ()) -> Outcomes:
     """The systemd units in `services` are running.
 
-    One that is stopped, has failed, keeps restarting or is not installed fails, and one that is still starting warns.
-    Other units are not looked at, whatever their state.
+    One that is stopped, has failed or keeps restarting fails [not-running], as does one that is not installed
+    [not-installed]. One that is still starting warns [starting]. Other units are not looked at, whatever their state.
     """
     probe = units_probe(services)
     if not probe:
@@ -49,20 +52,22 @@ def running_services(node: NodeView, *, services: tuple[UnitName, ...] = ()) -> 
         if state in ("active", "reloading", "refreshing"):
             continue
         if state == "activating":
-            verdict, action, advice = warn, Action.WATCH, "If it stays so, its log shows what it is waiting for."
+            verdict, code, action = warn, "starting", Action.WATCH
+            advice = "If it stays so, its log shows what it is waiting for."
         elif state == "not installed":
-            verdict, action, advice = fail, Action.FIX_CONFIG, "Install it, or correct its name in `services`."
+            verdict, code, action = fail, "not-installed", Action.FIX_CONFIG
+            advice = "Install it, or correct its name in `services`."
         else:
-            verdict, action = fail, Action.RESTART_SERVICE
+            verdict, code, action = fail, "not-running", Action.RESTART_SERVICE
             advice = f"Read why it stopped with `journalctl -b -u {name}`, then `systemctl restart {name}`."
-        command = on_node(f"systemctl status --no-pager {shlex.quote(name)}")
         yield verdict(
             f"{name} is {state}",
+            code=code,
             action=action,
             subject=name,
             observed=state,
             expected="active",
             advice=advice,
-            command=command,
+            command=on_node(f"systemctl status --no-pager {shlex.quote(name)}"),
         )
     yield ok("every declared service is running", observed=len(services))

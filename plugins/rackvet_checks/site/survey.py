@@ -9,7 +9,7 @@ from rackvet.api import Blind, Evidence, Exhibit, Fact, NodeView, Outcomes, Peer
 from rackvet_checks.common.gpu_access import GPU_DEVICE_FILES, require_whole_node
 from rackvet_checks.host.filesystems import mounts_probe
 from rackvet_checks.host.interfaces import is_up, parse_interfaces
-from rackvet_checks.software.fleet_versions import VERSION_PROBES, Pins, components_of
+from rackvet_checks.software.fleet_versions import VERSION_PROBES, Pins, installed_on
 from rackvet_checks.sources.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, cluster_ports, compute_ports
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 
@@ -35,7 +35,7 @@ echo end
 
 
 def parse_bmc_address(evidence: Evidence) -> str | None:
-    address = IPv4Address(evidence.stdout.partition(":")[2].strip())
+    (address,) = map(IPv4Address, re.findall(r"^IP Address +: *(\S+)", evidence.stdout, re.MULTILINE))
     return None if address.is_unspecified else str(address)
 
 
@@ -69,10 +69,10 @@ def _interfaces(node: NodeView) -> Items:
 
 def _versions(node: NodeView) -> Items:
     items = {}
-    for component in components_of(node, Pins()):
-        if len(component.versions) == 1:
-            (version,) = component.versions
-            items[component.name] = {component.key: {component.board: version} if component.board else version}
+    for found in installed_on(node, Pins()):
+        if len(found.versions) == 1:
+            (version,) = found.versions
+            items[found.name] = {found.key: {found.board: version} if found.board else version}
     return items
 
 

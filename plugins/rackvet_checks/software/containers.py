@@ -8,6 +8,7 @@ from rackvet.api import (
     Blind,
     Evidence,
     Fact,
+    Measure,
     NodeView,
     Outcomes,
     PeerValue,
@@ -19,6 +20,7 @@ from rackvet.api import (
     skip,
 )
 from rackvet_checks.common.gpus import gpu_check
+from rackvet_checks.sources.rows import lines_before_end
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,10 @@ class Runtime:
 
 
 def parse_runtime(evidence: Evidence) -> Runtime:
-    lines = evidence.stdout.splitlines()
-    if lines[:1] != ["begin"] or lines[-1:] != ["end"]:
-        raise Blind("the container tools could not be listed")
+    problem = "the container tools could not be listed"
+    lines = lines_before_end(evidence, problem)
+    if "begin" not in lines:
+        raise Blind(problem)
     toolkit = re.search(r"NVIDIA Container Toolkit CLI version (\d\S+)", evidence.stdout)
     sees_driver = re.search(r"^NVRM version: +\d", evidence.stdout, re.MULTILINE)
     said = evidence.stderr.strip().rpartition("\n")[2][:200]
@@ -61,10 +64,12 @@ echo end
 def runtime(node: NodeView) -> Outcomes:
     """The NVIDIA Container Toolkit or enroot can reach the GPU driver.
 
-    Both go through nvidia-container-cli, which is asked for the driver; no container is started. A toolkit version that
-    differs from the majority warns. A node with neither is skipped.
+    Both go through nvidia-container-cli, which is asked for the driver; no container is started. It fails if that finds
+    no driver [no-driver], or if enroot is installed without it [cli-missing]. A toolkit version that differs from the
+    majority warns. A node with neither is skipped.
     """
     tools = node.read(CONTAINER_TOOLS)
+    yield Measure(None, {"container_toolkit": tools.toolkit})
     if tools.toolkit:
         advice = "Install the version of the others, then restart Docker or containerd on the drained node."
         yield Fact(
@@ -76,6 +81,7 @@ def runtime(node: NodeView) -> Outcomes:
     if tools.complaint is not None:
         yield fail(
             "nvidia-container-cli cannot reach the driver",
+            code="no-driver",
             action=Action.FIX_CONFIG,
             observed=tools.complaint,
             advice="No container will start with a GPU. If nvidia-smi works, run `sudo ldconfig` and reinstall "
@@ -89,6 +95,7 @@ def runtime(node: NodeView) -> Outcomes:
     elif tools.enroot:
         yield fail(
             "enroot is installed without nvidia-container-cli",
+            code="cli-missing",
             action=Action.FIX_CONFIG,
             advice="Its GPU hook needs that tool, so GPU containers will not start. Install libnvidia-container-tools.",
             command=on_node("command -v enroot nvidia-container-cli"),

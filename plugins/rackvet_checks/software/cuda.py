@@ -24,6 +24,7 @@ from rackvet.api import (
 )
 from rackvet_checks.common.gpus import gpu_check
 from rackvet_checks.sources.nvidia_module import KERNEL_MODULE
+from rackvet_checks.sources.rows import rows_before_end
 from rackvet_checks.sources.versions import Version, find_version, version_key
 
 
@@ -67,12 +68,9 @@ class Toolkits:
 
 
 def parse_toolkits(evidence: Evidence) -> Toolkits:
-    *lines, last = evidence.stdout.splitlines() or [""]
-    if last != "end":
-        raise Blind("the CUDA toolkits could not be listed")
     folders, compat = {}, []
-    for line in lines:
-        kind, name, said = line.split(" ", 2)
+    row = r"(toolkit|compat) (\S+) ?(.*)"
+    for kind, name, said in rows_before_end(evidence, row, "the CUDA toolkits could not be listed"):
         if not (version := find_version(said)):
             raise Blind(f"the CUDA version in /usr/local/{name[:40]} could not be read", "Reinstall or remove it.")
         if kind == "compat":
@@ -116,14 +114,16 @@ def loaded_driver(node: NodeView) -> str:
 def alignment(node: NodeView, *, cuda: Version | None = None, min_driver: Version | None = None) -> Outcomes:
     """The driver can run the installed CUDA toolkits, and the CUDA version that jobs need.
 
-    `cuda` is the version that jobs bring in their containers, and `min_driver` the oldest driver that the site accepts.
-    Full support and minor-version compatibility pass. A CUDA that runs only through an installed cuda-compat warns.
-    One that is too new fails, or warns if it is a toolkit installed beside the default. No toolkit is no fault.
+    `cuda` is the version that jobs bring in their containers, and a driver older than `min_driver` fails
+    [driver-too-old]. Full support and minor-version compatibility pass. A CUDA that runs only through an installed
+    cuda-compat warns [needs-compat]. One that is too new fails [too-new], or warns if it is a toolkit installed beside
+    the default. One that is newer than rackvet's table is unknown [unlisted]. No toolkit is no fault.
     """
     driver = loaded_driver(node)
     if min_driver and version_key(driver) < version_key(min_driver):
         yield fail(
             f"driver {driver} is older than {min_driver}",
+            code="driver-too-old",
             action=Action.FIX_CONFIG,
             subject="driver",
             observed=driver,
@@ -145,16 +145,18 @@ def alignment(node: NodeView, *, cuda: Version | None = None, min_driver: Versio
 
 def unserved(subject: str, cuda: str, driver: str, verdict: Support, *, fatal: bool) -> Result:
     if verdict is Support.UNLISTED:
-        return unknown(f"{subject} is newer than any in rackvet's table", subject=subject, advice="Update rackvet.")
+        summary = f"{subject} is newer than any in rackvet's table"
+        return unknown(summary, code="unlisted", subject=subject, advice="Update rackvet.")
     floor = oldest_driver(cuda)
     if verdict is Support.COMPAT:
-        summary = f"{subject} runs on driver {driver} only through cuda-compat"
+        code, summary = "needs-compat", f"{subject} runs on driver {driver} only through cuda-compat"
         advice = "That works only where its compat folder is on the loader's path."
     else:
-        summary = f"{subject} is too new for driver {driver}"
+        code, summary = "too-new", f"{subject} is too new for driver {driver}"
         advice = 'Programs built with it stop with "CUDA driver version is insufficient".'
     return (fail if fatal and verdict is Support.TOO_NEW else warn)(
         summary,
+        code=code,
         action=Action.FIX_CONFIG,
         subject=subject,
         observed=f"driver {driver}",

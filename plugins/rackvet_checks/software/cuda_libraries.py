@@ -2,21 +2,31 @@
 
 import re
 
-from rackvet.api import Blind, Evidence, Fact, NodeView, Outcomes, PeerValue, Probe, compare_with_peers, ok, skip
+from rackvet.api import (
+    Component,
+    Evidence,
+    Fact,
+    Measure,
+    NodeView,
+    Outcomes,
+    PeerValue,
+    Probe,
+    compare_with_peers,
+    ok,
+    skip,
+)
 from rackvet_checks.common.gpus import gpu_check
 from rackvet_checks.software.cuda import TOOLKITS, Support, loaded_driver, support, unserved
 from rackvet_checks.sources.nvidia_module import KERNEL_MODULE
+from rackvet_checks.sources.rows import rows_before_end
 
-_RUNTIME_PACKAGE = re.compile(r"libnccl\d*|libcudnn\d+(-cuda-\d+)?")
+_RUNTIME_PACKAGE = r"installed\|(libnccl\d*|libcudnn\d+(?:-cuda-\d+)?)\|(.*)"
 
 
 def parse_libraries(evidence: Evidence) -> dict[str, str]:
     """The versions of the installed run-time packages, by name."""
-    *lines, last = evidence.stdout.splitlines() or [""]
-    if last != "end":
-        raise Blind("the cuDNN and NCCL packages could not be listed", "This needs a working dpkg-query or rpm.")
-    rows = [line.split("|") for line in lines]
-    return {name: version for state, name, version in rows if state == "installed" and _RUNTIME_PACKAGE.fullmatch(name)}
+    problem, advice = "the cuDNN and NCCL packages could not be listed", "This needs a working dpkg-query or rpm."
+    return {row[0]: row[1] for row in rows_before_end(evidence, _RUNTIME_PACKAGE, problem, advice)}
 
 
 # dpkg-query exits 1 when a pattern matches nothing.
@@ -39,13 +49,15 @@ fi && echo end
 def libraries(node: NodeView) -> Outcomes:
     """The host's cuDNN and NCCL are built for a CUDA that the driver runs, and are the same across the fleet.
 
-    Both only warn, because jobs in containers and Python environments bring their own copies. A node with neither
-    package is skipped.
+    A package that is too new for the driver [too-new] or needs cuda-compat [needs-compat] only warns, as does a version
+    that differs, because jobs in containers and Python environments bring their own copies. A CUDA that is newer than
+    rackvet's table is unknown [unlisted]. A node with neither package is skipped.
     """
     packages = node.read(LIBRARIES)
     if not packages:
         yield skip("neither cuDNN nor NCCL is installed on the host")
         return
+    yield from (Measure(Component("package", name), {"version": version}) for name, version in packages.items())
     driver, toolkits = loaded_driver(node), node.get(TOOLKITS)
     for name, version in packages.items():
         built_for = re.search(r"cuda-?(\d+(?:\.\d+)?)", f"{version} {name}")  # 2.25.1-1+cuda12.8, libcudnn9-cuda-12

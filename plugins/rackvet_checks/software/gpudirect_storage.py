@@ -36,8 +36,9 @@ def _probe(gds_storage: str | None) -> Probe[GdsReport] | None:
 def storage(node: NodeView, *, gds_storage: str | None = None) -> Outcomes:
     """GPUDirect Storage works for the storage that the site uses.
 
-    `gds_storage` is the type as gdscheck names it, such as NVMe, NFS, WekaFS or DDN EXAScaler. That type must have a
-    direct path: gdscheck's closing line reports success even when no type has one.
+    `gds_storage` is the type as gdscheck names it, such as NVMe, NFS, WekaFS or DDN EXAScaler; another name is unknown
+    [unlisted]. It fails if gdscheck cannot verify the platform [unverified], or if that type has no direct path
+    [no-direct-path]: gdscheck's closing line reports success even when no type has one.
     """
     if not gds_storage:
         yield skip("no gds_storage is declared")
@@ -48,13 +49,17 @@ def storage(node: NodeView, *, gds_storage: str | None = None) -> Outcomes:
     modes = [mode for name, mode in report.modes.items() if name.lower() in names]
     if report.verdict != "succeeded":
         advice = "Its output names what is missing, and cufile.log may add detail."
-        yield fail("gdscheck cannot verify the platform", action=Action.FIX_CONFIG, advice=advice, command=command)
+        summary = "gdscheck cannot verify the platform"
+        yield fail(summary, code="unverified", action=Action.FIX_CONFIG, advice=advice, command=command)
     elif not modes:
         advice = "Set gds_storage to one of the types that it lists."
-        yield unknown(f"gdscheck does not list {gds_storage}", observed=list(report.modes), advice=advice)
+        yield unknown(
+            f"gdscheck does not list {gds_storage}", code="unlisted", observed=list(report.modes), advice=advice
+        )
     elif not any(DIRECT.intersection(mode.split(", ")) for mode in modes):
         yield fail(
             f"GPUDirect Storage has no direct path to {gds_storage}",
+            code="no-direct-path",
             action=Action.FIX_CONFIG,
             observed=modes[-1],
             expected="Supported",

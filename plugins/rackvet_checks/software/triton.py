@@ -22,10 +22,11 @@ def parse_answer(evidence: Evidence) -> int | str:
     """The HTTP status, or why there was none."""
     if evidence.exit_status in _NO_ANSWER:
         return _NO_ANSWER[evidence.exit_status]
-    if evidence.exit_status or not re.fullmatch(r"[1-5]\d\d\n", evidence.stdout):
+    status = re.search(r"^[1-5]\d\d\n", evidence.stdout, re.MULTILINE)
+    if evidence.exit_status or not status:
         said = evidence.stderr.strip().partition("\n")[0][:160] or "no HTTP status"
         raise Blind(f"Triton could not be asked: {said}", "Check triton_url, which is resolved on the node.")
-    return int(evidence.stdout)
+    return int(status[0])
 
 
 def ready_probe(triton_url: str | None) -> Probe[int | str] | None:
@@ -41,8 +42,8 @@ def ready(node: NodeView, *, triton_url: Annotated[str, AfterValidator(_validate
     """The node's Triton Inference Server says that it is ready.
 
     `triton_url` is the server's HTTP address as the node sees it, such as http://localhost:8000; without it the check
-    is skipped. The node asks the readiness endpoint with curl. No answer, or one that says not ready, fails. A
-    redirect, a demand for a login or an unknown path is unknown.
+    is skipped. The node asks the readiness endpoint with curl. No answer [no-answer], or one that says not ready
+    [not-ready], fails. A redirect, a demand for a login or an unknown path is unknown.
     """
     probe = ready_probe(triton_url)
     if probe is None:
@@ -52,12 +53,14 @@ def ready(node: NodeView, *, triton_url: Annotated[str, AfterValidator(_validate
     command = on_node(f"curl -i {shlex.quote(f'{triton_url}/v2/health/ready')}")
     if isinstance(answer, str):
         advice = "The server is down or stuck. Read its log, and restart its service or container."
+        summary = "Triton does not answer"
         yield fail(
-            "Triton does not answer", action=Action.RESTART_SERVICE, observed=answer, advice=advice, command=command
+            summary, code="no-answer", action=Action.RESTART_SERVICE, observed=answer, advice=advice, command=command
         )
     elif answer == 400 or answer >= 500:
         yield fail(
             "Triton is not ready",
+            code="not-ready",
             action=Action.CHECK_APPLICATION,
             observed=f"HTTP {answer}",
             expected="HTTP 200",

@@ -20,6 +20,7 @@ class NodeState:
     own_job: str | None = None  # which of `jobs` is the caller's own allocation
     conditions: Mapping[str, str] = field(default_factory=dict)  # Kubernetes' abnormal ones, with their messages
     unready_daemons: Mapping[str, str] = field(default_factory=dict)  # by DaemonSet, what its pod here is doing
+    labels: Mapping[str, str] = field(default_factory=dict)  # Kubernetes' on the node's place and on shared devices
 
 
 @dataclass(frozen=True)

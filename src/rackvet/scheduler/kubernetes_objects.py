@@ -14,6 +14,7 @@ MANAGER = "rackvet"
 REASON = "rackvet/reason"  # an annotation, since a cordon has no reason of its own
 _ROLE = "node-role.kubernetes.io/"
 _BAD_IF_TRUE = ("MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable")  # an add-on's may mean anything
+_KEPT_LABEL = re.compile(r"topology\.kubernetes\.io/.+|.+\.replicas")  # a node has a hundred more, and runs store them
 _SUFFIXES = {"": 1, "k": 1000}
 
 
@@ -56,6 +57,7 @@ def _node(node: Object, pods: Sequence[Object]) -> NodeState:
             for pod in pods
             if _owner(pod).get("kind") == "DaemonSet" and not _is_ready(pod)
         },
+        labels={name: value for name, value in metadata.get("labels", {}).items() if _KEPT_LABEL.fullmatch(name)},
     )
 
 

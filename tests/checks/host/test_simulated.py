@@ -66,7 +66,7 @@ def test_each_fault_gives_one_result_on_its_node_alone(sim_node, healthy, fault)
 
 
 def assert_unknown(check, healthy, spoil):
-    for spoilt in probes(check):
+    for spoilt in set(probes(check)) - {clock.NODE_TIME}:  # which only stands in for a time service
         evidence = {probe.key: healthy.evidence(probe) for probe in probes(check)}
         evidence[spoilt.key] = spoil(evidence[spoilt.key].stdout)
         results = judge(check, view(evidence), **params(check))

@@ -9,6 +9,7 @@ FAULTS = [
 
 def install(node: SimNode) -> None:
     node.file("/sys/class/dmi/id/product_name", f"{node.model.product}\n")
+    node.file("/sys/class/dmi/id/bios_version", "1.5.3\n")
     node.file("/proc/sys/kernel/random/boot_id", f"{node.boot_id}\n")
     node.file("/proc/uptime", f"{node.now - node.booted:.2f} 0.00\n")
     node.respond("sudo", "-n -l *", "exit 0")
