@@ -20,7 +20,7 @@ from rackvet.repair import node_repair
 from rackvet.repair.candidates import own_problems
 from rackvet.repair.journal_writer import Journal, Stopped
 from rackvet.repair.remedies import RESTARTS, prescribe
-from rackvet.repair.rules import shipped_playbook, table
+from rackvet.repair.rules import rules, shipped_playbook
 from rackvet.repair.run_playbook import run_playbook
 from rackvet.store.database import Database
 from rackvet_sim import demo
@@ -86,12 +86,12 @@ def bench(running):
 
 
 def test_the_table_names_real_checks_probes_and_playbooks(bench):
-    rules = [*table().repairs, *table().evidence]
-    assert {rule.check for rule in rules if "*" not in rule.check} <= load_checks(None).keys()
-    assert {probe for probe, _ in table().identity.values()} <= {"identity"} | {
+    every = [*rules().repairs, *rules().evidence]
+    assert {rule.check for rule in every if "*" not in rule.check} <= load_checks(None).keys()
+    assert {probe for probe, _ in rules().identity.values()} <= {"identity"} | {
         probe.key for step in bench.plan.steps for probe in step.probes
     }
-    named = {name for rule in rules for name in rule.playbooks} | {table().idle_check}
+    named = {name for rule in every for name in rule.playbooks} | {rules().idle_check}
     assert named == {path.stem for path in shipped("playbooks").glob("*.yml")}
 
 

@@ -22,8 +22,8 @@ def command(run: str, include: tuple[str, ...], max_nodes: int | None, take_over
       rackvet drain last -w dgx03 --apply
     """
     from rackvet.repair.draining import drain
-    from rackvet.repair.operation import Desk
+    from rackvet.repair.operation import Operation
 
-    with Desk(site_settings(), show, apply=apply, take_over=take_over) as desk:
-        drain(desk, run, include, max_nodes)
-    return desk.exit_code
+    with Operation(site_settings(), show, apply=apply, take_over=take_over) as operation:
+        drain(operation, run, include, max_nodes)
+    return operation.exit_code

@@ -49,9 +49,9 @@ def command(
       rackvet repair last --apply
       rackvet repair last -w dgx03 --allow reboot --wait 12h --apply
     """
-    from rackvet.repair.operation import Desk
+    from rackvet.repair.operation import Operation
     from rackvet.repair.repairing import RepairOrder, repair
 
-    with Desk(site_settings(ssh_config=ssh_config), show, apply=apply, take_over=take_over) as desk:
-        repair(desk, RepairOrder(run, include, inventory, local, set(allowed), strict, wait, max_nodes), warn)
-    return desk.exit_code
+    with Operation(site_settings(ssh_config=ssh_config), show, apply=apply, take_over=take_over) as operation:
+        repair(operation, RepairOrder(run, include, inventory, local, set(allowed), strict, wait, max_nodes), warn)
+    return operation.exit_code

@@ -34,13 +34,13 @@ def command(
     """
     from rackvet.config.selection import Selection
     from rackvet.model.choices import Choices
-    from rackvet.repair.operation import Desk
+    from rackvet.repair.operation import Operation
     from rackvet.repair.return_to_service import resume
 
     if not include:
         raise click.UsageError("name the nodes with -w")
     settings = site_settings(ssh_config=ssh_config)
     selection, choices = Selection(inventory, include), Choices(variables=variables)
-    with Desk(settings, show, apply=apply, take_over=take_over) as desk:
-        resume(desk, selection, runbook, choices, lambda plan: run_with_progress(plan, settings, None), warn)
-    return desk.exit_code
+    with Operation(settings, show, apply=apply, take_over=take_over) as operation:
+        resume(operation, selection, runbook, choices, lambda plan: run_with_progress(plan, settings, None), warn)
+    return operation.exit_code

@@ -11,13 +11,13 @@ from rackvet.model.nodeset import fold
 from rackvet.model.recording import Recording
 from rackvet.model.result import Finding, Result, Status
 from rackvet.model.run import Run
-from rackvet.repair.rules import HARDWARE, playbooks_for, table
+from rackvet.repair.rules import HARDWARE, playbooks_for, rules
 from rackvet.store.database import Database
 from rackvet.store.silences import active_silences
 
 
 @dataclass(frozen=True)
-class Case:
+class Candidate:
     node: str
     recording: Recording
     results: tuple[Result, ...]  # its own problems, the worst first, without their symptoms
@@ -35,7 +35,7 @@ class Case:
         return replace(
             Fault.of(result),
             params=json.dumps(check.params) if check else None,
-            for_technician=result.action in HARDWARE and not playbooks_for(table().repairs, result.check, result),
+            for_technician=result.action in HARDWARE and not playbooks_for(rules().repairs, result.check, result),
         )
 
 

@@ -22,8 +22,8 @@ from rackvet.model.recording import Recording
 from rackvet.model.result import Result, Status
 from rackvet.model.run import Run
 from rackvet.model.step import Runbook, Step
-from rackvet.repair.candidates import Case, summarise
-from rackvet.repair.rules import table
+from rackvet.repair.candidates import Candidate, summarise
+from rackvet.repair.rules import rules
 from rackvet.scheduler.reading import read_scheduler
 from rackvet.store.codec import to_json
 
@@ -58,23 +58,23 @@ class Examiner:
         self.steps = {step.id: step for step in self.runbook.steps}
         self.ansible = Ansible(self.inventory.source, SshConfig(settings.ssh_config))
 
-    def confirm(self, case: Case) -> Recording:
-        return self._look(case, case.faults, ())
+    def confirm(self, candidate: Candidate) -> Recording:
+        return self._look(candidate, candidate.faults, ())
 
-    def verify(self, case: Case, earlier: Sequence[Fault]) -> list[Result]:
+    def verify(self, candidate: Candidate, earlier: Sequence[Fault]) -> list[Result]:
         """What keeps the node out of service. Of the checks that load a node, only those that failed are run."""
         passive = [s.id for s in self.runbook.steps if not s.is_intrusive]
-        faults = [fault for fault in (*case.faults, *earlier) if fault.check in self.steps]
-        run = self._look(case, faults, passive).run
+        faults = [fault for fault in (*candidate.faults, *earlier) if fault.check in self.steps]
+        run = self._look(candidate, faults, passive).run
         lacking = "it was also drained for this check of another runbook; use `rackvet resume --runbook`"
-        return obstacles(run, self.runbook, case.node, faults) + [
-            Result(Status.UNKNOWN, lacking, node=case.node, check=check)
+        return obstacles(run, self.runbook, candidate.node, faults) + [
+            Result(Status.UNKNOWN, lacking, node=candidate.node, check=check)
             for check in unchecked(self.runbook.steps, earlier)
         ]
 
-    def _look(self, case: Case, faults: Sequence[Fault], more_checks: Sequence[str]) -> Recording:
+    def _look(self, candidate: Candidate, faults: Sequence[Fault], more_checks: Sequence[str]) -> Recording:
         checks = (*(fault.check for fault in faults), *more_checks)
-        nodes = [self.nodes[name] for name in (case.node, *self._peers(case, faults))]
+        nodes = [self.nodes[name] for name in (candidate.node, *self._peers(candidate, faults))]
         plan = make_plan(self.runbook, nodes, self.inventory, Choices(only=checks), self._settings)
         cluster, _ = read_scheduler(Selection(), self._settings)
         recording = run_plan(replace(plan, cluster=cluster), self._settings, warn=self._warn, store=False)
@@ -82,14 +82,14 @@ class Examiner:
             raise KeyboardInterrupt
         return recording
 
-    def _peers(self, case: Case, faults: Sequence[Fault]) -> list[str]:
+    def _peers(self, candidate: Candidate, faults: Sequence[Fault]) -> list[str]:
         """Healthy nodes to compare with. They are in service, so they are never put under load."""
         run, checks = self._recording.run, {fault.check for fault in faults}
         if not any(fault.by_peers for fault in faults) or any(self.steps[check].is_intrusive for check in checks):
             return []
         blamed = {result.node for result in run.results if result.status.is_problem and result.check in checks}
-        alike = [node for node, profile in run.profiles.items() if profile == run.profiles[case.node]]
-        peers = [node for node in alike if node not in blamed and node != case.node]
+        alike = [node for node, profile in run.profiles.items() if profile == run.profiles[candidate.node]]
+        peers = [node for node in alike if node not in blamed and node != candidate.node]
         return sorted(peers, key=lambda node: run.statuses[node].is_problem)[: 2 * _FEWEST_PEERS]
 
 
@@ -107,7 +107,7 @@ def obstacles(run: Run, runbook: Runbook, node: str, faults: Sequence[Fault]) ->
 
     def is_obstacle(result: Result) -> bool:
         if result.status is Status.WARN:
-            return Fault.of(result) in faults or any(r.matches(names[result.check], result) for r in table().unsettled)
+            return Fault.of(result) in faults or any(r.matches(names[result.check], result) for r in rules().unsettled)
         if result.status is Status.SKIP:
             return run.statuses[node] is Status.SKIP or any(fault.check == result.check for fault in faults)
         return result.status.is_problem

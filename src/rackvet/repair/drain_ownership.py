@@ -16,7 +16,7 @@ _SILENT = "Not responding"
 _ADDED_BY_SLURM = re.compile(f"( : ({_SILENT}|Node unexpectedly rebooted))+$")
 
 
-class Custody:
+class DrainOwnership:
     def __init__(self, scheduler: Scheduler, journal: Journal, *, take_over: bool) -> None:
         self._scheduler = scheduler
         self._journal = journal

@@ -3,40 +3,42 @@
 from collections.abc import Sequence
 
 from rackvet.model.result import Status
-from rackvet.repair.candidates import Case, own_problems
-from rackvet.repair.drain_ownership import Custody
-from rackvet.repair.operation import Desk
+from rackvet.repair.candidates import Candidate, own_problems
+from rackvet.repair.drain_ownership import DrainOwnership
+from rackvet.repair.operation import Operation
 from rackvet.store.journal_table import recovered_since
 
 
-def drain(desk: Desk, run: str, include: Sequence[str], max_nodes: int | None) -> None:
-    recording = desk.open(run)
-    with desk.counting():
-        custody = desk.required_custody()
-        recovered = recovered_since(desk.database, recording.run)
-        cases = []
-        for node in desk.chosen(recording, include):
+def drain(operation: Operation, run: str, include: Sequence[str], max_nodes: int | None) -> None:
+    recording = operation.open(run)
+    with operation.counting():
+        ownership = operation.required_ownership()
+        recovered = recovered_since(operation.database, recording.run)
+        candidates = []
+        for node in operation.chosen(recording, include):
             if failures := tuple(r for r in own_problems(recording.run, node) if r.status is Status.FAIL):
-                case = Case(node, recording, failures)
-                with desk.attending(node):
+                candidate = Candidate(node, recording, failures)
+                with operation.attending(node):
                     if node in recovered:
-                        desk.say(node, f"{case.summary}; no action, since the node has passed since that run")
-                    elif _plan(desk, custody, case):
-                        cases.append(case)
-        if desk.may_go_on({case.node for case in cases}, custody.held(), len(custody.states), max_nodes):
-            for case in cases:
-                with desk.attending(case.node):
-                    desk.claim(case.node)
-                    reason = custody.drain(case.node, case.summary, recording.run.id, case.faults)
-                    desk.say(case.node, f"drained: {reason}")
+                        operation.say(node, f"{candidate.summary}; no action, since the node has passed since that run")
+                    elif _plan(operation, ownership, candidate):
+                        candidates.append(candidate)
+        if operation.may_go_on(
+            {candidate.node for candidate in candidates}, ownership.held(), len(ownership.states), max_nodes
+        ):
+            for candidate in candidates:
+                with operation.attending(candidate.node):
+                    operation.claim(candidate.node)
+                    reason = ownership.drain(candidate.node, candidate.summary, recording.run.id, candidate.faults)
+                    operation.say(candidate.node, f"drained: {reason}")
 
 
-def _plan(desk: Desk, custody: Custody, case: Case) -> bool:
-    node = case.node
-    state = custody.require_leave(node, custody.states.get(node))
-    if custody.holds_for(node, state, case.faults):
-        desk.say(node, f"is already drained: {state.reason}")
+def _plan(operation: Operation, ownership: DrainOwnership, candidate: Candidate) -> bool:
+    node = candidate.node
+    state = ownership.require_leave(node, ownership.states.get(node))
+    if ownership.holds_for(node, state, candidate.faults):
+        operation.say(node, f"is already drained: {state.reason}")
         return False
-    foreign = custody.foreign(node, state)
-    desk.say(node, f"{case.summary}; will drain" + (f", and take over a node {foreign}" if foreign else ""))
+    foreign = ownership.foreign(node, state)
+    operation.say(node, f"{candidate.summary}; will drain" + (f", and take over a node {foreign}" if foreign else ""))
     return True

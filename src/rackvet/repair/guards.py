@@ -1,4 +1,4 @@
-"""What rackvet refuses to act on. Whose a drain is, is in custody.py."""
+"""What rackvet refuses to act on. Whose a drain is, is in drain_ownership.py."""
 
 import socket
 import time

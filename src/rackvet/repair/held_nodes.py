@@ -5,38 +5,42 @@ from collections.abc import Sequence
 from rackvet.model.journal import Deed, Ending, Entry, Fault
 from rackvet.model.result import Change, Status
 from rackvet.model.run import Run
-from rackvet.repair.drain_ownership import Custody
-from rackvet.repair.operation import Desk
+from rackvet.repair.drain_ownership import DrainOwnership
+from rackvet.repair.operation import Operation
 from rackvet.store.node_history import load_events
 
 
-class Holds:
+class HeldNodes:
     """With no scheduler, the nodes that a repair has left unfit stand for the drained ones."""
 
-    def __init__(self, desk: Desk, custody: Custody | None, run: Run) -> None:
-        self._desk = desk
-        self._custody = custody
+    def __init__(self, operation: Operation, ownership: DrainOwnership | None, run: Run) -> None:
+        self._operation = operation
+        self._ownership = ownership
         self._run = run
-        self._open = desk.journal.open_repairs()
+        self._open = operation.journal.open_repairs()
         self.unfinished = {node: entry for node, entry in self._open.items() if entry.ending is Ending.UNFINISHED}
 
     def nodes(self) -> set[str]:
-        if self._custody:
-            return self._custody.held()
+        if self._ownership:
+            return self._ownership.held()
         return {node for node, entry in self._open.items() if self._standing(entry)}
 
     def for_technician(self, node: str) -> list[Fault]:
-        escalated = {fault for entry in self._desk.journal.since_resume(node, Deed.ESCALATE) for fault in entry.faults}
+        escalated = {
+            fault for entry in self._operation.journal.since_resume(node, Deed.ESCALATE) for fault in entry.faults
+        }
         return [fault for fault in self._faults(node) if fault.for_technician or fault in escalated]
 
     def _faults(self, node: str) -> Sequence[Fault]:
-        if not self._custody:
+        if not self._ownership:
             return self._standing(self._open[node]) if node in self._open else ()
-        return self._custody.faults(node, self._custody.states[node]) if node in self._custody.states else ()
+        return self._ownership.faults(node, self._ownership.states[node]) if node in self._ownership.states else ()
 
     def _standing(self, repair: Entry) -> list[Fault]:
         """Its faults that no later run has seen to be gone."""
-        later = (event.result for event in load_events(self._desk.database, repair.started.timestamp(), [repair.node]))
+        later = (
+            event.result for event in load_events(self._operation.database, repair.started.timestamp(), [repair.node])
+        )
         cleared = {(result.check, result.subject) for result in later if result.change is Change.CLEARED}
         now = self._run.results if self._run.started > repair.started else ()
         passed = {result.check for result in now if result.node == repair.node and result.status is Status.PASS}

@@ -10,7 +10,7 @@ from rackvet.model.nodeset import expand, fold, natural_key
 from rackvet.model.recording import Recording
 from rackvet.model.result import Status
 from rackvet.repair.candidates import passed_over, silenced_now, summarise
-from rackvet.repair.drain_ownership import Custody
+from rackvet.repair.drain_ownership import DrainOwnership
 from rackvet.repair.guards import cap_for, over_cap, require_fresh
 from rackvet.repair.journal_writer import Journal, Stopped
 from rackvet.report.json_report import plain
@@ -20,7 +20,7 @@ from rackvet.store.locks import locked
 from rackvet.store.opening import open_run
 
 
-class Desk(ExitStack):
+class Operation(ExitStack):
     """Nodes stay locked until it is closed."""
 
     def __init__(self, settings: Settings, show: Callable[[str], object], *, apply: bool, take_over: bool) -> None:
@@ -61,7 +61,7 @@ class Desk(ExitStack):
         with locked(self.database, "cap", wait=True) if self.apply else ExitStack():
             yield
 
-    def custody(self) -> Custody | None:
+    def ownership(self) -> DrainOwnership | None:
         """None only where the site has said that it has no scheduler."""
         scheduler = open_scheduler(self.settings, implied=True)
         if not scheduler and self.settings.scheduler is None:
@@ -69,13 +69,13 @@ class Desk(ExitStack):
                 "the site settings have to say what hands out the nodes: `scheduler: slurm|kubernetes|none`"
             )
         try:
-            return Custody(scheduler, self.journal, take_over=self.take_over) if scheduler else None
+            return DrainOwnership(scheduler, self.journal, take_over=self.take_over) if scheduler else None
         except SchedulerError as error:
             raise SchedulerError(f"nothing was done, since the scheduler could not be read: {error}") from None
 
-    def required_custody(self) -> Custody:
-        if custody := self.custody():
-            return custody
+    def required_ownership(self) -> DrainOwnership:
+        if ownership := self.ownership():
+            return ownership
         raise ConfigError("the site settings say `scheduler: none`, so no node can be drained or resumed")
 
     def open(self, name: str) -> Recording:

@@ -9,7 +9,7 @@ from rackvet.model.journal import Fault
 from rackvet.model.result import Action, Result
 from rackvet.model.step import Step
 from rackvet.repair.journal_writer import Journal
-from rackvet.repair.rules import HARDWARE, action_of, playbooks_for, shipped_playbook, table
+from rackvet.repair.rules import HARDWARE, action_of, playbooks_for, rules, shipped_playbook
 
 RESTARTS = ("power-cycle", "reboot")  # each is a shipped playbook and a value of --allow; the stronger first
 MOST_REPAIRS = 2
@@ -83,7 +83,7 @@ def prescribe(
     treatment.remedies = [replace(remedy, results=tuple(wanted[remedy])) for remedy in restarts[:1] or wanted]
     treatment.left = list(dict.fromkeys(treatment.left))
     acted_on = [*treatment.escalated, *(result for remedy in treatment.remedies for result in remedy.results)]
-    collectors = (path for r in acted_on for path in playbooks_for(table().evidence, steps[r.check].check.name, r))
+    collectors = (path for r in acted_on for path in playbooks_for(rules().evidence, steps[r.check].check.name, r))
     treatment.evidence = [Remedy(path) for path in dict.fromkeys(collectors)]
     return treatment
 
@@ -91,7 +91,7 @@ def prescribe(
 def choices_for(step: Step, result: Result) -> list[Remedy]:
     """Of a site's own playbook, only the result's action tells whether it reboots."""
     restarts = {shipped_playbook(kind): kind for kind in RESTARTS}
-    paths = playbooks_for(table().repairs, step.check.name, result)
+    paths = playbooks_for(rules().repairs, step.check.name, result)
     if step.playbook:
         paths = [Path(step.playbook) if "/" in step.playbook else shipped_playbook(step.playbook)]
     implied = "reboot" if result.action is Action.REBOOT else None

@@ -9,13 +9,13 @@ from rackvet.model.errors import ConfigError
 from rackvet.model.journal import Entry, Fault
 from rackvet.model.recording import Recording
 from rackvet.model.result import Status
-from rackvet.repair.candidates import Case, is_off_limits, own_problems
+from rackvet.repair.candidates import Candidate, is_off_limits, own_problems
 from rackvet.repair.checking import Examiner
-from rackvet.repair.drain_ownership import Custody
-from rackvet.repair.held_nodes import Holds
+from rackvet.repair.drain_ownership import DrainOwnership
+from rackvet.repair.held_nodes import HeldNodes
 from rackvet.repair.journal_writer import Stopped
 from rackvet.repair.node_repair import NodeRepair
-from rackvet.repair.operation import Desk
+from rackvet.repair.operation import Operation
 from rackvet.repair.remedies import choices_for
 from rackvet.store.runs import load_run
 
@@ -34,36 +34,36 @@ class RepairOrder:
     max_nodes: int | None
 
 
-def repair(desk: Desk, order: RepairOrder, warn: Callable[[str], None]) -> None:
-    recording = desk.open(order.run)
-    with desk.counting():
-        custody = desk.custody()
-        planner = _Planner(desk, custody, order, recording, warn)
+def repair(operation: Operation, order: RepairOrder, warn: Callable[[str], None]) -> None:
+    recording = operation.open(order.run)
+    with operation.counting():
+        ownership = operation.ownership()
+        planner = _Planner(operation, ownership, order, recording, warn)
         repairs = []
-        for node in desk.chosen(recording, order.include, planner.holds.unfinished.keys()):
-            with desk.attending(node):
+        for node in operation.chosen(recording, order.include, planner.held.unfinished.keys()):
+            with operation.attending(node):
                 if planned := planner.plan(node):
                     repairs.append(planned)
         wanted = {job.node for job in repairs}
-        if not desk.may_go_on(wanted, planner.holds.nodes(), planner.cluster_size(), order.max_nodes):
+        if not operation.may_go_on(wanted, planner.held.nodes(), planner.cluster_size(), order.max_nodes):
             return
         waiting = []
         for job in repairs:
-            with desk.attending(job.node):
-                desk.claim(job.node)
+            with operation.attending(job.node):
+                operation.claim(job.node)
                 if job.begin():
                     waiting.append(job)
-    _finish(desk, waiting, order.wait)
+    _finish(operation, waiting, order.wait)
 
 
-def _finish(desk: Desk, waiting: list[NodeRepair], seconds: float) -> None:
+def _finish(operation: Operation, waiting: list[NodeRepair], seconds: float) -> None:
     """One node at a time, whichever is free of jobs first."""
     deadline = time.monotonic() + seconds
     while waiting:
         is_late = time.monotonic() >= deadline
         busy = []
         for job in waiting:
-            with desk.attending(job.node):
+            with operation.attending(job.node):
                 if not job.finish(give_up=is_late):
                     busy.append(job)
         if waiting := busy:
@@ -72,73 +72,86 @@ def _finish(desk: Desk, waiting: list[NodeRepair], seconds: float) -> None:
 
 class _Planner:
     def __init__(
-        self, desk: Desk, custody: Custody | None, order: RepairOrder, recording: Recording, warn: Callable[[str], None]
+        self,
+        operation: Operation,
+        ownership: DrainOwnership | None,
+        order: RepairOrder,
+        recording: Recording,
+        warn: Callable[[str], None],
     ) -> None:
-        self._desk = desk
-        self._custody = custody
+        self._operation = operation
+        self._ownership = ownership
         self._order = order
         self._recording = recording
         self._warn = warn
         self._examiners: dict[str, Examiner] = {}
-        self.holds = Holds(desk, custody, recording.run)
+        self.held = HeldNodes(operation, ownership, recording.run)
 
     def cluster_size(self) -> int:
-        if self._custody:
-            return len(self._custody.states)
+        if self._ownership:
+            return len(self._ownership.states)
         return max([len(self._recording.run.profiles), *(len(e.inventory.hosts) for e in self._examiners.values())])
 
     def plan(self, node: str) -> NodeRepair | None:
-        case = self._case(node)
-        if not case:
+        candidate = self._candidate(node)
+        if not candidate:
             return None
-        self._leave_to_technician(case)
-        unfinished = self.holds.unfinished.get(node)
-        job = NodeRepair(self._desk, self._custody, self._examiner(case), case, self._order.allowed, unfinished)
+        self._leave_to_technician(candidate)
+        unfinished = self.held.unfinished.get(node)
+        job = NodeRepair(
+            self._operation, self._ownership, self._examiner(candidate), candidate, self._order.allowed, unfinished
+        )
         steps = job.outline()
         if not steps:
-            raise Stopped(f"{case.summary}; nothing more to do: {job.why_left()}")
-        self._desk.say(node, ("an earlier repair was not finished: " if unfinished else "") + case.summary)
-        self._desk.say(" " * len(node), f"will {', '.join(steps)}")
+            raise Stopped(f"{candidate.summary}; nothing more to do: {job.why_left()}")
+        self._operation.say(node, ("an earlier repair was not finished: " if unfinished else "") + candidate.summary)
+        self._operation.say(" " * len(node), f"will {', '.join(steps)}")
         if left := job.why_left():
-            self._desk.say(" " * len(node), left)
+            self._operation.say(" " * len(node), left)
         return job
 
-    def _leave_to_technician(self, case: Case) -> None:
+    def _leave_to_technician(self, candidate: Candidate) -> None:
         """They may have switched it off to work on it, and a boot hides some faults from the checks."""
-        checks = sorted({fault.check for fault in self.holds.for_technician(case.node) if fault not in case.faults})
-        if checks and not self._desk.take_over:
+        checks = sorted(
+            {fault.check for fault in self.held.for_technician(candidate.node) if fault not in candidate.faults}
+        )
+        if checks and not self._operation.take_over:
             waits = f"it waits for a technician since {', '.join(checks)} failed"
-            raise Stopped(f"{case.summary}; {waits}, and is left alone unless you give --take-over")
+            raise Stopped(f"{candidate.summary}; {waits}, and is left alone unless you give --take-over")
 
-    def _case(self, node: str) -> Case | None:
-        case = Case(node, self._recording, tuple(own_problems(self._recording.run, node)))
+    def _candidate(self, node: str) -> Candidate | None:
+        candidate = Candidate(node, self._recording, tuple(own_problems(self._recording.run, node)))
         warnings = [
-            r for r in case.results if r.status is Status.WARN and choices_for(self._examiner(case).steps[r.check], r)
+            r
+            for r in candidate.results
+            if r.status is Status.WARN and choices_for(self._examiner(candidate).steps[r.check], r)
         ]
-        failures = [result for result in case.results if result.status is Status.FAIL]
+        failures = [result for result in candidate.results if result.status is Status.FAIL]
         if results := failures + (warnings if self._order.strict else []):
-            return replace(case, results=tuple(results))
-        if (entry := self.holds.unfinished.get(node)) and not is_off_limits(self._recording.run, node, entry.faults):
-            return self._earlier_case(entry)
+            return replace(candidate, results=tuple(results))
+        if (entry := self.held.unfinished.get(node)) and not is_off_limits(self._recording.run, node, entry.faults):
+            return self._earlier_candidate(entry)
         if warnings:
-            self._desk.say(node, f"{replace(case, results=tuple(warnings)).summary}; a warning, which --strict repairs")
+            self._operation.say(
+                node, f"{replace(candidate, results=tuple(warnings)).summary}; a warning, which --strict repairs"
+            )
         return None
 
-    def _earlier_case(self, entry: Entry) -> Case:
+    def _earlier_candidate(self, entry: Entry) -> Candidate:
         """Its run may be gone, or have nodes that are. That must not hold up the other repairs."""
         try:
-            recording = load_run(self._desk.database, entry.run_id)
+            recording = load_run(self._operation.database, entry.run_id)
             results = (r for r in own_problems(recording.run, entry.node) if Fault.of(r) in entry.faults)
-            case = Case(entry.node, recording, tuple(results))
-            self._examiner(case)
+            candidate = Candidate(entry.node, recording, tuple(results))
+            self._examiner(candidate)
         except ConfigError as error:
             raise Stopped(f"has an unfinished repair that cannot be taken up: {error}; use `rackvet resume`") from None
-        return case
+        return candidate
 
-    def _examiner(self, case: Case) -> Examiner:
-        run_id, order = case.recording.run.id, self._order
+    def _examiner(self, candidate: Candidate) -> Examiner:
+        run_id, order = candidate.recording.run.id, self._order
         if run_id not in self._examiners:
             self._examiners[run_id] = Examiner(
-                case.recording, order.inventory, order.local, self._desk.settings, self._warn
+                candidate.recording, order.inventory, order.local, self._operation.settings, self._warn
             )
         return self._examiners[run_id]

@@ -25,7 +25,7 @@ class Rule(Strict):
         return all(map(fnmatchcase, found, (self.check, self.action, self.subject, self.summary)))
 
 
-class Table(Strict):
+class Rules(Strict):
     repairs: list[Rule]
     evidence: list[Rule]
     unsettled: list[Rule]
@@ -34,8 +34,8 @@ class Table(Strict):
 
 
 @cache
-def table() -> Table:
-    return Table.model_validate(read_document(shipped("playbooks") / "vars" / "repairs.yml").data)
+def rules() -> Rules:
+    return Rules.model_validate(read_document(shipped("playbooks") / "vars" / "repairs.yml").data)
 
 
 def action_of(result: Result) -> str:
@@ -46,5 +46,5 @@ def shipped_playbook(name: str) -> Path:
     return shipped("playbooks") / f"{name}.yml"
 
 
-def playbooks_for(rules: Iterable[Rule], check: str, result: Result) -> list[Path]:
-    return [*map(shipped_playbook, next((rule.playbooks for rule in rules if rule.matches(check, result)), ()))]
+def playbooks_for(among: Iterable[Rule], check: str, result: Result) -> list[Path]:
+    return [*map(shipped_playbook, next((rule.playbooks for rule in among if rule.matches(check, result)), ()))]

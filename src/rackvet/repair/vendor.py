@@ -8,7 +8,7 @@ from rackvet.model.journal import Deed, Entry
 from rackvet.model.recording import Recording
 from rackvet.model.result import Result
 from rackvet.repair.journal_writer import Stopped
-from rackvet.repair.rules import action_of, table
+from rackvet.repair.rules import action_of, rules
 from rackvet.report.bundling import write_bundle
 from rackvet.report.explain import explain
 from rackvet.report.formats import write_atomically
@@ -50,7 +50,7 @@ def _overview(recording: Recording, results: Sequence[Result], journal: Sequence
 
     yield from ("", "SERIALS AND VERSIONS")
     evidence = recording.record(node).evidence
-    for label, (probe, pattern) in table().identity.items():
+    for label, (probe, pattern) in rules().identity.items():
         output = evidence[probe].stdout if probe in evidence else ""
         found = list(dict.fromkeys("  ".join(match.groups()) for match in re.finditer(pattern, output)))
         yield f"{label}: {'' if found[1:] else ''.join(found) or 'not in this run'}".rstrip()
