@@ -1,26 +1,42 @@
 ---
-# What `rackvet repair` knows of the checks and the playbooks. A rule matches a result by globs for its `check`,
-# `action`, `subject` and `summary`.
+# What `rackvet repair` knows of the checks and the playbooks. A rule matches a result by globs for its `check` (the
+# name, not a runbook's id), `code`, `action` and `subject`. Beside a code, a `summary` is tried only on a result that
+# has no code of its own: one from an older run or plugin.
 
-# The first rule that matches counts. Of several playbooks, the next is for the next repair of the same fault.
+# What a node has to pass before it is resumed.
+runbook: audit
+
+# The first rule that matches counts. Of several playbooks, the next is for the next repair of the same fault. It also
+# follows at once when one that is no restart fails.
 repairs:
   - {check: node.reachable, playbooks: [power-cycle]}
   - {check: gpu.count, action: reboot, playbooks: [reboot, power-cycle]}
   - {check: gpu.xid, action: reboot, playbooks: [reboot, power-cycle]}
   - {check: gpu.xid, action: reset-gpu, playbooks: [reboot]} # only a boot clears the kernel's log
-  - {check: gpu.*, action: reset-gpu, playbooks: [reset-gpu]}
-  - {check: dcgm.diag, action: reset-gpu, playbooks: [reset-gpu]}
+  - {check: gpu.*, action: reset-gpu, playbooks: [reset-gpu, reboot]}
+  - {check: dcgm.diag, action: reset-gpu, playbooks: [reset-gpu, reboot]}
   - {action: reboot, playbooks: [reboot]}
-  - {check: nvlink.fabric_manager, summary: "* but the driver is *", playbooks: [align-fabric-manager]}
+  - check: nvlink.fabric_manager
+    code: version-mismatch
+    summary: "* but the driver is *"
+    playbooks: [align-fabric-manager]
   - {check: nvlink.fabric*, action: restart-service, playbooks: [restart-fabric-manager]}
-  - {check: dcgm.diag, action: restart-service, summary: "*NVLink fabric*", playbooks: [restart-fabric-manager]}
+  - check: dcgm.diag
+    code: fabric-down
+    action: restart-service
+    summary: "*NVLink fabric*"
+    playbooks: [restart-fabric-manager]
   - {check: host.services, action: restart-service, subject: nvidia-dcgm, playbooks: [restart-dcgm]}
   - {check: host.services, action: restart-service, playbooks: [restart-service]}
-  - {check: gpu.settings, summary: persistence mode is off*, playbooks: [enable-persistence]}
+  - {check: gpu.settings, code: persistence-off, summary: persistence mode is off*, playbooks: [enable-persistence]}
   - {check: gpudirect.rdma, subject: peer memory, playbooks: [load-peermem]}
   - {check: host.clock, action: fix-config, playbooks: [resync-clock]}
-  - {check: host.mounts, summary: "*gives an error*", playbooks: [remount]}
-  - {check: host.mounts, summary: "*is not mounted", playbooks: [remount]}
+  - {check: host.mounts, code: gives-error, summary: "*gives an error*", playbooks: [remount]}
+  - {check: host.mounts, code: not-mounted, summary: "*is not mounted", playbooks: [remount]}
+
+# A hardware fault that has no playbook keeps every playbook off its node. These keep off only the ones that they name.
+hindrances:
+  - {check: bmc.reachable, action: inspect-hardware, playbooks: [power-cycle]}
 
 # These run first, before a restart wipes the evidence or a vendor asks for it.
 evidence:
@@ -29,18 +45,15 @@ evidence:
 
 # Warnings that mean "too early to tell". They keep a node drained.
 unsettled:
-  - {summary: "*the node has just booted"}
+  - {code: just-booted, summary: "*the node has just booted"}
 
 # With no scheduler to ask, this playbook fails on a node that is at work.
 idle_check: require-idle
 
-# For the vendor's summary: a probe, and a regular expression for its output whose groups make a line.
+# For the vendor's summary, what no check measures: a probe, and a regular expression for its output whose groups make a line.
 identity:
   Product: [identity, 'product=(.+)']
   System serial: [release, 'DGX_SERIAL_NUMBER="?([^"\n]+)']
-  GPUs (bus id, serial, UUID, VBIOS):
-    - nvidia-smi
-    - '(?s)<gpu id="([^"]+)">.*?<serial>([^<]*)<.*?<uuid>([^<]*)<.*?<vbios_version>([^<]*)<'
   Drives (model, serial): [smartctl, '(?s)"model_name": "([^"]*)".*?"serial_number": "([^"]*)"']
   Adapter firmware: [ib-sysfs, '/([^/\n]+)/fw_ver:(\S+)']
   Driver: [nvidia-module, 'NVRM version:.* (\d+(?:\.\d+)+) ']

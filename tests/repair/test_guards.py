@@ -161,7 +161,7 @@ def test_a_site_has_to_say_that_it_has_no_scheduler(site, monkeypatch):
     site.audit("dgx01")
     assert (rackvet("repair", "last", "--apply").code, site.played) == (2, [])
     site.configure(scheduler="none")
-    assert [rackvet(*words).code for words in (["drain", "last"], ["resume", "-w", "dgx01"])] == [2, 2]
+    assert [rackvet(*words).code for words in (["drain", "last"], ["resume", "-w", "dgx01"])] == [2, 0]
 
 
 @pytest.mark.parametrize(

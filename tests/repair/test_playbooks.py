@@ -16,7 +16,7 @@ from rackvet.config.shipped import shipped
 from rackvet.engine.audit import run_plan
 from rackvet.engine.plan import make_plan, prepare
 from rackvet.model.choices import Choices
-from rackvet.repair import node_repair
+from rackvet.repair import outage
 from rackvet.repair.candidates import own_problems
 from rackvet.repair.journal_writer import Journal, Stopped
 from rackvet.repair.remedies import RESTARTS, prescribe
@@ -132,7 +132,7 @@ def test_a_playbook_that_does_nothing_is_no_repair(bench, tmp_path):
 
 
 def test_hardware_to_replace_gets_a_summary_for_the_vendor(bench, monkeypatch):
-    monkeypatch.setattr(node_repair, "run_playbook", lambda *_: None)
+    monkeypatch.setattr(outage, "run_playbook", lambda *_: None)
     bench.cluster.plant(NODE, "remap-failed")
     rackvet("run", "audit")
     done = rackvet("repair", "last", "--apply")

@@ -3,10 +3,10 @@
 import pytest
 
 from rackvet.config.plugins import load_checks
-from rackvet.model.journal import Deed, Fault
+from rackvet.model.journal import Deed, Ending, Fault
 from rackvet.model.result import Action, Result, Status
 from rackvet.model.step import Step
-from rackvet.repair import node_repair, repairing
+from rackvet.repair import node_repair, outage
 from rackvet.repair.checking import Examiner
 from rackvet.repair.journal_writer import Journal, Stopped
 from rackvet.repair.remedies import Remedy, prescribe
@@ -60,7 +60,7 @@ def test_a_fault_that_now_needs_a_reboot_needs_its_permission(site, scheduler):
 
 def test_a_busy_node_is_waited_for_and_holds_up_no_other(site, scheduler, monkeypatch):
     scheduler.set("dgx01", busy=True, jobs=("7",))
-    monkeypatch.setattr(repairing.time, "sleep", lambda _: site.played and scheduler.set("dgx01", busy=False))
+    monkeypatch.setattr(outage.time, "sleep", lambda _: site.played and scheduler.set("dgx01", busy=False))
     site.audit("dgx01", "dgx02")
     done = repair("--max-nodes", 2)
     assert (done.code, "waiting for job 7" in done.out) == (0, True)
@@ -73,7 +73,7 @@ def test_no_playbook_runs_once_the_drain_is_no_longer_ours(site, scheduler, chan
     site.audit("dgx01")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            repairing.time, "sleep", lambda _: scheduler.drained and scheduler.set("dgx01", busy=False, **change)
+            outage.time, "sleep", lambda _: scheduler.drained and scheduler.set("dgx01", busy=False, **change)
         )
         assert (repair().code, site.played) == (1, [])
 
@@ -108,7 +108,7 @@ def test_only_a_pass_resumes(site, scheduler, outcome):
 @pytest.mark.parametrize("comes_up", [True, False])
 def test_after_a_reboot_a_link_gets_time_to_come_up(site, scheduler, monkeypatch, comes_up):
     verify = Examiner.verify
-    monkeypatch.setattr(node_repair, "SETTLE_SECONDS", 20 if comes_up else 0.1)
+    monkeypatch.setattr(outage, "SETTLE_SECONDS", 20 if comes_up else 0.1)
     monkeypatch.setattr(Examiner, "verify", lambda *a: (verify(*a), comes_up and site.mend("dgx01"))[0])
     site.on_playbook = lambda node: (site.mend(node), site.plant(node, "cable"))
     site.plant("dgx01", "boot", action="reboot")
@@ -126,7 +126,7 @@ def test_a_repair_does_not_resume_a_node_that_is_also_held_for_another_runbook(s
     assert ("also drained for" in repair().out, len(site.played), list(scheduler.drained)) == (True, 1, ["dgx01"])
     assert rackvet("resume", "-w", "dgx01", "--runbook", nightly, "--apply").code == 0
     site.audit()
-    assert repair().out == "Nothing to do.\n"
+    assert repair().out.splitlines()[1:] == ["Nothing to do."]
 
 
 def test_verification_is_the_whole_audit_less_what_the_site_disabled(site, scheduler):
@@ -149,7 +149,7 @@ def test_an_interrupted_repair_is_picked_up_after_a_clean_audit(site, scheduler,
     site.audit()
     done = repair()
     assert (done.code, "was not finished" in done.out, scheduler.drained, len(site.played)) == (0, True, {}, 1)
-    assert repair().out == "Nothing to do.\n"
+    assert repair().out.splitlines()[1:] == ["Nothing to do."]
 
 
 def test_an_unverified_node_that_someone_resumed_is_checked_and_drained_again(site, scheduler):
@@ -208,7 +208,7 @@ def test_the_second_repair_takes_the_stronger_playbook_if_it_is_allowed(tmp_path
         return [remedy.name for remedy in prescribe([lost], steps, journal, set(allowed), False).remedies]
 
     assert names("reboot", "power-cycle") == ["reboot"]
-    journal.begin("dgx01", Deed.PLAYBOOK, "", "", [Fault.of(lost)], "reboot")
+    journal.begin("dgx01", Deed.PLAYBOOK, "", "", [Fault.of(lost)], "reboot").end(Ending.DONE, "")
     assert (names("reboot", "power-cycle"), names("reboot"), names()) == (["power-cycle"], ["reboot"], [])
 
 

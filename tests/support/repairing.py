@@ -7,8 +7,9 @@ import yaml
 
 from rackvet.config import plugins
 from rackvet.model.scheduling import NodeState
-from rackvet.repair import checking, node_repair, operation, repairing, return_to_service
+from rackvet.repair import operation, outage
 from rackvet.repair.journal_writer import Stopped
+from rackvet.repair.rules import rules
 from rackvet.scheduler import SchedulerError, reading
 from tests.support.commands import rackvet
 
@@ -99,10 +100,9 @@ class ToySite:
         monkeypatch.setenv("RACKVET_CONFIG", str(folder / "config.yml"))
         monkeypatch.setenv("RACKVET_STATE_DIR", str(folder / "state"))
         monkeypatch.setattr(plugins, "entry_points", lambda group: ())  # finding the built-in checks is slow
-        monkeypatch.setattr(node_repair, "run_playbook", self._play)
-        monkeypatch.setattr(repairing, "POLL_SECONDS", 0.05)
-        for module in (checking, return_to_service):
-            monkeypatch.setattr(module, "AUDIT", str(self.runbook))
+        monkeypatch.setattr(outage, "run_playbook", self._play)
+        monkeypatch.setattr(outage, "POLL_SECONDS", 0.05)
+        monkeypatch.setitem(vars(rules()), "runbook", str(self.runbook))
 
     def fake_scheduler(self):
         scheduler = FakeScheduler(self.names)

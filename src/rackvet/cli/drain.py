@@ -24,6 +24,6 @@ def command(run: str, include: tuple[str, ...], max_nodes: int | None, take_over
     from rackvet.repair.draining import drain
     from rackvet.repair.operation import Operation
 
-    with Operation(site_settings(), show, apply=apply, take_over=take_over) as operation:
-        drain(operation, run, include, max_nodes)
+    with Operation(site_settings(), show, apply=apply, take_over=take_over, max_nodes=max_nodes) as operation:
+        drain(operation, run, include)
     return operation.exit_code

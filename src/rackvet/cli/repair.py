@@ -52,6 +52,8 @@ def command(
     from rackvet.repair.operation import Operation
     from rackvet.repair.repairing import RepairOrder, repair
 
-    with Operation(site_settings(ssh_config=ssh_config), show, apply=apply, take_over=take_over) as operation:
-        repair(operation, RepairOrder(run, include, inventory, local, set(allowed), strict, wait, max_nodes), warn)
+    with Operation(
+        site_settings(ssh_config=ssh_config), show, apply=apply, take_over=take_over, max_nodes=max_nodes
+    ) as operation:
+        repair(operation, RepairOrder(run, include, inventory, local, set(allowed), strict, wait), warn)
     return operation.exit_code

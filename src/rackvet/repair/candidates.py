@@ -8,10 +8,10 @@ from datetime import datetime, timezone
 from rackvet.model.changes import apply_silences
 from rackvet.model.journal import Fault
 from rackvet.model.nodeset import fold
-from rackvet.model.recording import Recording
+from rackvet.model.recording import RecordedPlan, Recording
 from rackvet.model.result import Finding, Result, Status
 from rackvet.model.run import Run
-from rackvet.repair.rules import HARDWARE, playbooks_for, rules
+from rackvet.repair.rules import needs_technician
 from rackvet.store.database import Database
 from rackvet.store.silences import active_silences
 
@@ -24,19 +24,28 @@ class Candidate:
 
     @property
     def faults(self) -> list[Fault]:
-        return list(dict.fromkeys(map(self._fault, self.results)))
+        return list(dict.fromkeys(fault_of(self.recording, result) for result in self.results))
 
     @property
     def summary(self) -> str:
         return summarise(self.results)
 
-    def _fault(self, result: Result) -> Fault:
-        check = self.recording.plan.checks.get(result.check)
-        return replace(
-            Fault.of(result),
-            params=json.dumps(check.params) if check else None,
-            for_technician=result.action in HARDWARE and not playbooks_for(rules().repairs, result.check, result),
-        )
+
+def fault_of(recording: Recording, result: Result) -> Fault:
+    check = recording.plan.checks.get(result.check)
+    return replace(
+        Fault.of(result),
+        params=json.dumps(check.params) if check else None,
+        for_technician=needs_technician(check_name(recording.plan, result.check), result),
+    )
+
+
+def check_name(plan: RecordedPlan, check_id: str) -> str:
+    """The check's own name. An older run has it only in its runbook's entry."""
+    if (recorded := plan.checks.get(check_id)) and recorded.name:
+        return recorded.name
+    uses = (entry.get("use") for entry in plan.runbook.get("checks", ()) if entry.get("id") == check_id)
+    return str(next(uses, None) or check_id).strip().lower()
 
 
 def summarise(results: Sequence[Result]) -> str:
@@ -52,6 +61,8 @@ def silenced_now(run: Run, database: Database) -> Run:
 
 def objection(finding: Finding) -> str | None:
     """Why no action may follow from it."""
+    if group := finding.lead.group:
+        return f"it is about the {group.kind} {group.name}, not a node"
     if finding.scope == "cluster":
         return "it is about the cluster, not a node"
     if finding.status is Status.UNKNOWN:
@@ -76,6 +87,7 @@ def is_off_limits(run: Run, node: str, faults: Collection[Fault]) -> bool:
 def passed_over(run: Run, nodes: Collection[str]) -> Iterator[tuple[str, Finding, str]]:
     """The findings that are worse than a warning and get no action: where, what and why."""
     for finding in run.findings:
-        affected = [node for node in finding.nodes if node in nodes]
-        if (why := objection(finding)) and finding.status is not Status.WARN and (affected or not finding.nodes):
+        reached = {*finding.nodes, *(node for r in finding.results if r.group for node in r.group.nodes)}
+        affected = reached.intersection(nodes)
+        if (why := objection(finding)) and finding.status is not Status.WARN and (affected or not reached):
             yield fold(affected) or "cluster", finding, why

@@ -27,12 +27,11 @@ from rackvet.repair.rules import rules
 from rackvet.scheduler.reading import read_scheduler
 from rackvet.store.codec import to_json
 
-AUDIT = "audit"
 _FEWEST_PEERS = 2
 
 
 class Examiner:
-    """For one run's nodes, with that run's runbook and variables laid over the audit.
+    """For one run's nodes, with that run's runbook and variables laid over the runbook that the rules name.
 
     What it finds is not stored as a run, so `last` still names the run that is being acted on.
     """
@@ -53,7 +52,9 @@ class Examiner:
         self.inventory = replace(self.inventory, groups={**groups, **self.inventory.groups})
         profiles = recording.plan.set_profiles
         self.nodes = {node.name: replace(node, profile=profiles.get(node.name, node.profile)) for node in nodes}
-        stored = Document(f"the runbook of run {recording.run.id}", {**recording.plan.runbook, "extends": AUDIT})
+        stored = Document(
+            f"the runbook of run {recording.run.id}", {**recording.plan.runbook, "extends": rules().runbook}
+        )
         self.runbook = open_runbook(stored, settings, {})
         self.steps = {step.id: step for step in self.runbook.steps}
         self.ansible = Ansible(self.inventory.source, SshConfig(settings.ssh_config))
@@ -113,15 +114,22 @@ def obstacles(run: Run, runbook: Runbook, node: str, faults: Sequence[Fault]) ->
         return result.status.is_problem
 
     leads = {id(result) for finding in run.findings for result in finding.results}
-    found = [result for result in run.results if result.node in (node, None) and is_obstacle(result)]
+    found = [result for result in run.results if _is_about(result, node) and is_obstacle(result)]
     causes = [result for result in found if id(result) in leads]
     found = sorted(causes or found, key=lambda result: -result.status.rank)
-    for check in sorted({fault.check for fault in faults if fault.by_peers}):
-        judged = {r.node for r in run.results if r.check == check and r.status not in (Status.SKIP, Status.UNKNOWN)}
-        if len(judged - {node, None}) < _FEWEST_PEERS:
-            summary = f"the fault shows only beside other nodes, and fewer than {_FEWEST_PEERS} were checked with it"
-            found.append(Result(Status.UNKNOWN, summary, node=node, check=check))
-    return found
+    summary = f"the fault shows only beside other nodes, and fewer than {_FEWEST_PEERS} were checked with it"
+    alone = sorted({fault.check for fault in faults if not has_peers(run, node, fault)})
+    return found + [Result(Status.UNKNOWN, summary, node=node, check=check) for check in alone]
+
+
+def _is_about(result: Result, node: str) -> bool:
+    return node in result.group.nodes if result.group and not result.node else result.node in (node, None)
+
+
+def has_peers(run: Run, node: str, fault: Fault) -> bool:
+    """Whether the run judged as many other nodes as it takes to see this fault."""
+    judged = {r.node for r in run.results if r.check == fault.check and r.status not in (Status.SKIP, Status.UNKNOWN)}
+    return not fault.by_peers or len(judged - {node, None}) >= _FEWEST_PEERS
 
 
 def describe(results: Sequence[Result]) -> str:

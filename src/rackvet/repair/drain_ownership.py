@@ -1,15 +1,18 @@
 """Whose a drain is. Every change to the scheduler goes through here: read, journal, act, and read back."""
 
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple
 
 from rackvet.model.journal import Deed, Entry, Fault
+from rackvet.model.nodeset import fold
 from rackvet.model.scheduling import NodeState
 from rackvet.repair.journal_writer import Journal, Postponed, Stopped
 from rackvet.scheduler import Scheduler, one_line
 
 PREFIX = "rackvet:"
+RIVAL_SECONDS = 10.0  # how long another rackvet gets to withdraw a drain that went over the cap
 _LONGEST_SUMMARY = 160
 # What Slurm writes by itself about a node that goes away, alone or after the reason that the node already has.
 _SILENT = "Not responding"
@@ -17,10 +20,13 @@ _ADDED_BY_SLURM = re.compile(f"( : ({_SILENT}|Node unexpectedly rebooted))+$")
 
 
 class DrainOwnership:
-    def __init__(self, scheduler: Scheduler, journal: Journal, *, take_over: bool) -> None:
+    def __init__(
+        self, scheduler: Scheduler, journal: Journal, cap_for: Callable[[int], int], *, take_over: bool
+    ) -> None:
         self._scheduler = scheduler
         self._journal = journal
         self.states = scheduler.nodes()  # as the plan saw them
+        self._cap = cap_for(len(self.states))
         self._may_take_over = dict(self.states) if take_over else {}
 
     def read(self, node: str) -> NodeState:
@@ -43,10 +49,7 @@ class DrainOwnership:
         return bool(drain and _distinct(faults).keys() <= _distinct(drain.faults).keys())
 
     def held(self) -> set[str]:
-        """For the cap, which also counts what rackvet drained from another account or head node."""
-        return {
-            node for node, state in self.states.items() if state.drained and (state.reason or "").startswith(PREFIX)
-        }
+        return _held(self.states)
 
     def foreign(self, node: str, state: NodeState) -> str | None:
         """Describes someone else's drain. A node that was set down with a reason counts as one."""
@@ -71,7 +74,11 @@ class DrainOwnership:
     def drain(self, node: str, summary: str, run_id: str, faults: Sequence[Fault]) -> str:
         """Returns the reason, which the run's id makes unique. A new reason keeps the faults of our last."""
         reason = one_line(f"{PREFIX} {summary[:_LONGEST_SUMMARY]} (run {run_id})")
-        state = self.require_leave(node, self.read(node))
+        before = self._scheduler.nodes()
+        state = self.require_leave(node, before.get(node))
+        held = _held(before)
+        if node not in held and len(held) >= self._cap:
+            raise Stopped(f"was not drained: rackvet now holds {fold(held)}, and the cap is {self._cap}")
         foreign = self.foreign(node, state)
         faults = list(_distinct([*self.faults(node, state), *faults]).values())
         with self._journal.begin(node, Deed.DRAIN, reason, run_id, faults) as act:
@@ -79,7 +86,33 @@ class DrainOwnership:
             self._scheduler.drain(node, reason)
             if not self.our_drain(node, after := self.read(node)):
                 raise Stopped(f"the drain did not hold: the node is {after.state}, reason: {after.reason or 'none'}")
+            if node not in held and (rivals := self._rivals(node, held)):
+                self._withdraw(node, state)
+                raise Stopped(f"was put back: another rackvet drained {fold(rivals)} too, over the cap of {self._cap}")
         return reason
+
+    def _rivals(self, node: str, held_before: set[str]) -> set[str]:
+        """The drains that came with ours and took the count over the cap.
+
+        No scheduler has a lock, so a drain stands only once a later reading is within the cap. The first node by name
+        waits for the others to withdraw, or else all would.
+        """
+        deadline = time.monotonic() + RIVAL_SECONDS
+        while len(held := _held(self._scheduler.nodes())) > self._cap:
+            newcomers = held - held_before
+            has_place = node in sorted(newcomers)[: max(0, self._cap - len(held & held_before))]
+            if not has_place or time.monotonic() >= deadline:
+                return newcomers - {node}
+            time.sleep(RIVAL_SECONDS / 20)
+        return set()
+
+    def _withdraw(self, node: str, was: NodeState) -> None:
+        if not self.our_drain(node, self.read(node)):
+            return
+        if self.foreign(node, was):  # it was out of service before, and stays so
+            self._scheduler.drain(node, was.reason or "no reason")
+        else:
+            self._scheduler.resume(node)
 
     def resume(self, node: str, why: str, run_id: str) -> None:
         state = self.require_leave(node, self.read(node))
@@ -97,6 +130,11 @@ class DrainOwnership:
         if state is None:
             raise Stopped(f"{self._scheduler.name} has no node named {node}, so there is no telling what runs on it")
         return state
+
+
+def _held(states: Mapping[str, NodeState]) -> set[str]:
+    """For the cap, which also counts what rackvet drained from another account or head node."""
+    return {node for node, state in states.items() if state.drained and (state.reason or "").startswith(PREFIX)}
 
 
 def _distinct(faults: Sequence[Fault]) -> dict[object, Fault]:

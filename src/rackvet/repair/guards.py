@@ -16,6 +16,7 @@ from rackvet.model.run import Run
 from rackvet.repair.journal_writer import Stopped
 
 _OWN_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+_CLOCKS_DIFFER_SECONDS = 60  # head nodes may share a state folder
 
 
 def require_fresh(run: Run, limits: RepairLimits) -> None:
@@ -25,6 +26,9 @@ def require_fresh(run: Run, limits: RepairLimits) -> None:
         raise ConfigError(f"run {run.id} comes from a {run.kind}, and did not look at the nodes from here; {again}")
     if run.interrupted:
         raise ConfigError(f"run {run.id} was interrupted, and may have missed a common cause; {again}")
+    if age < -_CLOCKS_DIFFER_SECONDS:
+        future = f"is dated {format_duration(-age)} in the future, so there is no telling how old it is"
+        raise ConfigError(f"run {run.id} {future}; check this machine's clock, {again}")
     if age > limits.max_age:
         stale = f"is stale: it is {format_duration(age)} old, and repair.max_age is {format_duration(limits.max_age)}"
         raise ConfigError(f"run {run.id} {stale}; {again}")

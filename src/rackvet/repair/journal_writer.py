@@ -3,6 +3,7 @@
 import getpass
 import os
 import socket
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -93,15 +94,18 @@ class Journal:
         entries = (entry for entry in self.since_resume(node, Deed.ESCALATE) if entry.ending is Ending.DONE)
         return {fault for entry in entries if _is_remembered(entry) for fault in entry.faults}
 
-    def repairs_of(self, node: str, fault: Fault) -> int:
-        """The count starts again when a node that was escalated is resumed."""
-        count, escalated = 0, False
+    def repairs(self, node: str) -> Counter[Fault]:
+        """The playbooks that ran to their end. A resume clears the faults that it names, or all after an escalation."""
+        counts: Counter[Fault] = Counter()
+        escalated = False
         for entry in load_journal(self._database, [node]):
-            if escalated and _is_resume(entry):
-                count, escalated = 0, False
+            if _is_resume(entry):
+                counts = Counter({f: n for f, n in counts.items() if not escalated and f not in entry.faults})
+                escalated = False
             escalated |= entry.deed is Deed.ESCALATE
-            count += entry.deed is Deed.PLAYBOOK and fault in entry.faults and _is_remembered(entry)
-        return count
+            if (entry.deed, entry.ending) == (Deed.PLAYBOOK, Ending.DONE) and _is_remembered(entry):
+                counts.update(set(entry.faults))
+        return counts
 
 
 def _is_remembered(entry: Entry) -> bool:

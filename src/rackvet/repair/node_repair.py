@@ -1,25 +1,25 @@
-"""One node's repair: confirm, drain, wait, fix, verify, resume."""
+"""One node's repair: which remedies it gets, and what their outcome means. The steps themselves are in outage.py."""
 
 import time
-from collections.abc import Mapping, Set
+from collections.abc import Set
 from dataclasses import replace
+from functools import partial
 
 from rackvet.model.journal import Deed, Ending, Entry, Fault
 from rackvet.model.recording import Recording
-from rackvet.model.result import Result, Status
+from rackvet.model.result import Status
 from rackvet.repair.candidates import Candidate, own_problems, silenced_now, summarise
 from rackvet.repair.checking import Examiner, answers, boot_id, describe, obstacles
 from rackvet.repair.drain_ownership import DrainOwnership
 from rackvet.repair.guards import is_controller
 from rackvet.repair.journal_writer import Act, Postponed, Stopped
 from rackvet.repair.operation import Operation
-from rackvet.repair.remedies import Remedy, Treatment, prescribe
-from rackvet.repair.rules import action_of, rules, shipped_playbook
-from rackvet.repair.run_playbook import run_playbook
-from rackvet.repair.vendor import write_summary
+from rackvet.repair.outage import Outage
+from rackvet.repair.remedies import POWER_CYCLE, Remedy, Treatment, prescribe
+from rackvet.repair.rules import action_of
+from rackvet.repair.vendor import VendorFolder
 from rackvet.store.journal_table import load_journal
 
-SETTLE_SECONDS = 600.0
 CONFIRMED_SECONDS = 60.0  # how long a confirmation holds while other nodes have their turn
 
 
@@ -43,7 +43,9 @@ class NodeRepair:
         self._allowed = allowed
         self._unfinished = unfinished
         self._run_id = candidate.recording.run.id
-        self._has_waited = False
+        self._outage = Outage(operation, ownership, examiner.ansible, examiner.nodes[self.node], self._run_id)
+        self._vendor = VendorFolder(operation.database.path.with_name("vendor"), self.node)
+        self._has_booted = False
         self._confirmed_at = 0.0
         self._is_ours = self._is_to_drain = False
         self._earlier_faults = unfinished.faults if unfinished else ()
@@ -64,7 +66,10 @@ class NodeRepair:
         if treatment.remedies:
             steps.append("wait for its jobs to end" if ownership else "check that it is idle")
         if treatment.remedies or self._is_to_escalate():
-            steps += [f"run {remedy.name}" for remedy in (*treatment.evidence, *treatment.remedies)]
+            steps += [
+                f"run {remedy.name}" + (f" ({remedy.fallback.name} if that fails)" if remedy.fallback else "")
+                for remedy in (*treatment.evidence, *treatment.remedies)
+            ]
         if self._is_to_escalate():
             steps.append("write a summary for the vendor")
         if treatment.remedies or self._unfinished:
@@ -78,7 +83,7 @@ class NodeRepair:
     def begin(self) -> bool:
         """Confirms the fault, and drains the node. False if the fault has gone, and nothing else is owed."""
         if not (self._unfinished or self._confirm() or self._is_ours):
-            self._say("the fault has gone, so nothing was done")
+            self._outage.say("the fault has gone, so nothing was done")
             return False
         faults = [
             *self._candidate.faults,
@@ -86,8 +91,8 @@ class NodeRepair:
         ]
         self._act = self._operation.journal.begin(self.node, Deed.REPAIR, self._candidate.summary, self._run_id, faults)
         with self._act.ending_on_error():
-            if self._ownership and self._is_to_drain:
-                self._say(f"drained: {self._ownership.drain(self.node, self._candidate.summary, self._run_id, faults)}")
+            if self._is_to_drain:
+                self._outage.say(f"drained: {self._outage.drain(self._candidate.summary, faults)}")
             if self._unfinished:  # it is unverified, so it was drained whatever can be seen of it
                 self._confirm()
         return True
@@ -95,14 +100,9 @@ class NodeRepair:
     def finish(self, *, give_up: bool) -> bool:
         """False while the node has jobs."""
         with self._act.ending_on_error():
-            if self._treatment.remedies and (jobs := self._jobs()):
-                if give_up:
-                    raise Postponed(f"still runs {jobs}; it stays drained, and the next repair takes it up")
-                if not self._has_waited:
-                    self._say(f"waiting for {jobs} to end")
-                self._has_waited = True
+            if self._treatment.remedies and not self._outage.is_free(give_up=give_up):
                 return False
-            if self._has_waited or time.monotonic() - self._confirmed_at > CONFIRMED_SECONDS:
+            if self._outage.has_waited or time.monotonic() - self._confirmed_at > CONFIRMED_SECONDS:
                 self._confirm()
             self._treat()
             self._verify()
@@ -110,13 +110,13 @@ class NodeRepair:
         return True
 
     def _diagnose(self, candidate: Candidate, look: Recording) -> None:
-        self._answers = answers(look, self.node)
+        self._outage.answers = answers(look, self.node)
         node = self._examiner.nodes[self.node]
         is_here = is_controller(node, boot_id(look, self.node), self._examiner.ansible.ssh)
         self._treatment = prescribe(
             candidate.results, self._examiner.steps, self._operation.journal, self._allowed, is_here
         )
-        if not self._answers:
+        if not self._outage.answers:
             self._treatment.evidence.clear()
 
     def _confirm(self) -> bool:
@@ -127,68 +127,48 @@ class NodeRepair:
         kinds = {(result.check, result.status) for result in self._candidate.results}
         if results := tuple(r for r in problems if (r.check, r.status) in kinds):
             self._diagnose(replace(self._candidate, results=results), look)
-            self._say("the fault is still there")
+            self._outage.say("the fault is still there")
         elif unclear := obstacles(look.run, self._examiner.runbook, self.node, self._candidate.faults):
             raise Postponed(f"left as it is, since the fault could not be confirmed: {describe(unclear)}")
         else:
             self._treatment = Treatment()
         return bool(results)
 
-    def _jobs(self) -> str | None:
-        """Also makes sure that the node is still drained, and by rackvet."""
-        if not self._ownership:
-            return None
-        state = self._ownership.read(self.node)
-        if not self._ownership.our_drain(self.node, state):
-            now = self._ownership.foreign(self.node, state) or "resumed by someone else"
-            raise Postponed(f"was {now} meanwhile; left alone")
-        self._ownership.require_unparked(state)
-        return (f"job {', '.join(state.jobs[:8])}" if state.jobs else "a job") if state.busy else None
-
     def _treat(self) -> None:
         treatment = self._treatment
         for collector in treatment.evidence if treatment.remedies or self._is_to_escalate() else ():
-            if treatment.remedies:
-                self._require_idle()
-            else:
-                self._jobs()  # for its check that the drain is still ours
-            try:
-                self._play(collector)
-            except Stopped as stop:
-                self._say(f"{stop}; going on without it")
+            self._collect(collector)
         for remedy in treatment.remedies:
-            self._require_idle()
-            self._play(remedy)
+            if not self._has_booted:  # a restart goes last, even one that came as a fallback
+                self._apply(remedy)
         if self._is_to_escalate():
             self._escalate()
         if not treatment.remedies and (left := self.why_left()):
             raise Stopped(f"{'stays drained' if self._ownership else 'is not repaired'}: {left}")
 
-    def _require_idle(self) -> None:
-        """Before each playbook, since work may have started during the last."""
-        if jobs := self._jobs():
-            raise Postponed(f"runs {jobs} again; it stays drained, and the next repair takes it up")
-        if not self._ownership and self._answers:
-            try:
-                self._play(Remedy(shipped_playbook(rules().idle_check)))
-            except Stopped as stop:
-                raise Postponed(f"may be at work, so it was not repaired: {stop}") from None
+    def _collect(self, collector: Remedy) -> None:
+        why = self._candidate.summary
+        if self._treatment.remedies:
+            self._outage.require_idle(why)
+        else:
+            self._outage.jobs()  # for its check that the drain is still ours
+        try:
+            folder = self._vendor.for_files(self._run_id)
+            self._outage.play(collector.playbook, why, {**collector.variables, "bug_report_folder": str(folder)})
+        except Stopped as stop:
+            self._outage.say(f"{stop}; going on without it")
 
-    def _play(self, remedy: Remedy) -> None:
-        node = self._examiner.nodes[self.node]
-        variables: Mapping[str, object] = {
-            **remedy.variables,
-            "rackvet_only_if_off": not (self._ownership or self._answers),
-            **({} if self._operation.settings.sudo else {"ansible_become": False}),
-        }
-        bmc = node.bmc if remedy.restart == "power-cycle" else None
-        why, faults = summarise(remedy.results or self._candidate.results), map(Fault.of, remedy.results)
-
-        def on_task(task: str) -> None:
-            self._say(f"{remedy.name}: {task}")
-
-        with self._operation.journal.begin(self.node, Deed.PLAYBOOK, why, self._run_id, faults, remedy.name):
-            run_playbook(self._examiner.ansible, remedy.playbook, node, variables, bmc, on_task)
+    def _apply(self, remedy: Remedy) -> None:
+        why, faults = summarise(remedy.results), map(Fault.of, remedy.results)
+        self._outage.require_idle(why)
+        try:
+            self._outage.play(remedy.playbook, why, remedy.variables, faults, with_bmc=remedy.restart == POWER_CYCLE)
+            self._has_booted = bool(remedy.restart)
+        except Stopped as stop:
+            if not remedy.fallback:
+                raise
+            self._outage.say(f"{stop}; going on with {remedy.fallback.name}")
+            self._apply(replace(remedy.fallback, results=remedy.results))
 
     def _is_to_escalate(self) -> bool:
         """Once for each fault, and again if it outlives a resume or the journal's memory."""
@@ -200,45 +180,25 @@ class NodeRepair:
         why = f"{action_of(results[0])}: {summarise(results)}"
         faults = [Fault.of(result) for result in results]
         with operation.journal.begin(self.node, Deed.ESCALATE, why, self._run_id, faults) as act:
-            folder, entries = operation.database.path.with_name("vendor"), load_journal(operation.database, [self.node])
-            act.outcome = str(write_summary(folder, self._candidate.recording, results, entries))
-        self._say(f"{results[0].advice.replace('{node}', self.node)} The summary for the vendor: {act.outcome}")
-        self._give_reason(why, faults)
+            entries = load_journal(operation.database, [self.node])
+            act.outcome = str(
+                self._vendor.write_summary(self._candidate.recording, results, entries, operation.settings)
+            )
+        self._outage.say(f"{results[0].advice.replace('{node}', self.node)} The summary for the vendor: {act.outcome}")
+        self._outage.drain(why, faults)
 
     def _verify(self) -> None:
-        self._say("checking it again")
-        found = self._obstacles_once_settled()
+        before = (r for r in self._candidate.recording.run.results if r.node == self.node and r.status.is_problem)
+        look = partial(self._examiner.verify, self._candidate, self._earlier_faults)
+        found = self._outage.verify(look, set(map(Fault.of, before)), has_booted=self._has_booted)
         stays = "stays drained" if self._ownership else "is not verified"
         if failures := [
             r for r in found if r.node and (r.status is Status.FAIL or Fault.of(r) in self._candidate.faults)
         ]:
             faults = replace(self._candidate, results=tuple(failures)).faults
             self._act.add_faults(faults)
-            self._give_reason(f"still unfit after repair: {summarise(failures)}", faults)
+            self._outage.drain(f"still unfit after repair: {summarise(failures)}", faults)
             raise Stopped(f"is still unfit{', and stays drained' if self._ownership else ''}: {summarise(failures)}")
         if found:
             raise Postponed(f"{stays} until a later repair can tell that it is fit: {describe(found)}")
-        if self._ownership:
-            self._ownership.resume(self.node, "it passed its checks after a repair", self._run_id)
-        self._say("it passes its checks, and was resumed" if self._ownership else "it passes its checks")
-
-    def _obstacles_once_settled(self) -> list[Result]:
-        """After a boot, links and services take minutes to come up, so what is new gets time to pass."""
-        has_booted = any(remedy.restart for remedy in self._treatment.remedies)
-        deadline = time.monotonic() + SETTLE_SECONDS * has_booted
-        known = {
-            Fault.of(r) for r in self._candidate.recording.run.results if r.node == self.node and r.status.is_problem
-        }
-        while True:
-            found = self._examiner.verify(self._candidate, self._earlier_faults)
-            if not found or known & set(map(Fault.of, found)) or time.monotonic() >= deadline:
-                return found
-            self._say(f"waiting for it to settle: {describe(found)}")
-            time.sleep(SETTLE_SECONDS / 20)
-
-    def _give_reason(self, summary: str, faults: list[Fault]) -> None:
-        if self._ownership:
-            self._ownership.drain(self.node, summary, self._run_id, faults)
-
-    def _say(self, text: str) -> None:
-        self._operation.say(self.node, text)
+        self._outage.resume("it passed its checks after a repair")

@@ -9,9 +9,10 @@ from rackvet.model.journal import Fault
 from rackvet.model.result import Action, Result
 from rackvet.model.step import Step
 from rackvet.repair.journal_writer import Journal
-from rackvet.repair.rules import HARDWARE, action_of, playbooks_for, rules, shipped_playbook
+from rackvet.repair.rules import action_of, needs_technician, playbooks_for, rules, shipped_playbook
 
-RESTARTS = ("power-cycle", "reboot")  # each is a shipped playbook and a value of --allow; the stronger first
+POWER_CYCLE = "power-cycle"
+RESTARTS = (POWER_CYCLE, "reboot")  # each is a shipped playbook and a value of --allow; the stronger first
 MOST_REPAIRS = 2
 _TEMPLATE = re.compile(r"\{[{%#]|^#jinja2")
 
@@ -21,6 +22,7 @@ class Remedy:
     playbook: Path
     results: tuple[Result, ...] = ()  # what it is to mend
     restart: str | None = None
+    fallback: "Remedy | None" = None  # for when it fails
 
     @property
     def name(self) -> str:
@@ -55,28 +57,40 @@ def prescribe(
     """For one node's problems."""
     treatment = Treatment()
     wanted: dict[Remedy, list[Result]] = {}
-    needs_a_technician = False
+    waits_for_technician = False
+    hindered = {
+        path: r.check for r in results for path in playbooks_for(rules().hindrances, steps[r.check].check.name, r)
+    }
+
+    def refusal(remedy: Remedy) -> str | None:
+        if remedy.playbook in hindered:
+            return f"needs a {remedy.name}, and {hindered[remedy.playbook]} rules that out"
+        if remedy.restart and is_controller:
+            return f"needs a {remedy.restart}, and this is the controller itself"
+        return f"needs --allow {remedy.restart}" if remedy.restart and remedy.restart not in allowed else None
+
     for result in results:
         step = steps[result.check]
         choices = choices_for(step, result)
-        repairs = journal.repairs_of(str(result.node), Fault.of(result))
-        usable = [c for c in choices if not c.restart or (c.restart in allowed and not is_controller)]
+        repairs = journal.repairs(str(result.node))[Fault.of(result)]
+        usable = [choice for choice in choices if not refusal(choice)]
         if repairs >= MOST_REPAIRS:
             advice = f"It is back after {repairs} repairs, so have the hardware inspected."
             treatment.escalated.append(replace(result, action=Action.INSPECT_HARDWARE, advice=advice))
         elif usable:
-            wanted.setdefault(usable[min(repairs, len(usable) - 1)], []).append(result)
-        elif choices and is_controller:
-            treatment.left.append(f"{result.check} needs a {choices[0].restart}, and this is the controller itself")
+            chosen, *stronger = usable[min(repairs, len(usable) - 1) :]
+            # A restart that failed may still be under way, so nothing follows it at once.
+            fallback = stronger[0] if stronger and not chosen.restart else None
+            wanted.setdefault(replace(chosen, fallback=fallback), []).append(result)
         elif choices:
-            treatment.left.append(f"{result.check} needs --allow {choices[0].restart}")
+            treatment.left.append(f"{result.check} {refusal(choices[0])}")
         elif result.action is Action.REPLACE_HARDWARE:
             treatment.escalated.append(result)
         else:
-            needs_a_technician |= result.action in HARDWARE
+            waits_for_technician |= needs_technician(step.check.name, result)
             treatment.left.append(f"{result.check} has no playbook ({action_of(result)})")
 
-    if needs_a_technician or treatment.escalated:  # no playbook would return it to service
+    if waits_for_technician or treatment.escalated:  # no playbook would return it to service
         wanted.clear()
     # A restart mends much else, so it goes alone. What outlasts it is for the next repair.
     restarts = [remedy for kind in RESTARTS for remedy in wanted if remedy.restart == kind]

@@ -1,6 +1,5 @@
 """`rackvet repair`: the plan, and the order in which its nodes are worked on."""
 
-import time
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,10 +15,9 @@ from rackvet.repair.held_nodes import HeldNodes
 from rackvet.repair.journal_writer import Stopped
 from rackvet.repair.node_repair import NodeRepair
 from rackvet.repair.operation import Operation
+from rackvet.repair.outage import finish_in_turn
 from rackvet.repair.remedies import choices_for
 from rackvet.store.runs import load_run
-
-POLL_SECONDS = 20.0  # each poll lists the whole cluster, for each node that is waited for
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,6 @@ class RepairOrder:
     allowed: Set[str]
     strict: bool
     wait: float
-    max_nodes: int | None
 
 
 def repair(operation: Operation, order: RepairOrder, warn: Callable[[str], None]) -> None:
@@ -45,7 +42,7 @@ def repair(operation: Operation, order: RepairOrder, warn: Callable[[str], None]
                 if planned := planner.plan(node):
                     repairs.append(planned)
         wanted = {job.node for job in repairs}
-        if not operation.may_go_on(wanted, planner.held.nodes(), planner.cluster_size(), order.max_nodes):
+        if not operation.may_go_on(wanted, planner.held.nodes(), planner.cluster_size()):
             return
         waiting = []
         for job in repairs:
@@ -53,21 +50,7 @@ def repair(operation: Operation, order: RepairOrder, warn: Callable[[str], None]
                 operation.claim(job.node)
                 if job.begin():
                     waiting.append(job)
-    _finish(operation, waiting, order.wait)
-
-
-def _finish(operation: Operation, waiting: list[NodeRepair], seconds: float) -> None:
-    """One node at a time, whichever is free of jobs first."""
-    deadline = time.monotonic() + seconds
-    while waiting:
-        is_late = time.monotonic() >= deadline
-        busy = []
-        for job in waiting:
-            with operation.attending(job.node):
-                if not job.finish(give_up=is_late):
-                    busy.append(job)
-        if waiting := busy:
-            time.sleep(max(0, min(POLL_SECONDS, deadline - time.monotonic())))
+    finish_in_turn(operation, waiting, order.wait)
 
 
 class _Planner:

@@ -1,19 +1,61 @@
 """`rackvet resume`."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from rackvet.config.selection import Selection
 from rackvet.engine.plan import Plan, prepare
 from rackvet.model.choices import Choices
-from rackvet.model.journal import Fault
+from rackvet.model.journal import Deed, Fault
 from rackvet.model.nodeset import fold
 from rackvet.model.recording import Recording
-from rackvet.repair.checking import AUDIT, describe, obstacles, unchecked
+from rackvet.repair.checking import describe, obstacles, unchecked
 from rackvet.repair.drain_ownership import DrainOwnership
-from rackvet.repair.journal_writer import Stopped
+from rackvet.repair.journal_writer import Journal, Stopped
 from rackvet.repair.operation import Operation
+from rackvet.repair.rules import rules
 from rackvet.report.notify import notify
+
+
+@dataclass(frozen=True)
+class _Hold:
+    faults: Sequence[Fault]
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class _Drains:
+    ownership: DrainOwnership
+    not_held = "is not drained"
+    still_held = "stays drained"
+
+    def hold(self, node: str) -> _Hold | None:
+        state = self.ownership.require_leave(node, self.ownership.states.get(node))
+        if foreign := self.ownership.foreign(node, state):
+            return _Hold((), f"; this takes over a node {foreign}")
+        return _Hold(self.ownership.faults(node, state)) if state.drained else None
+
+    def release(self, node: str, why: str, run_id: str) -> None:
+        self.ownership.resume(node, why, run_id)
+
+
+@dataclass(frozen=True)
+class _Repairs:
+    """With no scheduler, only the journal holds anything against a node."""
+
+    journal: Journal
+    not_held = "has no repair to clear"
+    still_held = "is still unfit"
+
+    def hold(self, node: str) -> _Hold | None:
+        repair = self.journal.open_repairs().get(node)
+        if repair or self.journal.repairs(node):
+            return _Hold(repair.faults if repair else (), ", which starts its count of repairs again")
+        return None
+
+    def release(self, node: str, why: str, run_id: str) -> None:
+        with self.journal.begin(node, Deed.RESUME, why, run_id, self.journal.repairs(node)) as act:
+            act.outcome = "there is no scheduler, so only its count of repairs was cleared"
 
 
 def resume(
@@ -24,19 +66,19 @@ def resume(
     run_plan: Callable[[Plan], Recording],
     warn: Callable[[str], None],
 ) -> None:
-    ownership = operation.required_ownership()
-    plan = prepare(runbook or AUDIT, selection, choices, operation.settings)
+    ownership = operation.ownership()
+    plan = prepare(runbook or rules().runbook, selection, choices, operation.settings)
+    holder = _Drains(ownership) if ownership else _Repairs(operation.journal)
     faults: dict[str, list[Fault]] = {}
     in_service = []
     for node in (node.name for node in plan.nodes if node.name not in plan.partners):
         with operation.attending(node):
-            state = ownership.require_leave(node, ownership.states.get(node))
-            if state.drained or ownership.foreign(node, state):
-                faults[node] = _plan(operation, ownership, plan, node, is_default=runbook is None)
-            else:
+            if (held := holder.hold(node)) is None:
                 in_service.append(node)
+            else:
+                faults[node] = _plan(operation, plan, node, held, is_default=runbook is None)
     if in_service:
-        operation.say(fold(in_service), "is not drained")
+        operation.say(fold(in_service), holder.not_held)
     if not operation.is_applied(bool(faults)):
         return
 
@@ -49,19 +91,18 @@ def resume(
     for node in faults:
         with operation.attending(node):
             if found := obstacles(run, plan.runbook, node, faults[node]):
-                raise Stopped(f"stays drained: {describe(found)}; see `rackvet report {run.id}`")
-            ownership.resume(node, f"it passed {run.runbook}", run.id)
+                raise Stopped(f"{holder.still_held}: {describe(found)}; see `rackvet report {run.id}`")
+            holder.release(node, f"it passed {run.runbook}", run.id)
             operation.say(node, f"resumed: it passed {run.runbook} in run {run.id}")
 
 
-def _plan(operation: Operation, ownership: DrainOwnership, plan: Plan, node: str, *, is_default: bool) -> list[Fault]:
-    """Returns what the node was drained for."""
-    faults = list(ownership.faults(node, ownership.states[node]))
-    if is_default and (checks := ", ".join(unchecked(plan.steps, faults))):
-        raise Stopped(f"was drained for {checks}, which the audit lacks or runs another way; name a --runbook")
+def _plan(operation: Operation, plan: Plan, node: str, hold: _Hold, *, is_default: bool) -> list[Fault]:
+    """Returns the faults that have to be seen gone."""
+    if is_default and (checks := ", ".join(unchecked(plan.steps, hold.faults))):
+        raise Stopped(
+            f"was drained for {checks}, which {plan.runbook.name} lacks or runs another way; name a --runbook"
+        )
     operation.claim(node)
-    foreign = ownership.foreign(node, ownership.states[node])
-    taking = f"; this takes over a node {foreign}" if foreign else ""
-    operation.say(node, f"will run {plan.runbook.name}, and resume on a pass{taking}")
+    operation.say(node, f"will run {plan.runbook.name}, and resume on a pass{hold.remark}")
     # A load cannot be run on peers that are in service, so whoever names such a runbook takes its word.
-    return [replace(fault, by_peers=False) for fault in faults] if plan.is_intrusive else faults
+    return [replace(fault, by_peers=fault.by_peers and not plan.is_intrusive) for fault in hold.faults]

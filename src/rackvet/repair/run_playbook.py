@@ -18,6 +18,7 @@ from rackvet.model.node import Bmc, Node
 from rackvet.repair.journal_writer import Stopped
 
 DEADLINE_SECONDS = 3600
+_ONLY_LOOKS = {"gather_facts", "setup", "debug", "set_fact", "assert", "include_vars", "include_tasks", "include_role"}
 
 
 def run_playbook(
@@ -58,10 +59,13 @@ class _Account:
         self._on_task = on_task
         self._stats: Event | None = None
         self._last_failure = ""
+        self._has_acted = False
 
     def note(self, kind: str, event: Event) -> None:
         if kind == "playbook_on_task_start":
             self._on_task(event["task"])
+        elif kind == "runner_on_ok":
+            self._has_acted |= event.get("task_action", "").rpartition(".")[2] not in _ONLY_LOOKS
         elif kind == "playbook_on_stats":
             self._stats = event
         elif kind in ("runner_on_failed", "runner_on_unreachable") and not event.get("ignore_errors"):
@@ -76,7 +80,7 @@ class _Account:
             return error or "it was stopped before its end"
         if self._stats["failures"].get(self._host) or self._stats["dark"].get(self._host):
             return self._last_failure or error or "a task failed"
-        return None if self._stats["ok"].get(self._host) else "it ran no task on this node; check its `hosts:`"
+        return None if self._has_acted else "it ran no task that acts on this node; check its `hosts:` and `when:`"
 
 
 @contextmanager

@@ -2,10 +2,12 @@
 
 from collections.abc import Collection
 
-from rackvet.model.journal import Deed, Ending, Entry
+from rackvet.model.changes import OpenProblem
+from rackvet.model.journal import Entry
 from rackvet.model.run import Run
 from rackvet.store.codec import from_json, to_json
 from rackvet.store.database import Database
+from rackvet.store.runs import open_problems
 
 
 def write_entry(database: Database, entry: Entry, number: int | None = None) -> int:
@@ -22,14 +24,18 @@ def load_journal(database: Database, nodes: Collection[str] | None = None) -> li
         return [from_json(Entry, entry) for node, entry in rows if nodes is None or node in nodes]
 
 
-def recovered_since(database: Database, run: Run) -> set[str]:
-    """The nodes that were resumed after this run, or that the latest later run of its runbook found usable."""
+def later_runs(database: Database, run: Run, nodes: Collection[str]) -> list[str]:
+    """The ids of the runs that were stored after this one and have any of these nodes, oldest first."""
     with database.reading() as store:
         rows = store.execute(
-            "SELECT node, status FROM statuses JOIN runs ON statuses.run = seq"
-            " WHERE runbook = ? AND seq > (SELECT seq FROM runs WHERE id = ?) ORDER BY seq",
-            [run.runbook, run.id],
+            "SELECT id, node FROM runs JOIN statuses ON statuses.run = seq"
+            " WHERE seq > (SELECT seq FROM runs WHERE id = ?) ORDER BY seq",
+            [run.id],
         )
-        usable = {node for node, status in dict(rows).items() if status in ("pass", "warn")}
-    later = (entry for entry in load_journal(database) if entry.started > run.started)
-    return usable | {entry.node for entry in later if (entry.deed, entry.ending) == (Deed.RESUME, Ending.DONE)}
+        return list(dict.fromkeys(run_id for run_id, node in rows if node in nodes))
+
+
+def every_open_problem(database: Database) -> list[OpenProblem]:
+    with database.reading() as store:
+        runbooks = store.execute("SELECT runbook FROM open_problems").fetchall()
+        return [problem for (runbook,) in runbooks for problem in open_problems(store, runbook)]
