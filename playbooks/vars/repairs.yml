@@ -3,9 +3,6 @@
 # name, not a runbook's id), `code`, `action` and `subject`. Beside a code, a `summary` is tried only on a result that
 # has no code of its own: one from an older run or plugin.
 
-# What a node has to pass before it is resumed.
-runbook: audit
-
 # The first rule that matches counts. Of several playbooks, the next is for the next repair of the same fault. It also
 # follows at once when one that is no restart fails.
 repairs:
@@ -30,6 +27,7 @@ repairs:
   - {check: host.services, action: restart-service, playbooks: [restart-service]}
   - {check: gpu.settings, code: persistence-off, summary: persistence mode is off*, playbooks: [enable-persistence]}
   - {check: gpudirect.rdma, subject: peer memory, playbooks: [load-peermem]}
+  - {check: host.clock, code: differs-from-controller} # there is no time daemon to ask
   - {check: host.clock, action: fix-config, playbooks: [resync-clock]}
   - {check: host.mounts, code: gives-error, summary: "*gives an error*", playbooks: [remount]}
   - {check: host.mounts, code: not-mounted, summary: "*is not mounted", playbooks: [remount]}

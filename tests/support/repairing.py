@@ -9,7 +9,6 @@ from rackvet.config import plugins
 from rackvet.model.scheduling import NodeState
 from rackvet.repair import operation, outage
 from rackvet.repair.journal_writer import Stopped
-from rackvet.repair.rules import rules
 from rackvet.scheduler import SchedulerError, reading
 from tests.support.commands import rackvet
 
@@ -102,7 +101,6 @@ class ToySite:
         monkeypatch.setattr(plugins, "entry_points", lambda group: ())  # finding the built-in checks is slow
         monkeypatch.setattr(outage, "run_playbook", self._play)
         monkeypatch.setattr(outage, "POLL_SECONDS", 0.05)
-        monkeypatch.setitem(vars(rules()), "runbook", str(self.runbook))
 
     def fake_scheduler(self):
         scheduler = FakeScheduler(self.names)
@@ -112,6 +110,7 @@ class ToySite:
 
     def configure(self, **settings):
         usual = {"plugins": "plugins", "ssh_config": "ssh_config", "scheduler": "slurm"}
+        settings["repair"] = {"runbook": self.runbook.name, **settings.get("repair", {})}
         (self.folder / "config.yml").write_text(yaml.safe_dump(usual | settings))
 
     def plant(self, node, check="service", status="fail", action="restart-service", summary="it has stopped"):

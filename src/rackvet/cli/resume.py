@@ -10,7 +10,7 @@ from rackvet.cli.stages import run_with_progress
 
 @click.command("resume")
 @nodes_option
-@click.option("--runbook", metavar="NAME", help="What a node has to pass.  [default: audit]")
+@click.option("--runbook", metavar="NAME", help="What a node has to pass.  [default: repair.runbook, or audit]")
 @var_option
 @inventory_option
 @ssh_config_option

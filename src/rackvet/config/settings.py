@@ -44,10 +44,16 @@ def _files_beside_the_file(host_vars: dict[str, Any], info: ValidationInfo) -> d
     }
 
 
+def _name_or_file(runbook: str, info: ValidationInfo) -> str:
+    is_file = "/" in runbook or "." in runbook
+    return str(_beside_the_file(Path(runbook), info).absolute()) if is_file else runbook
+
+
 class RepairLimits(Strict):
     max_nodes: int = Field(default=5, ge=1)
     max_percent: float = Field(default=10, gt=0, le=100)
     max_age: Annotated[Duration, Field(gt=0)] = 3600
+    runbook: Annotated[str, AfterValidator(_name_or_file)] = "audit"  # what a node has to pass to be resumed
 
 
 class Settings(Strict):

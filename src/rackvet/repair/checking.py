@@ -31,7 +31,7 @@ _FEWEST_PEERS = 2
 
 
 class Examiner:
-    """For one run's nodes, with that run's runbook and variables laid over the runbook that the rules name.
+    """For one run's nodes, with that run's runbook and variables laid over the settings' `repair.runbook`.
 
     What it finds is not stored as a run, so `last` still names the run that is being acted on.
     """
@@ -53,7 +53,7 @@ class Examiner:
         profiles = recording.plan.set_profiles
         self.nodes = {node.name: replace(node, profile=profiles.get(node.name, node.profile)) for node in nodes}
         stored = Document(
-            f"the runbook of run {recording.run.id}", {**recording.plan.runbook, "extends": rules().runbook}
+            f"the runbook of run {recording.run.id}", {**recording.plan.runbook, "extends": settings.repair.runbook}
         )
         self.runbook = open_runbook(stored, settings, {})
         self.steps = {step.id: step for step in self.runbook.steps}

@@ -13,7 +13,6 @@ from rackvet.repair.checking import describe, obstacles, unchecked
 from rackvet.repair.drain_ownership import DrainOwnership
 from rackvet.repair.journal_writer import Journal, Stopped
 from rackvet.repair.operation import Operation
-from rackvet.repair.rules import rules
 from rackvet.report.notify import notify
 
 
@@ -67,7 +66,7 @@ def resume(
     warn: Callable[[str], None],
 ) -> None:
     ownership = operation.ownership()
-    plan = prepare(runbook or rules().runbook, selection, choices, operation.settings)
+    plan = prepare(runbook or operation.settings.repair.runbook, selection, choices, operation.settings)
     holder = _Drains(ownership) if ownership else _Repairs(operation.journal)
     faults: dict[str, list[Fault]] = {}
     in_service = []

@@ -1,4 +1,4 @@
-"""The shipped rules that tie results to playbooks. All that repair knows of any check or runbook is in them."""
+"""The shipped rules that tie results to playbooks. All that repair knows of any check is in them."""
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -38,7 +38,6 @@ class Rules(Strict):
     evidence: list[Rule]
     unsettled: list[Rule]
     idle_check: str
-    runbook: str
     hindrances: list[Rule] = Field(default_factory=list)
     identity: dict[str, tuple[str, str]] = Field(default_factory=dict)
 
