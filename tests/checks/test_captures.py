@@ -10,7 +10,7 @@ import pytest
 from rackvet.api import Blind
 from rackvet.config.plugins import load_checks
 from rackvet_checks.burnin.perftest import parse_write_bw
-from rackvet_checks.gpu.settings import MIG_INSTANCES
+from rackvet_checks.gpu.mig import MIG_INSTANCES
 from rackvet_checks.infiniband.gpudirect_rdma import ACS, rdma
 from rackvet_checks.load.nccl_output import parse_nccl_log
 from rackvet_checks.sources.nvidia_module import KERNEL_MODULE

@@ -8,7 +8,7 @@ import pytest
 from rackvet.api import Evidence, check
 from rackvet_checks.gpu import dcgm
 from rackvet_checks.host import operating_system
-from rackvet_checks.nvlink import errors, fabric_manager, links, topology
+from rackvet_checks.nvlink import errors, fabric, fabric_manager, links, topology
 from rackvet_checks.software import containers, cuda, cuda_libraries, fleet_versions, triton
 from rackvet_sim.cluster import Cluster
 from rackvet_sim.hardware import MODELS
@@ -27,7 +27,7 @@ CHECKS = {
         fabric_manager.fabric_manager,
         fleet_versions.versions,
         links.links,
-        links.fabric,
+        fabric.fabric,
         errors.errors,
         topology.topology,
         operating_system.operating_system,

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 from rackvet.api import Blind, Evidence, NodeView, Probe
 from rackvet_checks.common.gpus import gpus_on_bus
+from rackvet_checks.sources.rows import lines_before_end
 
 CONFINED_ADVICE = (
     "A Slurm job's device cgroup, which pam_slurm_adopt also puts on an SSH login, or a container hides the others. "
-    "Look from outside it: log in as a user who has no job on the node, or give the job or container every GPU."
+    "Look from outside it: log in as root or as an account that pam_access exempts from pam_slurm_adopt, or give the "
+    "job or container every GPU."
 )
 
 
@@ -19,9 +21,7 @@ class DeviceFiles:
 
 
 def parse_device_files(evidence: Evidence) -> DeviceFiles:
-    *rows, last = evidence.stdout.splitlines() or [""]
-    if last != "end":
-        raise Blind("the GPUs' device files could not be listed")
+    rows = lines_before_end(evidence, "the GPUs' device files could not be listed")
     mounts = [row for row in rows if row.startswith("mount ")]
     return DeviceFiles(rows.count("allowed"), rows.count("denied"), mounts[-1:] == ["mount tmpfs"])
 
@@ -52,4 +52,4 @@ def withheld_gpus(node: NodeView) -> int:
 
 def require_whole_node(node: NodeView) -> None:
     if withheld_gpus(node):
-        raise Blind("a job or container keeps this login from some GPUs", CONFINED_ADVICE)
+        raise Blind("a job or container keeps this login from some GPUs", CONFINED_ADVICE, code="confined")

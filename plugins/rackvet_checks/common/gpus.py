@@ -5,7 +5,20 @@ from dataclasses import replace
 from functools import wraps
 from typing import Any, TypedDict
 
-from rackvet.api import Action, Blind, Component, NodeView, Outcomes, Probe, Result, check, on_node, skip, unknown
+from rackvet.api import (
+    Action,
+    Blind,
+    Component,
+    Measure,
+    NodeView,
+    Outcomes,
+    Probe,
+    Result,
+    check,
+    on_node,
+    skip,
+    unknown,
+)
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Gpu
 from rackvet_checks.sources.pci import PCI_DEVICES
 
@@ -44,35 +57,53 @@ def name_gpus(results: Sequence[Result], identities: Mapping[str, str], in_node:
 
 
 def naming_gpus(judge: Callable[..., Outcomes]) -> Callable[..., Outcomes]:
-    """Applies `name_gpus` to a check whose subjects are nvidia-smi's labels."""
+    """Applies `name_gpus` to a check whose subjects are nvidia-smi's labels, and gives each result its component."""
 
     @wraps(judge)
     def named(node: NodeView, **params: Any) -> Outcomes:
         smi, results = node.get(NVIDIA_SMI), []
-        identities = {gpu.label: f"{gpu.label} ({gpu.identity})" for gpu in (smi.gpus if smi else ())}
+        gpus = {gpu.label: gpu for gpu in (smi.gpus if smi else ())}
         try:
             for outcome in judge(node, **params):
                 if isinstance(outcome, Result):
-                    results.append(outcome)
+                    gpu = gpus.get(outcome.subject or "")
+                    results.append(replace(outcome, component=gpu.component) if gpu and gpu.uuid else outcome)
                 else:
                     yield outcome
         finally:  # what a check found before it went blind still counts
+            identities = {label: f"{label} ({gpu.identity})" for label, gpu in gpus.items()}
             yield from name_gpus(results, identities, len(identities))
 
     return named
 
 
 def gpu_check(
-    name: str, *more_probes: Probe[Any] | Callable[..., Probe[Any] | None], fleet: Callable[..., Any] | None = None
+    name: str,
+    *more_probes: Probe[Any] | Callable[..., Probe[Any] | None],
+    fleet: Callable[..., Any] | None = None,
+    measure: Callable[[Gpu], Mapping[str, str | float | None]] | None = None,
+    physical: bool = False,
 ) -> Callable[[Callable[..., Outcomes]], Any]:
-    """As `check`, for one that reads nvidia-smi and is skipped on a node without GPUs."""
+    """As `check`, for one that reads nvidia-smi and is skipped on a node without GPUs.
+
+    `measure` gives the values to record of each GPU. A `physical` check reads what a vGPU lacks, and skips such a
+    guest.
+    """
 
     def declare(judge: Callable[..., Outcomes]) -> Any:
         @wraps(judge)
-        def unless_no_gpu(node: NodeView, **params: Any) -> Outcomes:
-            yield from [skip("the node has no NVIDIA GPU")] if has_no_gpu(node) else judge(node, **params)
+        def where_it_applies(node: NodeView, **params: Any) -> Outcomes:
+            gpus = smi.present if (smi := node.get(NVIDIA_SMI)) else ()
+            if measure:
+                yield from (Measure(gpu.component, measure(gpu)) for gpu in gpus)
+            if has_no_gpu(node):
+                yield skip("the node has no NVIDIA GPU")
+            elif physical and gpus and all(gpu.is_virtual for gpu in gpus):
+                yield skip("the GPUs are virtual, so only their host can tell")
+            else:
+                yield from judge(node, **params)
 
-        return check(name, probes=[NVIDIA_SMI, PCI_DEVICES, *more_probes], fleet=fleet)(naming_gpus(unless_no_gpu))
+        return check(name, probes=[NVIDIA_SMI, PCI_DEVICES, *more_probes], fleet=fleet)(naming_gpus(where_it_applies))
 
     return declare
 
@@ -98,7 +129,7 @@ def about(gpu: Gpu) -> About:
 
 def unreadable(gpu: Gpu, what: str) -> Result:
     advice = "An error in place of the value points to a sick GPU. If the value is there, this driver's format is new."
-    return unknown(f"nvidia-smi does not give the GPU's {what}", advice=advice, **about(gpu))
+    return unknown(f"nvidia-smi does not give the GPU's {what}", code="unreadable", advice=advice, **about(gpu))
 
 
 RESET_ADVICE = "Drain the node, stop all that holds the GPU, monitors too, and reset it with `nvidia-smi -r -i BUS_ID`."

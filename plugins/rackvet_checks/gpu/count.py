@@ -26,6 +26,7 @@ from rackvet_checks.common.gpus import gpu_check, gpus_on_bus
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Smi, smi_messages, sysfs_address
 
 NO_HANDLE = re.compile(r"Unable to determine the device handle for [^\n]{0,20}?([0-9A-Fa-f]{4,8}:\w\w:\w\w\.\d)")
+NO_DEVICES = re.compile(r"^No devices were found", re.MULTILINE)
 FALLOUT = ("gpu.*", "!gpu.xid", "nvlink.*", "dcgm.*", "gpudirect.*", "container.*", "slurm.node", "k8s.node")
 NEED_THE_REPORT = ("cuda.*", "hardware.*", "fleet.versions")
 ADVICE = (
@@ -40,6 +41,7 @@ def _missing(smi: Smi | None, found: int | None, expected: int | None, addresses
     names = [lost[address].identity if address in lost else f"bus id {address}" for address in addresses]
     return fail(
         "a GPU is lost" if found is None or expected is None else f"{found} of {expected} GPUs",
+        code="missing",
         action=Action.REBOOT,
         observed=found,
         expected=expected,
@@ -58,10 +60,18 @@ def _confined(smi: Smi | None, usable: int, withheld: int, expected: int, on_bus
         return _missing(smi, at_most, expected)
     return unknown(
         f"a job or container lets this login use only {usable} of {expected} GPUs",
+        code="confined",
         advice=CONFINED_ADVICE,
         command=on_node("cat /proc/self/cgroup; nvidia-smi -L"),
         explains=(*FALLOUT, *NEED_THE_REPORT),
     )
+
+
+def _for_peers(smi: Smi, found: int) -> PeerValue:
+    status, action = (Status.WARN, Action.FIX_CONFIG) if found in (1, 2, 4, 8) else (Status.FAIL, Action.REBOOT)
+    advice = f"If this is a smaller model, give it a profile of its own. {ADVICE}"
+    subject = f"the number of {smi.gpus[0].name} GPUs"
+    return PeerValue(subject, found, advice, status, action, COMMAND, code="fewer-than-peers")
 
 
 def fewer_than_peers(peers: Sequence[Peer[PeerValue]]) -> Iterator[Result]:
@@ -72,16 +82,19 @@ def fewer_than_peers(peers: Sequence[Peer[PeerValue]]) -> Iterator[Result]:
             yield replace(result, subject=None, explains=FALLOUT)
 
 
-@gpu_check("gpu.count", GPU_DEVICE_FILES, fleet=fewer_than_peers)
+@gpu_check(
+    "gpu.count", GPU_DEVICE_FILES, fleet=fewer_than_peers, measure=lambda gpu: {"model": gpu.name, "vbios": gpu.vbios}
+)
 def gpu_count(node: NodeView) -> Outcomes:
     """Every GPU is on the bus and answers.
 
-    Fails if nvidia-smi reaches fewer GPUs than the profile has; one that is listed but lost is missing. If the profile
-    gives no number, the PCI bus does, and so do most nodes with the same kind of GPU. Fewer than those is only a
-    warning for 1, 2, 4 or 8 GPUs, which may be a smaller model.
+    Fails if nvidia-smi reaches fewer GPUs than the profile has, counting none that is listed but lost [missing], and
+    warns of more [wrong-profile]. If the profile gives no number, the PCI bus does, and so do most nodes with the same
+    kind of GPU [fewer-than-peers]. Fewer than those is only a warning for 1, 2, 4 or 8 GPUs, which may be a smaller
+    model.
 
-    A login that a job's device cgroup or a container keeps from some GPUs is unknown, and the other checks judge the
-    GPUs that it sees. It still fails if one of those is lost, or if any GPU is gone from the bus.
+    A login that a job's device cgroup or a container keeps from some GPUs is unknown [confined], and the other checks
+    judge the GPUs that it sees. It still fails if one of those is lost, or if any GPU is gone from the bus.
     """
     on_bus, smi, withheld = gpus_on_bus(node), node.get(NVIDIA_SMI), withheld_gpus(node)
     expected = node.profile["gpus"] or len(on_bus or ()) or None
@@ -93,7 +106,7 @@ def gpu_count(node: NodeView) -> Outcomes:
     if smi is None and lost:
         yield _missing(None, None, expected, sorted(lost))
         return
-    if smi is None and said.startswith("No devices were found"):
+    if smi is None and NO_DEVICES.search(said):
         yield _confined(None, 0, withheld, expected or withheld, on_bus) if withheld else _missing(None, 0, expected)
         return
 
@@ -110,12 +123,11 @@ def gpu_count(node: NodeView) -> Outcomes:
     elif smi.attached != len(smi.gpus):
         raise Blind(f"nvidia-smi counts {smi.attached} GPUs but describes {len(smi.gpus)}", "Run nvidia-smi -L.")
     elif node.profile["gpus"] is None:
-        status = Status.WARN if found in (1, 2, 4, 8) else Status.FAIL
-        advice = f"If this is a smaller model, give it a profile of its own. {ADVICE}"
-        action = Action.REBOOT if status is Status.FAIL else Action.FIX_CONFIG
-        yield Fact(PeerValue(f"the number of {smi.gpus[0].name} GPUs", found, advice, status, action, COMMAND))
+        yield Fact(_for_peers(smi, found))
     elif found > expected:
         summary = f"{found} GPUs, but the {node.profile.name} profile has {expected}"
         advice = "Set rackvet_profile for this node, or correct `gpus` in the profile."
-        yield warn(summary, action=Action.FIX_CONFIG, observed=found, expected=expected, advice=advice)
+        yield warn(
+            summary, code="wrong-profile", action=Action.FIX_CONFIG, observed=found, expected=expected, advice=advice
+        )
     yield ok("1 GPU" if found == 1 else f"{found} GPUs", observed=found, expected=expected or None)

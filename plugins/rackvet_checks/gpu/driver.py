@@ -1,25 +1,30 @@
 """The GPU driver: whether it answers, and whether its parts are of one version."""
 
-from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, Result, fail, ok, on_node, warn
+import re
+
+from rackvet.api import Action, Blind, Evidence, Measure, NodeView, Outcomes, Probe, Result, fail, ok, on_node, warn
 from rackvet_checks.common.gpus import gpu_check, gpus_on_bus
 from rackvet_checks.sources.nvidia_module import KERNEL_MODULE
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, smi_messages
-from rackvet_checks.sources.versions import Version, find_version, matches_pin, version_key
+from rackvet_checks.sources.rows import lines_before_end
+from rackvet_checks.sources.versions import DOTTED, Version, matches_pin, version_key
 
 NEED_THE_DRIVER = (
     *("gpu.*", "!gpu.xid", "nvlink.*", "dcgm.*", "cuda.*", "triage.gpus"),
     *("gpudirect.*", "container.*", "hardware.*", "fleet.versions", "slurm.node", "k8s.node"),
 )
-HARDWARE_EXITS = {8: "a GPU's power cables are not attached properly", 10: "the kernel found a GPU interrupt problem"}
+HARDWARE_EXITS = {
+    8: ("power-cables", "a GPU's power cables are not attached properly"),
+    10: ("interrupt", "the kernel found a GPU interrupt problem"),
+}
+# If modinfo warns before it answers, the module's version stands alone on a line.
+_FILE = re.compile(rf"(?:(libnvidia-ml|libcuda) \S*\.so\.|module )?({DOTTED.pattern})")
 
 
 def parse_files(evidence: Evidence) -> dict[str, str]:
     """The versions of those that were found, by name: libnvidia-ml, libcuda and module."""
-    *rows, last = evidence.stdout.splitlines() or [""]
-    if last != "end":
-        raise Blind("the driver's files could not be listed")
-    named = (row.split(" ", 1) for row in rows)
-    return {name: version for name, text in named if (version := find_version(text.rpartition("/")[2]))}
+    rows = map(_FILE.fullmatch, lines_before_end(evidence, "the driver's files could not be listed"))
+    return {row[1] or "module": row[2] for row in rows if row}
 
 
 DRIVER_FILES = Probe(
@@ -38,9 +43,16 @@ echo end
 )
 
 
-def _unusable(summary: str, action: Action, advice: str, observed: object = None) -> Result:
-    command = on_node("cat /proc/driver/nvidia/version; modinfo -F version nvidia; dmesg | grep NVRM | tail")
-    return fail(summary, action=action, advice=advice, observed=observed, command=command, explains=NEED_THE_DRIVER)
+def _unusable(code: str, summary: str, action: Action, advice: str, observed: object = None) -> Result:
+    return fail(
+        summary,
+        code=code,
+        action=action,
+        advice=advice,
+        observed=observed,
+        command=on_node("cat /proc/driver/nvidia/version; modinfo -F version nvidia; dmesg | grep NVRM | tail"),
+        explains=NEED_THE_DRIVER,
+    )
 
 
 def _why_no_answer(node: NodeView) -> Result | None:
@@ -50,42 +62,48 @@ def _why_no_answer(node: NodeView) -> Result | None:
             "The driver is wedged, and a process stuck in it cannot be killed. Save the kernel's NVRM lines, drain the "
             "node and reboot it; power-cycle it if the reboot hangs. If it happens again, call the vendor."
         )
-        return _unusable("nvidia-smi hangs", Action.REBOOT, advice)
+        return _unusable("hangs", "nvidia-smi hangs", Action.REBOOT, advice)
     evidence = node.evidence(NVIDIA_SMI)
     said, module, files = smi_messages(evidence), node.get(KERNEL_MODULE), node.get(DRIVER_FILES)
     if evidence.exit_status == 18 or "Driver/library version mismatch" in said:
         versions = {"loaded": module.version, **(files or {})} if module else files
         advice = "The driver was upgraded while it was loaded. Drain the node and reboot it; the hardware is fine."
-        return _unusable("the driver's libraries do not match its loaded module", Action.REBOOT, advice, versions)
+        summary = "the driver's libraries do not match its loaded module"
+        return _unusable("library-mismatch", summary, Action.REBOOT, advice, versions)
     if evidence.exit_status == 12:
-        return _unusable("the NVML library is missing", Action.FIX_CONFIG, "Install the driver's packages again.")
+        advice = "Install the driver's packages again."
+        return _unusable("no-nvml", "the NVML library is missing", Action.FIX_CONFIG, advice)
     unloaded = node.has(KERNEL_MODULE) and gpus_on_bus(node) and node.read(KERNEL_MODULE) is None
     if unloaded or evidence.exit_status == 9 or "communicate with the NVIDIA driver" in said:
         advice = (
             "Try `modprobe nvidia`. If there is no module for this kernel, as after a kernel upgrade, build or install "
             "it (`dkms status`). If the kernel rejects it, check Secure Boot."
         )
-        return _unusable("the NVIDIA driver is not loaded", Action.FIX_CONFIG, advice)
+        return _unusable("not-loaded", "the NVIDIA driver is not loaded", Action.FIX_CONFIG, advice)
     return None
 
 
 def _hardware_complaints(evidence: Evidence) -> Outcomes:
     advice = "Power-cycle the node. If that does not clear it, send the vendor the output of nvidia-bug-report.sh."
     if complaint := HARDWARE_EXITS.get(evidence.exit_status or 0):
-        yield _unusable(complaint, Action.INSPECT_HARDWARE, advice)
+        yield _unusable(*complaint, Action.INSPECT_HARDWARE, advice)
     if evidence.exit_status == 14 or "WARNING: infoROM is corrupted" in smi_messages(evidence):
         summary = "a GPU's infoROM is corrupted"
-        yield warn(summary, action=Action.INSPECT_HARDWARE, advice=advice, command=on_node("nvidia-smi"))
+        yield warn(
+            summary, code="inforom", action=Action.INSPECT_HARDWARE, advice=advice, command=on_node("nvidia-smi")
+        )
 
 
 def _disagreements(loaded: str, files: dict[str, str]) -> Outcomes:
     advice = "Install one version of all the driver's packages, remove any other, then reboot."
     versions = {"loaded": loaded, **files}
     if any(version != loaded for name, version in files.items() if name != "module"):
-        yield _unusable("the driver's libraries are of mixed versions", Action.FIX_CONFIG, advice, versions)
+        summary = "the driver's libraries are of mixed versions"
+        yield _unusable("mixed-versions", summary, Action.FIX_CONFIG, advice, versions)
     elif files.get("module", loaded) != loaded:
         yield warn(
             "the kernel module on disk is not the loaded one, so the next boot changes the driver",
+            code="module-on-disk",
             action=Action.FIX_CONFIG,
             observed=files["module"],
             expected=loaded,
@@ -98,9 +116,11 @@ def _disagreements(loaded: str, files: dict[str, str]) -> Outcomes:
 def gpu_driver(node: NodeView, *, driver: Version | None = None, min_driver: Version | None = None) -> Outcomes:
     """The GPU driver answers, and its parts are of one version.
 
-    Fails if nvidia-smi hangs, the module is not loaded, or NVML or libcuda differs from the loaded module. Warns if the
-    module on disk differs, or an infoROM is corrupted. Also fails unless the version matches the pin `driver` ("570"
-    matches any 570.x) and is at least `min_driver`.
+    Fails if nvidia-smi hangs [hangs], the module is not loaded [not-loaded], NVML is missing [no-nvml] or refuses the
+    loaded module [library-mismatch], or a library differs from that module [mixed-versions]. Fails if nvidia-smi
+    complains of a GPU's power cables [power-cables] or interrupts [interrupt]. Warns if the module on disk differs
+    [module-on-disk], or an infoROM is corrupted [inforom]. Also fails unless the version matches the pin `driver`,
+    where "570" matches any 570.x [not-pinned], and is at least `min_driver` [too-old].
     """
     if node.get(NVIDIA_SMI) is None and (fault := _why_no_answer(node)):
         yield fault
@@ -110,13 +130,18 @@ def gpu_driver(node: NodeView, *, driver: Version | None = None, min_driver: Ver
     loaded = module.version if module else smi.driver
     if not loaded:
         raise Blind("nvidia-smi does not give the driver's version", "Look at /proc/driver/nvidia/version.")
+    yield from (Measure(gpu.component, {"driver": loaded}) for gpu in smi.present)
 
     advice = "Drain the node, install the wanted driver with its Fabric Manager, and reboot."
     if driver and not matches_pin(loaded, driver):
         summary = f"the driver is {loaded}, not the pinned {driver}"
-        yield fail(summary, action=Action.FIX_CONFIG, observed=loaded, expected=driver, advice=advice)
+        yield fail(
+            summary, code="not-pinned", action=Action.FIX_CONFIG, observed=loaded, expected=driver, advice=advice
+        )
     elif min_driver and version_key(loaded) < version_key(min_driver):
         summary = f"the driver is {loaded}, older than {min_driver}"
-        yield fail(summary, action=Action.FIX_CONFIG, observed=loaded, expected=min_driver, advice=advice)
+        yield fail(
+            summary, code="too-old", action=Action.FIX_CONFIG, observed=loaded, expected=min_driver, advice=advice
+        )
     yield ok(f"driver {loaded} answers", observed=loaded)
     yield from _disagreements(loaded, node.read(DRIVER_FILES))

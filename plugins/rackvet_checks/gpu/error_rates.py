@@ -31,9 +31,12 @@ def _with_reading(earlier: list[Reading], now: Reading) -> list[Reading]:
     return [*kept, now]
 
 
+def _has_to_count(gpu: Gpu) -> bool:
+    return bool(gpu.memory.ecc) and not gpu.mig and not gpu.is_virtual
+
+
 def _judge_rate(node: NodeView, what: str, count: Callable[[Gpu], int | None], per_hour: int, advice: str) -> Outcomes:
-    # With ECC off or in MIG mode, having no count is normal.
-    gpus = [gpu for gpu in read_gpus(node) if count(gpu) is not None or (gpu.memory.ecc and not gpu.mig)]
+    gpus = [gpu for gpu in read_gpus(node) if count(gpu) is not None or _has_to_count(gpu)]
     if not gpus:
         yield skip(f"the GPUs do not count {what}")
         return
@@ -55,6 +58,7 @@ def _judge_rate(node: NodeView, what: str, count: Callable[[Gpu], int | None], p
         if errors - first.errors > per_hour * hours and errors > earlier[-1].errors:
             yield warn(
                 f"{what} are mounting",
+                code="mounting",
                 action=Action.INSPECT_HARDWARE,
                 observed=f"{errors - first.errors:,} in {max(1, round((node.now - first.time) / 60))} min",
                 expected=f"at most {per_hour:,} an hour",
@@ -66,12 +70,12 @@ def _judge_rate(node: NodeView, what: str, count: Callable[[Gpu], int | None], p
     yield ok(f"{what} are not mounting") if compared else skip("baseline recorded; a rate needs a second run")
 
 
-@gpu_check("gpu.pcie_replays")
+@gpu_check("gpu.pcie_replays", measure=lambda gpu: {"pcie_replays": gpu.pcie.replays})
 def gpu_pcie_replays(node: NodeView, *, max_per_hour: PositiveInt = 480) -> Outcomes:
     """No GPU's PCIe link keeps resending packets.
 
-    Warns when the replay counter has grown since the last run, and by more than `max_per_hour` an hour; a shorter time
-    counts as a whole hour. The first run, and the first after a reboot or reset, only records a baseline.
+    Warns when the replay counter has grown since the last run, and by more than `max_per_hour` an hour [mounting]; a
+    shorter time counts as a whole hour. The first run, and the first after a reboot or reset, only records a baseline.
     """
     advice = (
         "The link is noisy, which slows it and can end with the GPU off the bus. Look for AER lines in the kernel log. "
@@ -80,12 +84,21 @@ def gpu_pcie_replays(node: NodeView, *, max_per_hour: PositiveInt = 480) -> Outc
     yield from _judge_rate(node, "PCIe replays", lambda gpu: gpu.pcie.replays, max_per_hour, advice)
 
 
-@gpu_check("gpu.ecc_rate")
+def _memory_counts(gpu: Gpu) -> dict[str, int | None]:
+    return {
+        "corrected_ecc_errors": gpu.memory.corrected,
+        "uncorrected_ecc_errors": gpu.memory.uncorrected,
+        "remapped_rows": gpu.memory.remapped_rows,
+    }
+
+
+@gpu_check("gpu.ecc_rate", measure=_memory_counts)
 def gpu_ecc_rate(node: NodeView, *, max_per_hour: PositiveInt = 1000) -> Outcomes:
     """No GPU's memory keeps correcting errors.
 
-    Warns when the corrected ECC count has grown since the last run, and by more than `max_per_hour` an hour; a shorter
-    time counts as a whole hour. The first run, and the first after a reboot or reset, only records a baseline.
+    Warns when the corrected ECC count has grown since the last run, and by more than `max_per_hour` an hour [mounting];
+    a shorter time counts as a whole hour. The first run, and the first after a reboot or reset, only records a
+    baseline.
     """
     advice = (
         "No data was lost, but failing memory starts this way. Run `dcgmi diag -r 3` when the node is free, and call "

@@ -3,10 +3,26 @@
 import re
 from dataclasses import dataclass
 
-from rackvet.api import Action, Blind, Duration, Evidence, NodeView, Outcomes, Probe, check, fail, ok, on_node, skip
+from rackvet.api import (
+    Action,
+    Blind,
+    Duration,
+    Evidence,
+    Measure,
+    NodeView,
+    Outcomes,
+    Probe,
+    Result,
+    check,
+    fail,
+    ok,
+    on_node,
+    skip,
+)
 from rackvet_checks.nvlink.status import BOOT_GRACE, allow_for_boot
 from rackvet_checks.sources.nvidia_module import KERNEL_MODULE
 from rackvet_checks.sources.pci import NVIDIA, PCI_DEVICES
+from rackvet_checks.sources.rows import lines_before_end
 from rackvet_checks.sources.versions import version_key
 
 NVSWITCH_CLASS = "0680"
@@ -25,9 +41,7 @@ class FabricManager:
 
 
 def parse_fabric_manager(evidence: Evidence) -> FabricManager:
-    lines = evidence.stdout.splitlines()
-    if lines[-1:] != ["end"]:
-        raise Blind("the state of Fabric Manager could not be read")
+    lines = lines_before_end(evidence, "the state of Fabric Manager could not be read")
     unit = dict(line.partition("=")[::2] for line in lines)
     state = "not installed" if unit.get("LoadState") == "not-found" else unit.get("ActiveState")
     version = re.search(r"Fabric Manager version is : (\d+(?:\.\d+)+)", evidence.stdout)
@@ -52,8 +66,10 @@ printf '\\nend\\n'
 def fabric_manager(node: NodeView, *, boot_grace: Duration = BOOT_GRACE) -> Outcomes:
     """Fabric Manager runs, and has exactly the driver's version.
 
+    Fails if it is not installed [not-installed], does not run [not-running] or has another version [version-mismatch].
     It is needed where the profile says so, or with the generic profile where an NVSwitch is on the PCI bus. One that
-    runs in a container counts. For `boot_grace` after a boot, a service that is still starting only warns.
+    runs in a container counts. For `boot_grace` after a boot, a service that is still starting only warns
+    [just-booted].
     """
     if node.profile["fabric_manager"] is False:
         yield skip("Fabric Manager does not run on this model")
@@ -63,10 +79,12 @@ def fabric_manager(node: NodeView, *, boot_grace: Duration = BOOT_GRACE) -> Outc
         yield skip("no NVSwitch, so no Fabric Manager is needed")
         return
 
+    yield Measure(None, {"fabric_manager": service.version})
     module = node.get(KERNEL_MODULE)
     if module and service.version and version_key(service.version) != version_key(module.version):
         yield fail(
             f"Fabric Manager is {service.version}, but the driver is {module.version}",
+            code="version-mismatch",
             action=Action.FIX_CONFIG,
             observed=service.version,
             expected=module.version,
@@ -76,18 +94,7 @@ def fabric_manager(node: NodeView, *, boot_grace: Duration = BOOT_GRACE) -> Outc
             explains=_FALLOUT,
         )
     elif not service.running and service.state:
-        absent = service.state == "not installed"
-        cure = "Install the package of the driver's version" if absent else "Read /var/log/fabricmanager.log"
-        problem = fail(
-            "Fabric Manager is not installed" if absent else "Fabric Manager is not running",
-            action=Action.FIX_CONFIG if absent else Action.RESTART_SERVICE,
-            observed=service.state,
-            expected="active",
-            advice=f"Without it CUDA fails with error 802, although nvidia-smi lists every GPU. {cure}, then run "
-            "`sudo systemctl enable --now nvidia-fabricmanager`.",
-            command=on_node("systemctl status nvidia-fabricmanager"),
-            explains=_FALLOUT,
-        )
+        problem = _stopped(service.state)
         yield allow_for_boot(node, boot_grace, problem) if service.state in ("activating", "inactive") else problem
     elif not service.running:
         raise Blind("systemctl did not answer, and no Fabric Manager process is visible", "Run systemctl on the node.")
@@ -98,6 +105,22 @@ def fabric_manager(node: NodeView, *, boot_grace: Duration = BOOT_GRACE) -> Outc
         raise Blind("Fabric Manager runs, but its version or the driver's could not be read", advice)
     else:
         yield ok("Fabric Manager runs, and matches the driver", observed=service.version)
+
+
+def _stopped(state: str) -> Result:
+    absent = state == "not installed"
+    cure = "Install the package of the driver's version" if absent else "Read /var/log/fabricmanager.log"
+    return fail(
+        "Fabric Manager is not installed" if absent else "Fabric Manager is not running",
+        code="not-installed" if absent else "not-running",
+        action=Action.FIX_CONFIG if absent else Action.RESTART_SERVICE,
+        observed=state,
+        expected="active",
+        advice=f"Without it CUDA fails with error 802, although nvidia-smi lists every GPU. {cure}, then run "
+        "`sudo systemctl enable --now nvidia-fabricmanager`.",
+        command=on_node("systemctl status nvidia-fabricmanager"),
+        explains=_FALLOUT,
+    )
 
 
 def _has_nvswitch(node: NodeView) -> bool:

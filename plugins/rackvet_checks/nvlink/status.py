@@ -1,27 +1,17 @@
 """`nvidia-smi nvlink -s`, and what the NVLink checks share."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from rackvet.api import Action, Blind, Evidence, NodeView, Probe, Result, Status
+from rackvet.api import Action, Blind, Evidence, NodeView, Result, Status
 from rackvet_checks.common.gpus import has_no_gpu
-from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
+from rackvet_checks.nvlink.listing import ERROR_LISTING, NO_LINKS, STATUS_LISTING, Listing, reading, split_by_gpu
+from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Gpu
 
 BOOT_GRACE = 600.0
-NO_LINKS = re.compile(r"all links are inactive|not supported for Devices in MIG mode", re.IGNORECASE)
-_HEADER = re.compile(r"GPU (\d+): (.{1,100}) \(UUID: ([\w-]+)\)")
+WHOLE_BOARD = 8
 _LINK = re.compile(r"Link (\d+): (?:(\d+(?:\.\d+)?) GB/s|<inactive>)")
-
-
-@dataclass(frozen=True)
-class Listing:
-    """One GPU's part of the output of `nvidia-smi nvlink`."""
-
-    label: str  # GPU 3
-    name: str
-    uuid: str
-    text: str
 
 
 @dataclass(frozen=True)
@@ -34,36 +24,20 @@ class GpuLinks:
         return {link: speed for link, speed in self.speeds.items() if speed is not None}
 
 
-def require_success(evidence: Evidence) -> None:
-    if evidence.exit_status:
-        said = (evidence.stderr + evidence.stdout).strip().partition("\n")[0][:120]
-        raise Blind(f"nvidia-smi exited with {evidence.exit_status}: {said}", f"Run `{evidence.command}` on the node.")
-
-
-def split_by_gpu(evidence: Evidence) -> Iterator[Listing]:
-    require_success(evidence)
-    before, *fields = _HEADER.split(evidence.stdout)
-    if before.strip() or not fields:
-        raise Blind("the output of `nvidia-smi nvlink` was not recognised")
-    for index, name, uuid, text in zip(fields[::4], fields[1::4], fields[2::4], fields[3::4], strict=True):
-        yield Listing(f"GPU {index}", name, uuid, text.strip())
-
-
 def parse_status(evidence: Evidence) -> list[GpuLinks]:
     return [GpuLinks(gpu, _speeds(gpu)) for gpu in split_by_gpu(evidence)]
 
 
 def _speeds(gpu: Listing) -> dict[int, float | None]:
-    lines = gpu.text.splitlines()
-    if len(lines) == 1 and NO_LINKS.search(gpu.text):
+    if NO_LINKS.search(gpu.instead):
         return {}
-    links = [link for line in lines if (link := _LINK.fullmatch(line.strip()))]
-    if not links or len(links) < len(lines):
+    links = [link for line in gpu.links if (link := _LINK.fullmatch(line.strip()))]
+    if not links or len(links) < len(gpu.links):
         raise Blind(f"the NVLink status of {gpu.label} is cut off or was not recognised")
     return {int(link[1]): float(link[2]) if link[2] else None for link in links}
 
 
-NVLINK_STATUS = Probe("nvlink-status", "nvidia-smi nvlink -s", parse_status, timeout=30, lane="gpu-driver")
+NVLINK_STATUS = reading(STATUS_LISTING, parse_status)
 
 # For the generic profile. These GPUs sit on a board with all their links wired; a PCIe card may have no bridge.
 _LINKS_BY_MODEL = {r"V100-SXM": 6, r"A100-SXM": 12, r"H100 80GB HBM3|\bH200$|\bG?B[23]00\b": 18}
@@ -74,24 +48,47 @@ def wired_links(gpu_name: str) -> int | None:
 
 
 def lacks_nvlink(node: NodeView) -> bool:
-    """Whether this machine has no GPU, or only cards whose NVLink status shows no link."""
+    """Whether it is healthy for this machine to have no NVLink in use, and it has none."""
     if has_no_gpu(node):
         return True
     smi = node.get(NVIDIA_SMI)
-    if node.profile["nvlinks_per_gpu"] or not smi or any(wired_links(gpu.name or "") for gpu in smi.gpus):
+    if node.profile["nvlinks_per_gpu"] or not smi:
         return False
-    return not any(links.active for links in node.get(NVLINK_STATUS) or [])
+    listed = node.get(STATUS_LISTING if node.has(STATUS_LISTING) else ERROR_LISTING)
+    if any("<inactive>" not in line for gpu in listed or () for line in gpu.links):
+        return False
+    if not any(wired_links(gpu.name or "") for gpu in smi.gpus):
+        return True
+    if listed is None or sum(gpu.fabric.state is not None for gpu in smi.gpus) > 1:  # a fabric is made of NVLinks
+        return False
+    return not listed or _is_part_of_a_board(smi.gpus)
+
+
+def _is_part_of_a_board(gpus: Sequence[Gpu]) -> bool:
+    """A guest that has only some of a board's GPUs may be given none of their links."""
+    return len(gpus) < WHOLE_BOARD and all(gpu.virtualization in ("Pass-Through", "VGPU") for gpu in gpus)
+
+
+def unbridged(links: Mapping[str, int], models: Mapping[str, str]) -> set[str]:
+    """The labels of the cards with no link by design: all of their model have none, or the others are in pairs."""
+    spare = set()
+    for model in {models.get(gpu, "") for gpu in links}:
+        same = [gpu for gpu in links if models.get(gpu, "") == model]
+        bare = [gpu for gpu in same if not links[gpu]]
+        if not wired_links(model) and (bare == same or (len(bare) == 1 and len(same) % 2)):
+            spare.update(bare)
+    return spare
 
 
 def in_mig_mode(node: NodeView) -> set[str]:
     """The labels of the GPUs whose NVLinks are off for that reason."""
     smi = node.get(NVIDIA_SMI)
-    told = {links.gpu.label for links in node.get(NVLINK_STATUS) or [] if "MIG mode" in links.gpu.text}
+    told = {links.gpu.label for links in node.get(NVLINK_STATUS) or [] if "MIG mode" in links.gpu.instead}
     return told | {gpu.label for gpu in (smi.gpus if smi else ()) if gpu.mig}
 
 
 def require_all_gpus(node: NodeView, listed: int) -> None:
-    if listed < (node.profile["gpus"] or 0):
+    if node.profile["nvlinks_per_gpu"] and listed < (node.profile["gpus"] or 0):
         raise Blind(f"only {listed} of {node.profile['gpus']} GPUs are listed", "See what gpu.count says of this node.")
 
 
@@ -102,6 +99,7 @@ def allow_for_boot(node: NodeView, boot_grace: float, problem: Result) -> Result
     return replace(
         problem,
         status=Status.WARN,
+        code="just-booted",
         summary=f"{problem.summary}, but the node has just booted",
         action=Action.WATCH,
         advice="The NVLink fabric takes some minutes to come up after a boot. Check again before the node gets a job.",

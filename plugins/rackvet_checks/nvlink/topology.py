@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -22,8 +23,8 @@ from rackvet.api import (
     warn,
 )
 from rackvet_checks.common.gpus import has_no_gpu, naming_gpus
-from rackvet_checks.nvlink.status import BOOT_GRACE, allow_for_boot, in_mig_mode, require_all_gpus, require_success
-from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
+from rackvet_checks.nvlink.status import BOOT_GRACE, allow_for_boot, in_mig_mode, require_all_gpus, unbridged
+from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, require_success
 from rackvet_checks.sources.pci import PCI_DEVICES
 
 _UNDERLINE = re.compile(r"\x1b?\[\d+m")
@@ -42,16 +43,27 @@ class Topology:
         path = self.paths[one][other]
         return int(path[2:]) if path.startswith("NV") else 0
 
+    def totals(self, gpus: Sequence[str]) -> dict[str, int]:
+        """Each one's links to the others."""
+        return {gpu: sum(self.links(gpu, peer) for peer in gpus) for gpu in gpus}
+
+    def usual_links(self, gpus: Sequence[str]) -> int:
+        """The commonest number between two of these."""
+        counts = Counter(self.links(*pair) for pair in combinations(gpus, 2))
+        return max(counts, key=lambda links: (counts[links], links), default=0)
+
 
 def parse_topology(evidence: Evidence) -> Topology:
     require_success(evidence)
-    header, *rows = _UNDERLINE.sub("", evidence.stdout).strip().splitlines()
-    names = header[: header.index("CPU Affinity")].split()  # older drivers write mlx5_0 for NIC0
+    lines = _UNDERLINE.sub("", evidence.stdout).splitlines()
+    header = next((line for line in lines if "CPU Affinity" in line), "")
+    rows = {cells[0]: cells[1:] for cells in map(str.split, lines) if "X" in cells}
+    names = header.partition("CPU Affinity")[0].split()  # older drivers write mlx5_0 for NIC0
     labels = [re.sub(r"^(GPU|NIC)", r"\1 ", name) for name in names]
     paths = {}
-    for name, label, row in zip(names, labels, rows, strict=False):
-        first, *cells = row.split()[: len(names) + 1]
-        if first == name and len(cells) == len(names) and all(map(_PATH.fullmatch, set(cells))):
+    for name, label in zip(names, labels, strict=True):
+        cells = rows.get(name, [])[: len(names)]
+        if len(cells) == len(names) and all(map(_PATH.fullmatch, set(cells))):
             paths[label] = dict(zip(labels, cells, strict=True))
     gpus = tuple(label for label in labels if label.startswith("GPU "))
     if not gpus or len(paths) < len(labels):
@@ -68,29 +80,39 @@ def topology(node: NodeView, *, boot_grace: Duration = BOOT_GRACE) -> Outcomes:
     """Every GPU reaches every other over all its NVLinks, and has an HCA on its own PCIe switch.
 
     Through NVSwitches each pair must have the profile's number of links, or with the generic profile the commonest
-    number. In a mesh with no switch, a GPU with fewer links than the others warns. A GPU with no HCA at PIX or PXB
-    warns where the profile or most GPUs have one. GPUs in MIG mode are left out. For `boot_grace` after a boot, missing
-    links only warn.
+    number [short-path]. In a mesh with no switch, a GPU with fewer links than others of its model warns [fewer-links].
+    A GPU with no HCA at PIX or PXB warns where the profile or most GPUs have one [no-near-hca]. GPUs in MIG mode are
+    left out, and so is a card with no partner for a bridge. For `boot_grace` after a boot, missing links only warn
+    [just-booted].
     """
     if has_no_gpu(node):
         yield skip("the node has no NVIDIA GPU")
         return
-    matrix, in_mig = node.read(TOPOLOGY), in_mig_mode(node)
-    gpus = [gpu for gpu in matrix.gpus if gpu not in in_mig]
-    counts = Counter(matrix.links(*pair) for pair in combinations(gpus, 2))
-    usual = max(counts, key=lambda links: (counts[links], links), default=0)
-    switched = node.profile["nvlinks_per_gpu"] or (usual if usual >= _FEWEST_THROUGH_A_SWITCH else None)
+    matrix, in_mig, smi = node.read(TOPOLOGY), in_mig_mode(node), node.get(NVIDIA_SMI)
+    models = {gpu.label: gpu.name or "" for gpu in (smi.gpus if smi else ())}
+    spare = set() if node.profile["nvlinks_per_gpu"] else _spare_cards(matrix, models)
+    gpus = [gpu for gpu in matrix.gpus if gpu not in in_mig | spare]
+    usual = matrix.usual_links(gpus)
+    through_a_switch = usual >= _FEWEST_THROUGH_A_SWITCH and len({models.get(gpu) for gpu in gpus}) == 1
+    switched = node.profile["nvlinks_per_gpu"] or (usual if through_a_switch else None)
 
-    for problem in _short_of_switch(matrix, gpus, switched) if switched else _short_of_mesh(matrix, gpus):
+    for problem in _short_of_switch(matrix, gpus, switched) if switched else _short_of_mesh(matrix, gpus, models):
         yield allow_for_boot(node, boot_grace, problem)
-    yield from _far_from_hcas(node, matrix)
+    yield from _far_from_hcas(node, matrix, [gpu for gpu in matrix.gpus if gpu not in spare])
     require_all_gpus(node, len(matrix.gpus))
     if len(matrix.gpus) == 1:
         yield ok("one GPU, with no peer to reach")
-    elif not any(counts):
+    elif not any(matrix.totals(gpus).values()):
         yield skip("NVLink is off in MIG mode" if in_mig else "no two GPUs are joined by NVLink")
     else:
         yield ok(f"NV{switched} between all GPUs" if switched else "every GPU has as many NVLinks as the others")
+
+
+def _spare_cards(matrix: Topology, models: Mapping[str, str]) -> set[str]:
+    """Those that stand beside linked GPUs with no link by design."""
+    totals = matrix.totals(matrix.gpus)
+    may_be_a_board = not models and matrix.usual_links(matrix.gpus) > 0
+    return unbridged(totals, models) if any(totals.values()) and not may_be_a_board else set()
 
 
 def _short_of_switch(matrix: Topology, gpus: list[str], wanted: int) -> list[Result]:
@@ -102,6 +124,7 @@ def _short_of_switch(matrix: Topology, gpus: list[str], wanted: int) -> list[Res
     return [
         fail(
             f"the path to {'the other GPUs' if subject in cut_off else 'a peer'} is not NV{wanted}",
+            code="short-path",
             action=Action.INSPECT_HARDWARE,
             subject=subject,
             observed=matrix.paths[one][other],
@@ -115,30 +138,33 @@ def _short_of_switch(matrix: Topology, gpus: list[str], wanted: int) -> list[Res
     ]
 
 
-def _short_of_mesh(matrix: Topology, gpus: list[str]) -> list[Result]:
-    totals = {gpu: sum(matrix.links(gpu, peer) for peer in gpus) for gpu in gpus}
+def _short_of_mesh(matrix: Topology, gpus: list[str], models: Mapping[str, str]) -> list[Result]:
+    totals = matrix.totals(gpus)
+    most = {gpu: max(totals[other] for other in gpus if models.get(other) == models.get(gpu)) for gpu in gpus}
     return [
         warn(
             "fewer NVLinks to its peers than the other GPUs have",
+            code="fewer-links",
             action=Action.INSPECT_HARDWARE,
             subject=gpu,
             observed=total,
-            expected=max(totals.values()),
+            expected=most[gpu],
             advice="Unless the machine is built that way, a link is down or an NVLink bridge is loose.",
             command=_SHOW,
         )
         for gpu, total in totals.items()
-        if total < max(totals.values())
+        if total < most[gpu]
     ]
 
 
-def _far_from_hcas(node: NodeView, matrix: Topology) -> Outcomes:
-    far = [gpu for gpu in matrix.gpus if not any(matrix.paths[gpu][nic] in ("PIX", "PXB") for nic in matrix.nics)]
+def _far_from_hcas(node: NodeView, matrix: Topology, gpus: list[str]) -> Outcomes:
+    far = [gpu for gpu in gpus if not any(matrix.paths[gpu][nic] in ("PIX", "PXB") for nic in matrix.nics)]
     by_design = matrix.nics and node.profile["compute_ports"] and node.profile["gpu_pcie_width"]
-    if by_design or 2 * len(far) < len(matrix.gpus):
+    if by_design or 2 * len(far) < len(gpus):
         for gpu in far:
             yield warn(
                 "no HCA on its PCIe switch",
+                code="no-near-hca",
                 action=Action.INSPECT_HARDWARE,
                 subject=gpu,
                 expected="PIX or PXB",

@@ -1,5 +1,6 @@
 """The loaded NVIDIA kernel module."""
 
+import re
 from dataclasses import dataclass
 
 from rackvet.api import Blind, Evidence, Probe
@@ -14,13 +15,12 @@ class KernelModule:
 
 def parse_module(evidence: Evidence) -> KernelModule | None:
     """None when no module is loaded."""
-    if evidence.stdout.strip() == "not loaded":
+    if "not loaded" in evidence.stdout.splitlines():
         return None
-    line, complete, _ = evidence.stdout.partition("\n")
-    version = find_version(line)
-    if not (complete and version and line.startswith("NVRM version:")):
+    banner = re.search(r"^NVRM version:.*\n", evidence.stdout, re.MULTILINE)
+    if not (banner and (version := find_version(banner[0]))):
         raise Blind("the version of the loaded NVIDIA kernel module could not be read")
-    return KernelModule(version, "Open Kernel Module" in line)
+    return KernelModule(version, "Open Kernel Module" in banner[0])
 
 
 # The file holds a fixed text, so it answers even when the driver hangs.

@@ -14,6 +14,7 @@ _NO_VALUE = re.compile(rf"\[?(N/A|Not Found|Not Supported|Unknown Error|ERR!|{LO
 _NUMBER = re.compile(r"(-?[0-9]{1,20}(?:\.[0-9]+)?)(?:x| [A-Za-z%]+)?")
 _BUS_ID = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
 _PROCESS_NAME = re.compile(r"<process_name>(.{0,4096}?)</process_name>(?=\s*<used_memory>)", re.DOTALL)
+_STRAY_LINE = re.compile(r"\n[^\s<][^\n:]*:[^\n]*")  # such as a warning; the report indents all its own text
 _SWITCH = {"Yes": True, "Enabled": True, "No": False, "Disabled": False}
 
 
@@ -36,8 +37,10 @@ class Memory:
     uncorrected: int | None
     sram_threshold_exceeded: bool | None
     unrepairable: bool | None
+    remapped_rows: int | None  # in the GPU's life, for correctable and uncorrectable errors together
     remap_failure: bool | None
     remap_pending: bool | None
+    bank_remap_pending: bool | None
     retirement_pending: bool | None  # before Ampere, pages are retired instead of rows remapped
     repair_pending: bool | None  # of a channel or TPC
 
@@ -98,6 +101,7 @@ class Gpu:
     name: str | None
     vbios: str | None
     lost: bool
+    virtualization: str | None  # None as a word, Pass-Through, VGPU, Host VGPU
     c2c: bool | None  # its path to the host is NVLink-C2C
     persistence: bool | None
     compute_mode: str | None
@@ -119,6 +123,11 @@ class Gpu:
     @property
     def label(self) -> str:
         return f"GPU {self.index}"
+
+    @property
+    def is_virtual(self) -> bool:
+        """A vGPU: a guest's share of a GPU whose sensors and link only the host sees."""
+        return self.virtualization == "VGPU"
 
     @property
     def component(self) -> Component:
@@ -198,6 +207,7 @@ def _memory(gpu: _Section) -> Memory:
         counts += [volatile.integer(f"sram_{kind}{suffix}") for suffix in ("", "_parity", "_secded")]
         return sum(count or 0 for count in counts)
 
+    remapped = [count for kind in ("corr", "unc") if (count := rows.integer(f"remapped_row_{kind}")) is not None]
     return Memory(
         used_mib=usage.integer("used"),
         ecc=mode.flag("current_ecc"),
@@ -206,8 +216,10 @@ def _memory(gpu: _Section) -> Memory:
         uncorrected=since_load("uncorrectable", "double_bit"),
         sram_threshold_exceeded=(errors / "aggregate").flag("sram_threshold_exceeded"),
         unrepairable=errors.flag("unrepairable_memory"),
+        remapped_rows=sum(remapped) if remapped else None,
         remap_failure=rows.flag("remapped_row_failure"),
         remap_pending=rows.flag("remapped_row_pending"),
+        bank_remap_pending=gpu.flag(".//bank_remapper_pending"),  # no capture shows where it stands
         retirement_pending=(gpu / "retired_pages").flag("pending_retirement", "pending_blacklist"),
         repair_pending=errors.flag("channel_repair_pending") or errors.flag("tpc_repair_pending"),
     )
@@ -299,6 +311,7 @@ def _gpu(index: int, gpu: _Section) -> Gpu:
         name=gpu.text("product_name"),
         vbios=gpu.text("vbios_version"),
         lost=any(LOST in value for value in live_values),
+        virtualization=(gpu / "gpu_virtualization_mode").text("virtualization_mode"),
         c2c=gpu.flag("c2c_mode"),
         persistence=gpu.flag("persistence_mode"),
         compute_mode=gpu.text("compute_mode"),
@@ -338,16 +351,22 @@ def smi_messages(evidence: Evidence) -> str:
     return f"{_PROCESS_NAME.sub('', evidence.stdout)}\n{evidence.stderr}"
 
 
-def parse_smi(evidence: Evidence) -> Smi:
-    start, end = evidence.stdout.find("<nvidia_smi_log>"), evidence.stdout.rfind("</nvidia_smi_log>")
-    if start < 0 and evidence.exit_status:
+def require_success(evidence: Evidence) -> None:
+    if evidence.exit_status:
         said = (evidence.stdout + evidence.stderr).strip().partition("\n")[0][:120]
         raise Blind(f"nvidia-smi exited with {evidence.exit_status}: {said}", "Run nvidia-smi on the node.")
+
+
+def parse_smi(evidence: Evidence) -> Smi:
+    start, end = evidence.stdout.find("<nvidia_smi_log>"), evidence.stdout.rfind("</nvidia_smi_log>")
+    if start < 0:
+        require_success(evidence)
     if not 0 <= start < end:
         raise Blind("the output of nvidia-smi is " + ("not its XML report" if start < 0 else "cut off"))
     # Only the root element is parsed. Without the DOCTYPE no entity can be declared, so none is expanded or fetched.
     xml = _PROCESS_NAME.sub(_harmless_name, evidence.stdout[start:end])
-    xml = _without_clock_tables(xml).replace("\t", "")  # the indentation takes a quarter of the parser's time
+    xml = _STRAY_LINE.sub("", _without_clock_tables(xml))
+    xml = xml.replace("\t", "")  # the indentation takes a quarter of the parser's time
     log = _Section(fromstring(xml + "</nvidia_smi_log>"))
     gpus = tuple(_gpu(index, gpu) for index, gpu in enumerate(log.each("gpu")))
     if not gpus:

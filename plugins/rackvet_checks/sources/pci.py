@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from rackvet.api import Blind, Evidence, Probe
+from rackvet_checks.sources.rows import lines_before_end
 
 NVIDIA = "10de"
 MELLANOX = "15b3"
@@ -25,14 +26,14 @@ class PciDevice:
 
 def parse_devices(evidence: Evidence) -> list[PciDevice]:
     """NVIDIA's and Mellanox's devices only."""
-    *rows, last = evidence.stdout.splitlines() or [""]
-    if last != "end":
-        raise Blind("the PCI devices could not be listed")
+    lines = lines_before_end(evidence, "the PCI devices could not be listed")
     devices = []
-    for row in rows:
+    for row in (line for line in lines if line.startswith("0x")):
         class_code, vendor, device, path = row.split(maxsplit=3)
         *bridges, address = ADDRESS.findall(path)
         devices.append(PciDevice(address, class_code[2:], vendor[2:], device[2:], tuple(bridges)))
+    if lines and not devices:
+        raise Blind("the list of PCI devices was not recognised")
     return devices
 
 

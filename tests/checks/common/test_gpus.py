@@ -11,7 +11,7 @@ from rackvet_checks.gpu.count import gpu_count
 from rackvet_checks.gpu.faults import gpu_memory, gpu_recovery
 from rackvet_checks.gpu.xid import gpu_xid
 from rackvet_checks.infiniband.ports import ports
-from rackvet_checks.nvlink.links import fabric
+from rackvet_checks.nvlink.fabric import fabric
 from rackvet_checks.nvlink.topology import topology
 from rackvet_checks.software.containers import runtime
 from tests.support.judging import judge, only, step, view

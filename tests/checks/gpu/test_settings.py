@@ -1,7 +1,9 @@
 import pytest
 from pydantic import ValidationError
 
-from rackvet_checks.gpu.settings import MIG_INSTANCES, gpu_idle, gpu_mig, gpu_settings
+from rackvet_checks.gpu.idle import gpu_idle
+from rackvet_checks.gpu.mig import MIG_INSTANCES, gpu_mig
+from rackvet_checks.gpu.settings import gpu_settings
 from tests.support.judging import collect, judge, step, view
 from tests.support.required import capture
 from tests.support.smi import node_with, report, verdicts

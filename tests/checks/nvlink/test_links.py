@@ -1,7 +1,8 @@
 import pytest
 
 from rackvet.api import Evidence
-from rackvet_checks.nvlink.links import fabric, links
+from rackvet_checks.nvlink.fabric import fabric
+from rackvet_checks.nvlink.links import links
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 from tests.support.judging import collect, judge, only, statuses, view
 from tests.support.required import capture

@@ -1,0 +1,77 @@
+"""The output of `nvidia-smi nvlink`, which has a part for each GPU."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from rackvet.api import Blind, Component, Evidence, Probe
+from rackvet_checks.sources.nvidia_smi import require_success
+
+T = TypeVar("T")
+
+NO_LINKS = re.compile(r"all links are inactive|not supported for Devices in MIG mode|does not have or support", re.I)
+_HEADER = re.compile(r"GPU (\d+): (.{1,100}) \(UUID: ([\w.-]+)\)")
+_LINK_LINE = re.compile(r"Link \d.*")
+_REMARK = re.compile(r"^\W*(\S+: )?(warn(ing)?|note|notice|info|ld\.so)\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One GPU's part."""
+
+    index: int
+    name: str
+    uuid: str
+    links: list[str]  # the lines that begin with "Link N"
+    instead: str  # what stands in their place, if there are none
+
+    @property
+    def label(self) -> str:
+        return f"GPU {self.index}"
+
+    @property
+    def component(self) -> Component:
+        return Component("gpu", self.label, id=self.uuid, index=self.index)
+
+
+def _without_remarks(text: str) -> str:
+    return "\n".join(line for line in text.splitlines() if not _REMARK.search(line)).strip()
+
+
+def in_view(evidence: Evidence) -> list[Listing]:
+    """The GPUs that have NVLinks, up or down. Of a GPU without any, older drivers print nothing."""
+    require_success(evidence)
+    before, *fields = _HEADER.split(evidence.stdout)
+    if _LINK_LINE.search(before) or not (fields or _has_none(_without_remarks(before))):
+        raise Blind("the output of `nvidia-smi nvlink` was not recognised")
+    listed = []
+    for index, name, uuid, text in zip(fields[::4], fields[1::4], fields[2::4], fields[3::4], strict=True):
+        links = _LINK_LINE.findall(text)
+        listed.append(Listing(int(index), name, uuid, links, "" if links else _without_remarks(text)))
+    linked_models = {gpu.name for gpu in listed if gpu.links or not _has_none(gpu.instead)}
+    return [gpu for gpu in listed if gpu.name in linked_models]
+
+
+def _has_none(said: str) -> bool:
+    return not said or "does not have or support" in said
+
+
+def split_by_gpu(evidence: Evidence) -> list[Listing]:
+    """At least one. Ask `lacks_nvlink` first whether having none is healthy."""
+    if listed := in_view(evidence):
+        return listed
+    advice = (
+        "See what gpu.driver says, and whether NvLinkDisable is set in /proc/driver/nvidia/params. If the node is "
+        "meant to have none, as a virtual machine may be, give it a profile without nvlinks_per_gpu."
+    )
+    raise Blind("nvidia-smi shows no NVLink", advice, code="none-in-view")
+
+
+def reading(listing: Probe[Any], parse: Callable[[Evidence], T]) -> Probe[T]:
+    """The same output, with the links' lines parsed."""
+    return replace(listing, parse=parse)
+
+
+STATUS_LISTING = Probe("nvlink-status", "nvidia-smi nvlink -s", in_view, timeout=30, lane="gpu-driver")
+ERROR_LISTING = Probe("nvlink-errors", "nvidia-smi nvlink -e", in_view, timeout=30, lane="gpu-driver")
