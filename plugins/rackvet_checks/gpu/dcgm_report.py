@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,6 +10,11 @@ from typing import Any
 from rackvet.api import Blind, Evidence
 
 STATUSES = ("Pass", "Fail", "Warn", "Skip", "Not Run")
+TEST_ERROR = 226  # an exit status
+SPEEDS = {"GPU to Host": "dcgm_to_host_gbytes_per_second", "Host to GPU": "dcgm_from_host_gbytes_per_second"}
+
+_SPEED = re.compile(rf"({'|'.join(SPEEDS)}) bandwidth:\s*(\d+\.\d+) GB/s")
+_NOT_JSON = re.compile(r"^(?!null\b)[A-Za-z].*\n", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,7 @@ class Error:
     message: str = ""
     code: int | None = None  # a DCGM_FR_ number, not an Xid
     severity: int | None = None
+    entity: str | None = None  # where the row that it stands on does not tell
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,11 @@ class Verdict:
     entity: str | None  # "GPU 3"
     status: str
     errors: tuple[Error, ...]
+    speeds: dict[str, float]
+
+    @property
+    def ran(self) -> bool:
+        return self.status not in ("Skip", "Not Run")
 
 
 @dataclass
@@ -34,6 +46,10 @@ class Report:
     verdicts: list[Verdict] = field(default_factory=list)
     serials: dict[str, str] = field(default_factory=dict)  # by entity
     refusal: str | None = None  # what DCGM said when it could not run
+
+    def explains(self, exit_status: int) -> bool:
+        """4.x exits with an error even if it only lists why a test was skipped."""
+        return exit_status == TEST_ERROR and any(verdict.errors for verdict in self.verdicts)
 
 
 def parse_report(evidence: Evidence) -> Report:
@@ -45,7 +61,7 @@ def parse_report(evidence: Evidence) -> Report:
             continue
         for category in root["test_categories"]:
             for test in category["tests"]:
-                report.verdicts += _verdicts(category["category"], test)
+                report.verdicts += _attributed(_verdicts(category["category"], test))
         report.serials.update(_serials(document))
     if not (report.verdicts or report.refusal):
         if not evidence.exit_status:
@@ -55,7 +71,8 @@ def parse_report(evidence: Evidence) -> Report:
 
 
 def _documents(text: str) -> Iterator[Any]:
-    """Lines of text may come before the JSON, and `--iterations` nests documents or prints two."""
+    """Lines of text may stand around or within the JSON, and `--iterations` nests documents or prints two."""
+    text = _NOT_JSON.sub("", text)
     while opening := re.search(r"^[ \t]*\{", text, re.MULTILINE):
         document, end = json.JSONDecoder().raw_decode(text, opening.end() - 1)
         text = text[end:]
@@ -78,6 +95,17 @@ def _verdicts(category: str, test: Any) -> list[Verdict]:
     return verdicts
 
 
+def _attributed(verdicts: list[Verdict]) -> list[Verdict]:
+    """An error that stands on several GPUs' rows, or on none, belongs to the GPU that its text names."""
+    rows = Counter(error for verdict in verdicts for error in set(verdict.errors))
+
+    def placed(error: Error, entity: str | None) -> Error:
+        named = set(re.findall(r"\bGPU \d+\b", error.message))
+        return replace(error, entity=named.pop()) if len(named) == 1 and (rows[error] > 1 or not entity) else error
+
+    return [replace(v, errors=tuple(placed(error, v.entity) for error in v.errors)) for v in verdicts]
+
+
 def _verdict(category: str, test: str, result: Any) -> Verdict:
     if result["status"] not in STATUSES:
         raise Blind(f"dcgmi reported the unknown status {result['status']!r:.40}")
@@ -90,7 +118,11 @@ def _verdict(category: str, test: str, result: Any) -> Verdict:
         )
         for w in warnings
     )
-    return Verdict(str(category), str(test), _entity(result), result["status"], errors)
+    info = result.get("info") or ""
+    speeds = {
+        SPEEDS[way]: float(speed) for way, speed in _SPEED.findall(info if isinstance(info, str) else " ".join(info))
+    }
+    return Verdict(str(category), str(test), _entity(result), result["status"], errors, speeds)
 
 
 def _entity(result: Any) -> str | None:

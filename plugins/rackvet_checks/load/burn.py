@@ -25,8 +25,9 @@ from rackvet.api import (
     ok,
     on_node,
 )
-from rackvet_checks.gpu.dcgm import HEARTBEAT, no_verdict, problems
+from rackvet_checks.gpu.dcgm import HEARTBEAT
 from rackvet_checks.gpu.dcgm_report import Report, parse_report
+from rackvet_checks.gpu.dcgm_rules import no_verdict, problems
 from rackvet_checks.load.burn_output import SAMPLED, Burn, parse_burn, parse_samples, without_samples
 from rackvet_checks.load.figures import Figure, compare_figures, measured
 from rackvet_checks.load.running import (

@@ -4,9 +4,10 @@ import pytest
 from pydantic import ValidationError
 
 from rackvet.api import Evidence
-from rackvet_checks.gpu.dcgm import _table, diag, diag_probe
-from tests.support.judging import collect, judge, only, statuses, step, view
-from tests.support.required import capture, program
+from rackvet_checks.gpu.dcgm import diag, diag_probe
+from rackvet_checks.gpu.dcgm_rules import table
+from tests.support.judging import collect, judge, measured, only, statuses, step, view
+from tests.support.required import CHECKOUT, capture, program
 
 
 def run(output, *, status=0, level=1, profile="generic"):
@@ -57,7 +58,7 @@ SHAPES = {
         [("fail", "inspect-hardware", "GPU 0")],
     ),
     "3.x: null for a GPU that was not tested": (
-        one("PCIe", None, {"gpu_id": "1", "status": "Pass"}, failed(46, 5, gpu_id="2")),
+        one("PCIe", None, {"gpu_id": "1", "status": "Pass"}, failed(3, gpu_id="2")),
         [("fail", "inspect-hardware", "GPU 2")],
     ),
     "3.3.9: a CPU test": (one("CPU EUD Test", failed(95, cpu_id="1")), [("fail", "inspect-hardware", "CPU 1")]),
@@ -136,7 +137,7 @@ def test_without_dcgm(profile, status):
 
 
 def test_no_code_has_two_rules():
-    codes = [code for rule in _table()["rules"] for code in rule.get("codes", [])]
+    codes = [code for rule in table()["rules"] if "only_if" not in rule for code in rule.get("codes", [])]
     assert len(codes) == len(set(codes))
 
 
@@ -168,3 +169,67 @@ def test_the_heartbeat_is_used_where_dcgmi_has_it(sim_node):
     node.tool("dcgmi", 'if [ "$2" = --help ]; then echo "  --enable-heartbeat"; else echo "$*"; fi')
     node.write()
     assert collect(diag, node, level=2).evidence(diag_probe(2)).stdout == "diag -r 2 -j --enable-heartbeat\n"
+
+
+def case(name):
+    return (CHECKOUT / f"tests/data/cases/{name}.json").read_text()
+
+
+def coded(results):
+    return [(result.status, result.short_code, result.subject) for result in results]
+
+
+CASES = {
+    "dcgm4-persistence-off-on-gpu3": [("warn", "persistence-off", "GPU 3")],
+    "dcgm4-no-context-on-gpu2": [("fail", "cuda-failed", "GPU 2")],
+    "dcgm4-power-capped": [("warn", "wrong-setting", f"GPU {n}") for n in range(8)],
+    "dcgm450-busy-memory": [("unknown", "memory-busy", "GPU 2")],
+    "dcgm4-libcuda-missing": [("fail", "driver-files", None)],
+    "dcgm-x8-by-design": [("warn", "narrow-link", "GPU 0")],
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_cases_of_dcgm_4_with_and_without_a_stray_line(name):
+    lines = json.dumps(json.loads(case(name)), indent=1).splitlines()
+    assert coded(run(case(name), status=226)) == CASES[name]
+    for at in (0, 9, len(lines)):
+        assert coded(run("\n".join([*lines[:at], "Warning: odd", *lines[at:], ""]))) == CASES[name]
+
+
+def test_a_narrow_link_fails_where_the_profile_asks_for_x16():
+    assert coded(run(case("dcgm-x8-by-design"), profile="dgx-h100")) == [("fail", "pcie", "GPU 0")]
+
+
+def row(index, status, code=None, text="text", severity=1):
+    warnings = [{"warning": text, "error_id": code, "error_severity": severity}] if code else []
+    return {"entity_id": index, "entity_group": "GPU", "status": status, "warnings": warnings}
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ([row(0, "Fail"), row(1, "Pass")], [("fail", "test-failed", "GPU 0")]),
+        ([row(0, "Fail"), row(1, "Skip", 48)], [("fail", "test-failed", "GPU 0")]),
+        ([row(n, "Fail", 58, "GPU 1 differs") for n in range(3)], [("fail", "faulty-memory", "GPU 1")]),
+        ([row(0, "Fail", 86, "GPU 1 could not write here")], [("fail", "nvlink", "GPU 0")]),
+        ([row(0, "Skip", 80)], [("fail", "beyond-repair", "GPU 0")]),
+        ([row(0, "Fail", 38, severity=2)], [("fail", "test-failed", "GPU 0")]),
+        ([row(0, "Fail", 17)], [("fail", "nvlink", "GPU 0")]),
+        ([row(0, "Fail", 27)], [("unknown", "no-verdict", "GPU 0")]),
+        *(([row(0, "Skip", code)], [("pass", None, None)]) for code in (48, 60, 68, 78, 90, 117)),
+    ],
+)
+def test_an_error_counts_by_its_code_and_its_gpu(rows, expected):
+    report = document(one("software", row(0, "Pass")), one("memory", *rows), root="DCGM Diagnostic")
+    assert coded(run(report, status=226)) == expected
+
+
+def test_the_docstring_names_every_rule():
+    assert [r["name"] for r in table()["rules"] if r["status"] != "skip" and f"[{r['name']}]" not in diag.doc] == []
+
+
+def test_the_pcie_speeds_are_measured():
+    node = view({"dcgm-diag:level-2": capture("dcgmi-diag/v4.5.2-r2-fail-and-pass-gb10.json")})
+    speeds = {"dcgm_to_host_gbytes_per_second": 58.62, "dcgm_from_host_gbytes_per_second": 58.88}
+    assert measured(diag, node, level=2) == {"GPU 0": speeds}

@@ -21,7 +21,7 @@ TESTS = (  # the first level that runs it, category and name
 )
 ERRORS = {  # by fault: code, category, severity and text
     "dcgm-fail": (9, 15, 4, f"Inforom: the InfoROM of GPU {FAULTY_GPU} does not match its checksum."),
-    "persistence-off": (29, 8, 5, f"Persistence mode is disabled on GPU {FAULTY_GPU}."),
+    "persistence-off": (29, 8, 5, f"Persistence Mode: it is disabled on GPU {FAULTY_GPU}."),
     "gpu-missing": (120, 15, 2, f"GPU {FAULTY_GPU} is no longer on the bus."),
     "fabric-manager-down": (108, 12, 1, f"Fabric Manager: GPU {FAULTY_GPU} has not been set up."),
 }
@@ -29,14 +29,16 @@ ISOLATE = 2
 
 
 def _test(node: SimNode, name: str) -> dict[str, Any]:
-    results: list[dict[str, Any]] = [
-        {"entity_group": "GPU", "entity_group_id": 1, "entity_id": gpu.index, "status": "Pass"} for gpu in node.gpus
-    ]
+    """As DCGM does, one GPU's error fails the rows of all, even if it is only a warning."""
     keys = ("error_id", "error_category", "error_severity", "warning")
-    warnings = [dict(zip(keys, error, strict=True)) for fault, error in ERRORS.items() if node.has(fault)]
-    if warnings and name == "software":
-        results[FAULTY_GPU] |= {"status": "Fail", "warnings": warnings}
-    return {"name": name, "results": results, "test_summary": {"status": results[FAULTY_GPU]["status"]}}
+    errors = [error for fault, error in ERRORS.items() if node.has(fault) and name == "software"]
+    status = "Fail" if errors else "Pass"
+    results: list[dict[str, Any]] = [
+        {"entity_group": "GPU", "entity_group_id": 1, "entity_id": gpu.index, "status": status} for gpu in node.gpus
+    ]
+    if errors:
+        results[FAULTY_GPU]["warnings"] = [dict(zip(keys, error, strict=True)) for error in errors]
+    return {"name": name, "results": results, "test_summary": {"status": status}}
 
 
 def _report(node: SimNode, level: int) -> str:
@@ -50,7 +52,7 @@ def _report(node: SimNode, level: int) -> str:
         "entity_groups": [{"entities": gpus, "entity_group": "GPU", "entity_group_id": 1}],
         "metadata": {"Driver Version Detected": node.driver, "version": VERSION},
     }
-    return json.dumps(report) + "\n"
+    return json.dumps(report, indent="\t", separators=(",", " : "), sort_keys=True) + "\n"
 
 
 def install(node: SimNode) -> None:
