@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from rackvet.api import Evidence, NodeView
+from rackvet.api import Evidence, NodeView, Result
 from rackvet.config.profiles import load_profiles
 from rackvet_checks.gpu.xid import gpu_xid
 from rackvet_checks.sources.kernel_log import KERNEL_LOG
@@ -26,7 +26,7 @@ def timed(work):
 
 def judge(text):
     node = NodeView("node", load_profiles({})["generic"], {KERNEL_LOG.key: Evidence("", text)})
-    return [result.observed for result in gpu_xid.judge(node) if result.status.is_problem]
+    return [found.observed for found in gpu_xid.judge(node) if isinstance(found, Result) and found.status.is_problem]
 
 
 def filter_on_node(folder):

@@ -29,7 +29,7 @@ from rackvet.api import (
 )
 from rackvet_checks.burnin.ready import BASELINE, IDLE
 from rackvet_checks.common.gpus import about, has_no_gpu
-from rackvet_checks.gpu.xid import classify
+from rackvet_checks.gpu.xid_classes import classify
 from rackvet_checks.infiniband.counters import COUNTERS, FEWEST_EVENTS
 from rackvet_checks.nvlink.errors import NVLINK_ERRORS
 from rackvet_checks.nvlink.status import lacks_nvlink

@@ -2,17 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-from typing import Any, Literal, get_args
-
-import yaml
+from dataclasses import replace
 
 from rackvet.api import (
     Action,
     Blind,
+    Component,
     Duration,
+    Measure,
     NodeView,
     Outcomes,
     Result,
@@ -25,169 +22,123 @@ from rackvet.api import (
     warn,
 )
 from rackvet_checks.common.gpus import name_gpus
+from rackvet_checks.gpu.xid_classes import (
+    GPU_KINDS,
+    NVLINK,
+    OFF_THE_BUS,
+    RANK,
+    RECOVERY_ACTION,
+    REMEDIES,
+    VENDOR,
+    Xid,
+    XidClass,
+    gpu_errors,
+    table,
+)
 from rackvet_checks.sources.kernel_log import KERNEL_LOG, Event, folded, keep, this_boot
 from rackvet_checks.sources.kernel_patterns import Kind
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 
-XidClass = Literal["ignore", "application", "watch", "reset", "reboot", "inspect", "replace"]
-RANK = {name: rank for rank, name in enumerate(get_args(XidClass))}
-
-OFF_THE_BUS, RECOVERY_ACTION = 79, 154
-NVLINK = (74, *range(144, 151), 155)
-HARMLESS_LINK_DOWN = (38, 40)  # reasons of Xid 149, in bits 25:20 of its first word
+FALLOUT = (RECOVERY_ACTION, *NVLINK)
 SYMPTOMS = ("gpu.memory", "gpu.recovery", "dcgm.diag")
 SYMPTOMS_OF_A_LOST_GPU = (
     "gpu.*", "!gpu.xid", "nvlink.*", "nvswitch.*", "dcgm.*", "cuda.*", "gpudirect.*", "fleet.versions",
     "container.*", "slurm.node", "k8s.node",
 )  # fmt: skip
 
-VENDOR = "send the vendor the output of `sudo nvidia-bug-report.sh`"
-REMEDIES = {
-    "application": (
-        Action.CHECK_APPLICATION,
-        "A job caused this or was stopped by it, and the node is fit. Suspect the GPU only if different jobs hit the "
-        "same one.",
-    ),
-    "watch": (
-        Action.WATCH,
-        f"Look it up in NVIDIA's Xid catalog; if it keeps coming, {VENDOR}. The `classes` parameter sets how it is "
-        "treated.",
-    ),
-    "reset": (
-        Action.RESET_GPU,
-        "Drain the node, then reset the GPU with `sudo nvidia-smi -r -i BUS_ID`, or reboot. The finding stays until "
-        f"the next boot. If the error comes back after that, {VENDOR}.",
-    ),
-    "reboot": (
-        Action.REBOOT,
-        "Drain the node and save `sudo nvidia-bug-report.sh` before you reboot; power-cycle it if the GPU stays away. "
-        "If it happens again, call the vendor.",
-    ),
-    "inspect": (Action.INSPECT_HARDWARE, "Drain the node, and have the GPU's power and seating checked."),
-    "replace": (
-        Action.REPLACE_HARDWARE,
-        f"Drain the node, confirm with `nvidia-smi -q -d ROW_REMAPPER,ECC`, and {VENDOR} to have the GPU replaced.",
-    ),
-}
-
-
-@dataclass(frozen=True)
-class Xid:
-    code: int
-    meaning: str
-    category: str
-    event: Event
-
-    @property
-    def serious(self) -> bool:
-        return RANK[self.category] >= RANK["reset"]
-
-
-@cache
-def _table() -> Any:
-    return yaml.safe_load(Path(__file__).with_name("xids.yml").read_bytes())
-
-
-@cache
-def _catalog() -> dict[int, tuple[str, str]]:
-    groups = ((name, *group) for name, meanings in _table()["xid"].items() for group in meanings.items())
-    return {code: (name, meaning) for name, meaning, codes in groups for code in codes}
-
-
-def classify(event: Event, classes: Mapping[int, str]) -> Xid:
-    code = int(event.code or OFF_THE_BUS)
-    category, meaning = _catalog().get(code, ("watch", "a code that rackvet does not know"))
-    if code == RECOVERY_ACTION and event.detail:
-        category, meaning = _table()["recovery_actions"].get(event.detail, category), f"{meaning}: {event.detail}"
-    elif event.detail:
-        reason = int(event.detail.rpartition("(")[2], 16) >> 20 & 0x3F
-        if event.detail.startswith("Nonfatal") or (code == 149 and reason in HARMLESS_LINK_DOWN):
-            category = "ignore"
-    return Xid(code, meaning, classes.get(code, category), event)
-
 
 @check("gpu.xid", probes=[KERNEL_LOG, NVIDIA_SMI])
 def gpu_xid(node: NodeView, *, window: Duration = 86400, classes: Mapping[int, XidClass] = {}) -> Outcomes:
     """The GPU driver has logged no error (Xid) that matters since the node booted.
 
-    Each code has a class, which `classes` overrides, as in `{109: application}`. The classes `reset`, `reboot`,
-    `inspect` and `replace` fail until the node reboots, even when the log has dropped the line. `application` and
-    `watch` warn within `window`, and `ignore` never. An unknown code is in `watch`. Each GPU gets one result, for its
-    worst Xid.
+    Each Xid has a class, which `classes` overrides, as in `{109: application}`. The classes `reset` [needs-reset],
+    `reboot` [needs-reboot], `inspect` [needs-inspection] and `replace` [needs-replacement] fail until the node reboots,
+    even when the log has dropped the line. So does a lost GPU [off-the-bus], and a call to recover the IMEX domain
+    [imex-domain] until the driver takes it back. `application` [application] and `watch` [watch] warn within `window`,
+    and `ignore` never. An unknown Xid is in `watch`, and an Xid 45 counts as the cause that it names. The driver's
+    fatal errors that have no Xid fail too. A GPU that did not start fails [init-failed], or is in `watch` once
+    nvidia-smi shows it. Each GPU gets one result, for its worst error. A garbled Xid is unknown [unreadable].
     """
-    events = this_boot(node, Kind.XID, Kind.OFF_THE_BUS, Kind.GPU_UUID, Kind.GPU_SERIAL)
-    names = [event for event in events if event.kind in (Kind.GPU_UUID, Kind.GPU_SERIAL)]
-    xids = [classify(event, classes) for event in events if event.code or event.kind is Kind.OFF_THE_BUS]
+    events = this_boot(node, *GPU_KINDS, Kind.GPU_UUID, Kind.GPU_SERIAL)
+    yield from keep(node, (event for event in events if event.code or event.kind is not Kind.XID))
+    xids = [_unless_started_since(node, xid) for xid in gpu_errors(events, classes)]
     # Only a GPU's latest recovery action holds.
     latest = {xid.event.device: xid for xid in xids if xid.code == RECOVERY_ACTION}
-    xids = [xid for xid in xids if xid.code != RECOVERY_ACTION or xid is latest[xid.event.device]]
-    yield from keep(node, [*names, *(xid.event for xid in xids if xid.serious)])
-
     by_gpu = defaultdict(list)
-    for xid in xids:
+    for xid in (xid for xid in xids if xid.code != RECOVERY_ACTION or xid is latest[xid.event.device]):
         if xid.serious or (xid.category != "ignore" and xid.event.within(window, node)):
             by_gpu[xid.event.device].append(xid)
-    lost = any(xid.code == OFF_THE_BUS and xid.serious for xid in xids)
     # When a GPU is lost, its peers log their dead links and ask for a reboot too.
-    bystanders = [
-        address
-        for address, found in by_gpu.items()
-        if lost and all(xid.code in (RECOVERY_ACTION, *NVLINK) for xid in found)
-    ]
-    results, identities = [], {}
-    for address in sorted(by_gpu.keys() - bystanders):
-        result, serial = _gpu_result(node, address, by_gpu[address], names, len(bystanders))
-        results.append(result)
-        if address and result.subject:
-            identities[result.subject] = f"the GPU with {f'serial {serial}, ' if serial else ''}bus id {address}"
+    lost = any(xid.code == OFF_THE_BUS and xid.serious for xid in xids)
+    bystanders = [at for at, found in by_gpu.items() if lost and all(x.code in FALLOUT for x in found)]
+    gpus = [_identify(node, address, events) for address in sorted(by_gpu.keys() - bystanders)]
+    results = [_gpu_result(node, gpu, by_gpu[gpu.address or ""], len(bystanders)) for gpu in gpus]
+    identities = {
+        f"GPU {gpu.address}": f"the GPU with {f'serial {gpu.serial}, ' if gpu.serial else ''}bus id {gpu.address}"
+        for gpu in gpus
+        if gpu.address
+    }
     yield from name_gpus(results, identities, node.profile["gpus"] or 0)
     _require_readable(node, Kind.XID)
+    yield Measure(None, {"xids": sum(xid.event.count for xid in xids if xid.event.kind is Kind.XID)})
     yield ok("no Xid that matters in the kernel log")
 
 
-def _gpu_result(
-    node: NodeView, address: str, xids: list[Xid], names: list[Event], bystanders: int
-) -> tuple[Result, str | None]:
-    """With the GPU's serial."""
-    lead = max(xids, key=lambda xid: (RANK[xid.category], xid.code != RECOVERY_ACTION, xid.code == OFF_THE_BUS))
-    logged = {event.kind: event.detail for event in names if event.device == address}
-    smi = node.get(NVIDIA_SMI)
-    gpu = next((gpu for gpu in smi.gpus if gpu.address == address), None) if smi else None
-    serial = (gpu and gpu.serial) or logged.get(Kind.GPU_SERIAL)
+def _unless_started_since(node: NodeView, xid: Xid) -> Xid:
+    """The driver tries to start a GPU each time that it is opened. Which GPUs are missing is left to gpu.count."""
+    smi = node.get(NVIDIA_SMI) if xid.category == "start" else None
+    if smi and any(xid.event.device in ("", gpu.address) for gpu in smi.present):
+        return replace(xid, category="watch", meaning="the driver failed to start a GPU earlier in this boot")
+    return xid
 
-    counts: Counter[int] = Counter()
-    for xid in xids:
-        counts[xid.code] += xid.event.count if xid.event.kind is Kind.XID else 0
-    observed = ", ".join(f"Xid {code} x{count or 1}" for code, count in counts.items()) + _when(node, xids[-1].event)
-    explains: tuple[str, ...] = (*SYMPTOMS, "nvlink.*") if counts.keys() & NVLINK else SYMPTOMS
-    if OFF_THE_BUS in counts:
+
+def _identify(node: NodeView, address: str, events: list[Event]) -> Component:
+    """From nvidia-smi, or for a lost GPU from what the driver logged."""
+    logged = {event.kind: event.detail for event in events if event.device == address}
+    smi = node.get(NVIDIA_SMI)
+    seen = (gpu.component for gpu in (smi.gpus if smi else ()) if gpu.address == address)
+    gpu = next(seen, Component("gpu", f"GPU {address}".strip(), address=address or None))
+    return replace(gpu, id=gpu.id or logged.get(Kind.GPU_UUID), serial=gpu.serial or logged.get(Kind.GPU_SERIAL))
+
+
+def _gpu_result(node: NodeView, gpu: Component, xids: list[Xid], bystanders: int) -> Result:
+    lead = max(xids, key=lambda x: (RANK[x.category], bool(x.code), x.code != RECOVERY_ACTION, x.code == OFF_THE_BUS))
+    counts: Counter[str] = Counter()
+    for xid in (xid for xid in xids if xid.code or xid is lead):
+        name = f"Xid 45 after Xid {xid.code}" if xid.is_hearsay else f"Xid {xid.code}" if xid.code else xid.event.detail
+        counts[name] += 0 if xid.event.kind is Kind.OFF_THE_BUS else xid.event.count
+    observed = ", ".join(f"{name} x{count or 1}" for name, count in counts.items()) + _when(node, xids[-1].event)
+    codes = {xid.code for xid in xids}
+    explains: tuple[str, ...] = (*SYMPTOMS, "nvlink.*") if codes & {*NVLINK} else SYMPTOMS
+    if OFF_THE_BUS in codes or lead.category == "start":
         explains = SYMPTOMS_OF_A_LOST_GPU
         observed += f"; fallout on {bystanders} more" if bystanders else ""
     action, advice = REMEDIES[lead.category]
-    result = (fail if lead.serious else warn)(
-        f"Xid {lead.code}: {lead.meaning}",
+    return (fail if lead.serious else warn)(
+        lead.title,
+        code=lead.result_code,
         action=action,
-        subject=f"GPU {address}".strip(),  # not its index, which a lost GPU no longer has
-        observed=f"{gpu.label}: {observed}" if gpu else observed,
+        component=gpu,
+        subject=f"GPU {gpu.address or ''}".strip(),  # not its index, which a lost GPU no longer has
+        observed=observed if gpu.index is None else f"{gpu.name}: {observed}",
         advice=advice,
         command=on_node("sudo dmesg -T | grep NVRM | tail -n 40"),
-        part=(gpu and gpu.uuid) or logged.get(Kind.GPU_UUID),
         explains=explains if lead.serious else (),
     )
-    return result, serial
 
 
 @check("nvswitch.errors", probes=[KERNEL_LOG])
 def nvswitch_errors(node: NodeView, *, window: Duration = 86400) -> Outcomes:
     """The NVSwitch driver has logged no error (SXid) that matters since the node booted.
 
-    A fatal one fails until the node reboots, even when the log has dropped the line. Others warn within `window`,
-    except for ECC errors that the switch corrected. Blackwell systems log no SXids, so the check skips them.
+    A fatal one fails until the node reboots, even when the log has dropped the line [fatal]. Others warn within
+    `window` [non-fatal], except for ECC errors that the switch corrected. A garbled one is unknown [unreadable].
+    Blackwell systems log no SXids, so the check skips them.
     """
     events = [event for event in this_boot(node, Kind.SXID) if event.code]
     fatal = folded(event for event in events if event.detail == "Fatal")
     yield from keep(node, fatal)
-    recent = folded(e for e in events if e.within(window, node) and int(e.code) not in _table()["corrected_sxids"])
+    recent = folded(e for e in events if e.within(window, node) and int(e.code) not in table()["corrected_sxids"])
     # A fatal error upsets the whole fabric, so the lesser ones add nothing.
     for address in sorted({event.device for event in fatal or recent}):
         found = [event for event in fatal or recent if event.device == address]
@@ -195,7 +146,8 @@ def nvswitch_errors(node: NodeView, *, window: Duration = 86400) -> Outcomes:
         yield (fail if fatal else warn)(
             f"{'fatal ' if fatal else ''}NVSwitch error, SXid {found[0].code}",
             action=Action.REBOOT if fatal else Action.WATCH,
-            subject=f"NVSwitch {address}",
+            code="fatal" if fatal else "non-fatal",
+            component=Component("nvswitch", f"NVSwitch {address}", address=address),
             observed=", ".join(f"SXid {event.code} x{event.count}" for event in found) + _when(node, found[-1]),
             advice=f"Drain the node and reboot it. If the error comes back, {VENDOR} with /var/log/fabricmanager.log."
             if fatal
@@ -207,6 +159,7 @@ def nvswitch_errors(node: NodeView, *, window: Duration = 86400) -> Outcomes:
         yield skip("this model's NVSwitches do not report to the kernel log")
     else:
         _require_readable(node, Kind.SXID)
+        yield Measure(None, {"sxids": sum(event.count for event in events if event.detail)})
         yield ok("no SXid that matters in the kernel log")
 
 
@@ -218,4 +171,5 @@ def _when(node: NodeView, event: Event) -> str:
 def _require_readable(node: NodeView, kind: Kind) -> None:
     for event in node.read(KERNEL_LOG):
         if event.kind is kind and not event.code:
-            raise Blind("an error in the kernel log could not be read", f"Look it up by hand: {event.message[:120]}")
+            advice = f"Look it up by hand: {event.message[:120]}"
+            raise Blind("an error in the kernel log could not be read", advice, code="unreadable")

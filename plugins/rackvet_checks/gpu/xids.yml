@@ -27,10 +27,16 @@ xid:
     the security processor halted: [169]
     uncorrectable DRAM error: [171]
     uncorrectable SRAM error: [172]
+    # NVIDIA's driver names these, but its catalog gives no advice on them yet.
+    secure NVLink error: [166, 170]
+    the link to the Grace CPU failed: [173]
+    the memory subsystem failed: [175]
   watch:
     high rate of corrected errors: [92]
     the driver asks for a recovery action: [154]
     a resource could not be retired: [157]
+    the GPU's memory capacity is reduced: [168]
+    correctable PCIe fault: [176]
   application:
     the GPU stopped working on a channel: [8]
     bad command stream: [11, 25, 32]
@@ -65,6 +71,24 @@ recovery_actions:
   Node Reboot Required: reboot
   Drain P2P: reset
   Drain and Reset: reset
+  Recover IMEX Domain: restart-imex
+
+# Trouble that the driver logs with no Xid: class, then meaning, then the words that kernel_patterns.py finds.
+messages:
+  inspect:
+    the GPU's power cables are not connected: [does not have the necessary power cables]
+  start:
+    the GPU does not start: [RmInitAdapter failed, rm_init_adapter failed]
+    the driver could not take over a GPU:
+      - probe routine failed
+      - None of the NVIDIA devices were initialized
+      - I/O region assigned to your NVIDIA device is invalid
+  reboot:
+    the driver has lost a GPU: [GPU lost from the bus]
+    the unified memory driver had a fatal error: [uvm encountered global fatal error]
+    the driver cannot read the state of the NVLinks: [Failed to update Rx Detect Link mask]
+  reset:
+    the driver says that a GPU needs a reset: [GPU likely needs to be reset, "Check failed: Reset required"]
 
 # Non-fatal SXids that only report an ECC error which the switch corrected.
 corrected_sxids:

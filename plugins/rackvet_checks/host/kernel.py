@@ -1,10 +1,11 @@
-"""Memory, CPU and PCIe errors, OOM kills and hung tasks in the kernel log."""
+"""Memory, CPU, PCIe and network adapter errors, OOM kills and hung tasks in the kernel log."""
 
+import re
 from collections.abc import Iterator
 
-from rackvet.api import Action, Duration, NodeView, Outcomes, Result, check, fail, ok, on_node, warn
-from rackvet_checks.sources.kernel_log import KERNEL_LOG, Event, folded
-from rackvet_checks.sources.kernel_patterns import Kind
+from rackvet.api import Action, Component, Duration, Measure, NodeView, Outcomes, Result, check, fail, ok, on_node, warn
+from rackvet_checks.sources.kernel_log import KERNEL_LOG, Event, folded, keep, this_boot
+from rackvet_checks.sources.kernel_patterns import ADAPTER_AILING, ADAPTER_CRASHED, ADAPTER_RECOVERED, CABLE_ERROR, Kind
 
 CORRECTED = ("CE", "Machine check events logged", "corrected", "Corrected", "Correctable")
 CONTAINED = ("recoverable", "Uncorrected (Non-Fatal)", "Uncorrectable (Non-Fatal)")
@@ -30,6 +31,7 @@ HARDWARE = {
         "cycle mean a badly seated or failing card, riser or tray: call the vendor.",
     ),
 }
+PARTS = {Kind.EDAC: "dimm", Kind.AER: "pci"}
 SOFTWARE = {
     Kind.OOM: (
         "the node ran out of memory and killed a process",
@@ -45,56 +47,120 @@ SOFTWARE = {
     ),
 }
 COMMAND = on_node("sudo dmesg -T | grep -iE 'EDAC|Hardware Error|AER|Bus Error|out of memory|blocked for' | tail -n 40")
+ADAPTER_ADVICE = (
+    "Drain the node and power-cycle it if the adapter's ports are down. If it happens again, check the adapter's "
+    "cooling and firmware version, and send the vendor the kernel log."
+)
+CABLE_ADVICE = "Reseat the cable or its optics, and replace it if the error comes back."
 
 
 @check("host.kernel", probes=[KERNEL_LOG])
 def kernel(
     node: NodeView, *, window: Duration = 86400, max_corrected_memory: int = 10, max_corrected_pcie: int = 100
 ) -> Outcomes:
-    """The kernel has logged no memory, CPU or PCIe errors, OOM kills or hung tasks.
+    """The kernel has logged no memory, CPU, PCIe or network adapter errors, OOM kills or hung tasks.
 
-    An uncorrected memory error or machine check, or a fatal PCIe error, fails within `window` and warns after it. The
-    rest warn, and only within `window`: errors that the kernel contained, a node-wide OOM kill, a hung task, and more
-    corrected errors on one device than `max_corrected_memory` or `max_corrected_pcie`. A job that is killed at its
-    own cgroup's limit is no fault of the node.
+    An uncorrected memory error or machine check, or a fatal PCIe error, fails within `window` and warns after it
+    [uncorrected]. So does a crash of an mlx5 adapter's firmware that the driver did not recover from [adapter-crashed].
+    Both hold even when the log has dropped the line. The rest warn, and only within `window`: errors that the kernel
+    contained [contained], an adapter's other errors [adapter-error] and those of its cable [cable-error], a node-wide
+    OOM kill [oom], a hung task [hung-task], and more corrected errors on one device than `max_corrected_memory` or
+    `max_corrected_pcie` [many-corrected]. A job that is killed at its own cgroup's limit is no fault of the node.
     """
-    events = node.read(KERNEL_LOG)
+    events = this_boot(node, *HARDWARE, *SOFTWARE, Kind.MLX5)
+    yield from keep(node, filter(_outlasts_the_log, events))
     recent = folded(event for event in events if event.within(window, node))
 
-    def hardware(kind: Kind, limit: int) -> Iterator[Result]:
+    def by_device(kind: Kind) -> Iterator[tuple[list[Event], list[Event]]]:
         for device in sorted({event.device for event in events if event.kind is kind}):
             ever, lately = ([e for e in some if (e.kind, e.device) == (kind, device)] for some in (events, recent))
-            yield from _judge_device(folded(ever), lately, limit)
+            yield folded(ever), lately
 
-    dimms = list(hardware(Kind.EDAC, max_corrected_memory))
+    def hardware(kind: Kind, limit: int) -> list[Result]:
+        return [result for ever, lately in by_device(kind) if (result := _judge_device(ever, lately, limit))]
+
+    dimms = hardware(Kind.EDAC, max_corrected_memory)
     yield from dimms
     for machine_check in hardware(Kind.MCE, max_corrected_memory):
         # A bad DIMM is logged both ways, and only EDAC names it.
         if all(machine_check.status.rank > dimm.status.rank for dimm in dimms):
             yield machine_check
     yield from hardware(Kind.AER, max_corrected_pcie)
+    yield from filter(None, (_judge_adapter(ever, lately) for ever, lately in by_device(Kind.MLX5)))
     for event in recent:
         if event.kind in SOFTWARE and event.detail != "cgroup":
-            summary, action, advice = SOFTWARE[event.kind]
-            subject = event.kind.value
-            yield warn(summary, action=action, subject=subject, observed=event.count, advice=advice, command=COMMAND)
+            (summary, action, advice), name = SOFTWARE[event.kind], event.kind.value
+            yield warn(
+                summary, code=name, action=action, subject=name, observed=event.count, advice=advice, command=COMMAND
+            )
+    yield Measure(None, {"corrected_memory_errors": sum(e.count for e in node.read(KERNEL_LOG) if e.detail == "CE")})
     yield ok("no hardware errors, OOM kills or hung tasks in the kernel log")
 
 
-def _judge_device(ever: list[Event], lately: list[Event], limit: int) -> Iterator[Result]:
-    errors, noun, advice = HARDWARE[ever[0].kind]
-    harmless = CORRECTED + CONTAINED
-    rules = (
-        (fail, f"uncorrected {errors}", [e for e in lately if e.detail not in harmless]),
-        (warn, f"uncorrected {errors} earlier in this boot", [e for e in ever if e.detail not in harmless]),
-        (warn, f"{errors} that the kernel contained", [e for e in lately if e.detail in CONTAINED]),
-        (warn, f"many corrected {errors}", [e for e in lately if e.detail in CORRECTED and e.count > limit]),
-    )
-    for verdict, summary, found in rules:
+def _says(event: Event, *patterns: str) -> bool:
+    return event.kind is Kind.MLX5 and any(re.fullmatch(pattern, event.detail) for pattern in patterns)
+
+
+def is_adapter_error(event: Event) -> bool:
+    """Not a link that went down or a cable that was pulled, which a healthy adapter logs too."""
+    return _says(event, ADAPTER_CRASHED, ADAPTER_AILING, CABLE_ERROR)
+
+
+def is_adapter_recovery(event: Event) -> bool:
+    return _says(event, ADAPTER_RECOVERED)
+
+
+def _outlasts_the_log(event: Event) -> bool:
+    is_uncorrected = event.kind in HARDWARE and event.detail not in CORRECTED + CONTAINED
+    return is_uncorrected or _says(event, ADAPTER_CRASHED, ADAPTER_RECOVERED)
+
+
+def _judge_device(ever: list[Event], lately: list[Event], limit: int) -> Result | None:
+    kind, device = ever[0].kind, ever[0].device
+    errors, noun, advice = HARDWARE[kind]
+    subject = f"{noun} {device}".strip()
+    many = [event for event in lately if event.detail in CORRECTED and event.count > limit]
+    for verdict, code, summary, found in (
+        (fail, "uncorrected", f"uncorrected {errors}", [*filter(_outlasts_the_log, lately)]),
+        (warn, "uncorrected", f"uncorrected {errors} earlier in this boot", [*filter(_outlasts_the_log, ever)]),
+        (warn, "contained", f"{errors} that the kernel contained", [e for e in lately if e.detail in CONTAINED]),
+        (warn, "many-corrected", f"many corrected {errors}", many),
+    ):
         if found:
-            count = max(event.count for event in found)  # not the sum: one error is logged in several forms
-            subject = f"{noun} {found[0].device}".strip()
-            yield verdict(
-                summary, action=Action.INSPECT_HARDWARE, subject=subject, observed=count, advice=advice, command=COMMAND
+            return verdict(
+                summary,
+                code=code,
+                action=Action.INSPECT_HARDWARE,
+                component=Component(PARTS[kind], subject, address=device) if device else None,
+                subject=subject,
+                observed=max(event.count for event in found),  # not the sum: one error is logged in several forms
+                advice=advice,
+                command=COMMAND,
             )
-            return
+    return None
+
+
+def _judge_adapter(ever: list[Event], lately: list[Event]) -> Result | None:
+    turns = [*filter(_outlasts_the_log, ever)]
+    crash = turns[-1:] if turns and not is_adapter_recovery(turns[-1]) else []
+    fresh_crash = [event for event in lately if crash and event.key == crash[0].key]
+    errors = [event for event in lately if _says(event, ADAPTER_CRASHED, ADAPTER_AILING)]
+    cable = [event for event in lately if _says(event, CABLE_ERROR)]
+    for verdict, code, summary, action, found in (
+        (fail, "adapter-crashed", "the adapter's firmware has crashed", Action.REBOOT, fresh_crash),
+        (warn, "adapter-crashed", "the adapter's firmware crashed earlier in this boot", Action.WATCH, crash),
+        (warn, "adapter-error", "the adapter has reported an error", Action.WATCH, errors),
+        (warn, "cable-error", "the adapter has reported a cable error", Action.CHECK_FABRIC, cable),
+    ):
+        if found:
+            return verdict(
+                summary,
+                code=code,
+                action=action,
+                component=Component("adapter", f"adapter {found[0].device}", address=found[0].device),
+                observed=", ".join(event.detail for event in found),
+                advice=CABLE_ADVICE if found is cable else ADAPTER_ADVICE,
+                command=on_node("sudo dmesg -T | grep mlx5_core | tail -n 40"),
+                explains=("ib.ports",) if verdict is fail else (),
+            )
+    return None

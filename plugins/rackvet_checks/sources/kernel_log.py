@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from rackvet.api import Blind, Evidence, NodeView, Probe, Remember
 from rackvet_checks.sources import kernel_patterns as patterns
 from rackvet_checks.sources.kernel_patterns import Kind
+from rackvet_checks.sources.kernel_text import find_messages, is_kernel_log
 
-_ANY_MESSAGE = re.sub(r"\?P<\w+>", "", "|".join(pattern for _, pattern in patterns.MESSAGES))
 _DIGEST = "rackvet kernel log digest"
 _WANTED = "It has to be the output of `dmesg` or `journalctl -k`, run by root or a member of the group adm."
 
@@ -90,7 +90,10 @@ def this_boot(node: NodeView, *kinds: Kind) -> list[Event]:
 
 
 def keep(node: NodeView, events: Iterable[Event]) -> Iterator[Remember]:
-    """Saves events until the node reboots, because the kernel's ring buffer drops its oldest lines."""
+    """Saves events until the node reboots, because the kernel's ring buffer drops its oldest lines.
+
+    All runbooks share the memory, so what is saved must not depend on the check's parameters.
+    """
     rows = [[*e.key, e.count, e.first.stamp, e.last.stamp, e.message] for e in folded(events)]
     if node.boot_id:
         yield Remember({"boot_id": node.boot_id, "events": rows})
@@ -106,10 +109,11 @@ class _Repeats(NamedTuple):
 
 def parse_kernel_log(evidence: Evidence) -> list[Event]:
     """In the order of their last lines. From a node, a key has one event for each doubling of age: see `folded`."""
-    lines = evidence.stdout.split("\n")
-    if evidence.exit_status or not evidence.stdout.strip():
+    text = evidence.stdout
+    if evidence.exit_status or not text.strip():
         raise Blind("the kernel log is empty or could not be read", _WANTED)
-    return [_event(repeats) for repeats in sorted(_read_digest(lines) if lines[0] == _DIGEST else _tally(lines))]
+    found = _read_digest(text.split("\n")) if text.startswith(f"{_DIGEST}\n") else _tally(text)
+    return [_event(repeats) for repeats in sorted(found)]
 
 
 def _read_digest(lines: list[str]) -> list[_Repeats]:
@@ -119,27 +123,14 @@ def _read_digest(lines: list[str]) -> list[_Repeats]:
     return [_Repeats(int(number), int(count), first, last, message) for number, count, first, last, message in rows]
 
 
-def _tally(lines: list[str]) -> list[_Repeats]:
+def _tally(text: str) -> list[_Repeats]:
     """What the node's awk does, for a whole log."""
-    stamp_of, message_at = re.compile(patterns.STAMP).match, re.compile(_ANY_MESSAGE).match
-    driver_message = re.compile(patterns.DRIVER_MESSAGE).search
     tally: dict[str, list[Any]] = {}
-    recognised, opening = False, ""
-    for number, line in enumerate(lines):
-        if stamp := stamp_of(line):
-            recognised, start = True, stamp.end()
-        else:
-            recognised = recognised or line.startswith("Linux version ")
-            start = found.start() if (found := driver_message(line)) else 0
-        if line.startswith(patterns.LOST_GPU_OPENING, start):
-            opening = line[start:]
-        elif line.startswith(patterns.LOST_GPU_CLOSING, start):
-            line = line[:start] + f"{opening} {line[start:]}".lstrip()
-        if message := message_at(line, start):
-            _, count, first_stamp, *_ = tally.get(message[0]) or (0, 0, line[:start])
-            tally[message[0]] = [number, count + 1, first_stamp, line[:start], line[start : message.end() + 200]]
-    if not (recognised or tally):
-        raise Blind("this is not a kernel log", _WANTED)
+    for number, (key, stamp, message) in enumerate(find_messages(text)):
+        before = tally.get(key)
+        tally[key] = [number, before[1] + 1 if before else 1, before[2] if before else stamp, stamp, message]
+    if not (tally or is_kernel_log(text)):
+        raise Blind("this is not a kernel log", _WANTED, code="not-recognised")
     return [_Repeats(*row) for row in tally.values()]
 
 
@@ -154,18 +145,28 @@ def _event(repeats: _Repeats) -> Event:
     return Event(kind, device, fields.get("code", ""), fields.get("detail", ""), count, first, last, repeats.message)
 
 
+_QUOTING, _ANY_MESSAGE = (pattern.replace("/", r"\/") for pattern in (patterns.QUOTING, patterns.ANY_MESSAGE))
+
 # Repeats fold into one row for each doubling of their age, so the digest stays small and a time window still works.
-# It prints nothing unless it saw kernel lines: journalctl without permission prints none, yet exits 0.
+# It prints nothing unless it saw kernel lines: journalctl without permission prints none, yet exits 0. Behind a time
+# stamp that opens the line, the message has to follow at once, so that no job can forge one on a live node.
 _DIGEST_PROGRAM = f"""
 {{
   last_line = $0
+  if (index($0, "\\033")) gsub(/\\033\\[[0-9;]*[mK]/, "")
   if (match($0, /^{patterns.STAMP}/)) {{ recognised = 1; start = RLENGTH + 1 }}
-  else start = match($0, /{patterns.DRIVER_MESSAGE}/) ? RSTART : 1
+  else {{
+    if (!recognised) recognised = /{patterns.KERNELS_OWN}/
+    if (!match($0, /{patterns.OPENING}/)) next
+    if (substr($0, RSTART, 1) == ":" && !match($0, /{_ANY_MESSAGE}/)) next
+    start = RSTART
+    if (substr($0, 1, start - 1) ~ /{_QUOTING}/) next
+  }}
   message = substr($0, start)
-  if (index(message, "Linux version ") == 1) recognised = 1
   if (index(message, "{patterns.LOST_GPU_OPENING}") == 1) opening = message " "
   else if (index(message, "{patterns.LOST_GPU_CLOSING}") == 1) message = opening message
-  if (!match(message, /^({_ANY_MESSAGE})/)) next
+  if (!match(message, /^({patterns.ANY_XID})/))  # first and apart, since these come in storms
+    if (message !~ /{patterns.OPENING}/ || !match(message, /^({_ANY_MESSAGE})/)) next
   recognised = 1
   key = substr(message, 1, RLENGTH)
   message = substr(message, 1, RLENGTH + 200)

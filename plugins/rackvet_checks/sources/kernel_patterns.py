@@ -4,12 +4,14 @@ Python and the node's awk both use these, so keep to what mawk knows: no \\d, {n
 longest alternative and Python the first, so put the longer one first.
 """
 
+import re
 from enum import Enum
 
 
 class Kind(str, Enum):
     XID = "xid"
     OFF_THE_BUS = "off-the-bus"  # said without an Xid
+    GPU_FAULT = "gpu-fault"  # any other trouble that has no Xid
     GPU_UUID = "gpu-uuid"
     GPU_SERIAL = "gpu-serial"
     SXID = "sxid"
@@ -35,7 +37,7 @@ _JOURNAL = "|".join(
     (
         _SECONDS,
         f"[-0-9]+T{_CLOCK}[-+0-9:.Z]*",
-        rf"[A-Za-z]+ +[0-9]+ {_CLOCK}(\.[0-9]+)?",
+        rf"[^ ]+ +[0-9]+ {_CLOCK}(\.[0-9]+)?",
         f"[A-Za-z]+ [-0-9]+ {_CLOCK} [^ ]+",
         r"[0-9]+\.[0-9]+",
     )
@@ -43,10 +45,22 @@ _JOURNAL = "|".join(
 _LEVEL = "([a-z0-9]+ *:[a-z]+ *: |<[0-9]+>)?"
 _KMSG = "[0-9]+,[0-9]+,[0-9]+,[-c+][^; ]*;"
 _CALLER = r"( ?\[ *[TC][0-9]+\])?"
-STAMP = f"(({_JOURNAL}) ([^ :]+ )?kernel: ({_SECONDS})?|{_LEVEL}({_DMESG})|{_KMSG}){_CALLER} *"
+STAMP = f"(({_JOURNAL}) ([^ :]+ )?kernel: ({_SECONDS})?|{_LEVEL}({_DMESG})|{_KMSG}){_CALLER}[ \t]*"
 
-# Where the message starts in a line whose prefix is none of those.
-DRIVER_MESSAGE = "NVRM: |nvidia-nvswitch"
+# Only the kernel's log has these.
+KERNELS_OWN = (
+    "Linux version [0-9]|:[0-9][0-9][-+0-9:.Z]* +([-_.a-zA-Z0-9]+ +)?kernel: "
+    r'|_TRANSPORT[" :=]+kernel|"dmesg": *\['
+)
+
+# Every message opens with one of these, but for PCIe errors, which have their device in front.
+OPENING = (
+    r"NVRM: |Xid \(|SXid \(|nvidia-nvswitch|EDAC MC|mce: |[{][0-9]+[}]\[Hardware|mlx5_core |Out of memory"
+    "|Memory cgroup out|INFO: task |: AER: |: PCIe Bus Error"
+)
+
+# Text behind one of these is a file's or a process's name, which a job can choose.
+QUOTING = r"audit: type=|audit\(|apparmor=|\]: segfault|traps: |COMMAND=|(Comm: |name=|process [0-9]+ \(|/[^ :/]+/)$"
 
 # One message over three lines, of which only the first has the address.
 LOST_GPU_OPENING = "NVRM: The NVIDIA GPU "
@@ -54,23 +68,44 @@ LOST_GPU_CLOSING = "NVRM: fallen off the bus"
 
 _SLOT = "[0-9a-fA-F]+:[0-9a-fA-F]+:[0-9a-fA-F]+"
 _ADDRESS = rf"{_SLOT}\.[0-7]"
-_XID = rf"NVRM: Xid \((PCI:)?(?P<device>{_SLOT})[^)]*\): "
+_XID = rf"(NVRM: )?Xid \((PCI:)?(?P<device>{_SLOT})[^)]*\): "
 _AER_SEVERITY = r"(?P<detail>Correct(ed|able)|Uncorrect(ed|able) \((Non-)?Fatal\))"
+_DRIVER = "[-a-zA-Z0-9_]+"
+_GPU_FAULTS = (  # xids.yml has their classes
+    "RmInitAdapter failed|rm_init_adapter failed|probe routine failed|None of the NVIDIA devices were initialized"
+    "|I/O region assigned to your NVIDIA device is invalid|does not have the necessary power cables"
+    "|uvm encountered global fatal error|Failed to update Rx Detect Link mask|GPU likely needs to be reset"
+    "|GPU lost from the bus|Check failed: Reset required"
+)
 
-# Each is matched at the start of the message, since a job can put any text into the middle of one. The greedy `.*`
-# passes over a process name for the same reason.
+ADAPTER_CRASHED = (
+    "Fatal error [0-9]+ detected|health compromised|PCI slot is unavailable|health recovery failed"
+    "|health recovery flow aborted"
+)
+ADAPTER_RECOVERED = "health recovery succeeded|health revovery succeded"  # so spelt in older kernels
+# Not "insufficient power on the PCIe slot", which healthy machines log at every boot.
+ADAPTER_AILING = (
+    "Health issue observed|synd 0x[0-9a-f]+: [a-zA-Z][a-zA-Z ]*[a-z]|High temperature on sensors"
+    "|Will cause a leak of a command resource|mlx5_init_one failed|mlx5_load_one failed"
+)
+CABLE_ERROR = "Cable error, [A-Za-z ]*[a-z]"
+
+# The greedy `.*` passes over a process name, which a job can choose.
 MESSAGES = (
     (Kind.XID, rf"{_XID}(?P<code>154),.* to 0x[0-9a-f]+ \((?P<detail>[A-Za-z0-9 ]+)\)"),
     (Kind.XID, rf"{_XID}(?P<code>14[4-9]|150),.* (?P<detail>(Fatal|Nonfatal) +XC[^(]*\(0x[0-9a-f]+) "),
+    (Kind.XID, f"{_XID}(?P<code>45),.* caused by previous Xid (?P<detail>[0-9]+)"),
     (Kind.XID, f"{_XID}(?P<code>[0-9]+),"),
     (Kind.XID, "NVRM: Xid"),  # cut off, or in a form that is new
     (Kind.OFF_THE_BUS, f"NVRM: (The NVIDIA )?GPU (at )?(PCI:)?(?P<device>{_SLOT}).*fallen off the bus"),
     (Kind.OFF_THE_BUS, LOST_GPU_CLOSING),
+    (Kind.GPU_FAULT, f"NVRM: (GPU |Rate limiting .* PCI:)(?P<device>{_SLOT}).*(?P<detail>{_GPU_FAULTS})"),
+    (Kind.GPU_FAULT, f"NVRM: .*(?P<detail>{_GPU_FAULTS})"),
     (Kind.GPU_UUID, f"NVRM: GPU at PCI:(?P<device>{_SLOT}): (?P<detail>GPU-[-0-9a-f]+)"),
     (Kind.GPU_SERIAL, f"NVRM: GPU (?P<device>{_ADDRESS}): GPU serial number is (?P<detail>[0-9]+)"),
     (
         Kind.SXID,
-        rf"nvidia-nvswitch[0-9]*: SXid \(PCI:(?P<device>{_ADDRESS})\): (?P<code>[0-9]+),"
+        rf"(nvidia-nvswitch[0-9]*: )?SXid \(PCI:(?P<device>{_ADDRESS})\): (?P<code>[0-9]+),"
         "( (?P<detail>Fatal|Non-fatal))?",
     ),
     (Kind.SXID, "nvidia-nvswitch[0-9]*: SXid"),
@@ -79,21 +114,23 @@ MESSAGES = (
     (Kind.MCE, r"mce: \[Hardware Error\]: CPU [0-9]+: (?P<detail>Machine Check Exception)"),
     (Kind.MCE, "mce: (?P<detail>Uncorrected hardware memory error)"),
     (Kind.MCE, r"[{][0-9]+[}]\[Hardware Error\]: event severity: (?P<detail>corrected|recoverable|fatal)"),
-    (Kind.AER, f"[^ ]+ (?P<device>{_ADDRESS}): (AER: )?PCIe Bus Error: severity={_AER_SEVERITY}"),
+    (Kind.AER, f"{_DRIVER} (?P<device>{_ADDRESS}): (AER: )?PCIe Bus Error: severity={_AER_SEVERITY}"),
     (
         Kind.AER,
-        f"[^ ]+ {_ADDRESS}: AER: (Multiple )?{_AER_SEVERITY} error (message )?(?P<code>received)(:| from) "
+        f"{_DRIVER} {_ADDRESS}: AER: (Multiple )?{_AER_SEVERITY} error (message )?(?P<code>received)(:| from) "
         f"(?P<device>{_ADDRESS})",
     ),
     (
         Kind.MLX5,
-        f"mlx5_core (?P<device>{_ADDRESS})[: ].*(?P<detail>Cable error, [A-Za-z ]*[a-z]|Cable unplugged|Link down"
-        "|Fatal error [0-9]+ detected|health compromised)",
+        f"mlx5_core (?P<device>{_ADDRESS}).* (?P<detail>{ADAPTER_CRASHED}|{ADAPTER_RECOVERED}|{ADAPTER_AILING}"
+        f"|{CABLE_ERROR}|Cable unplugged|Link down)",
     ),
     (Kind.OOM, "Out of memory[^:]*: Kill"),
     (Kind.OOM, "Memory (?P<detail>cgroup) out of memory[^:]*: Kill"),
     (Kind.HUNG_TASK, "INFO: task .* blocked for more than"),
 )
+ANY_MESSAGE = re.sub(r"\?P<\w+>", "", "|".join(pattern for _, pattern in MESSAGES))
+ANY_XID = re.sub(r"\?P<\w+>", "", "|".join(pattern for kind, pattern in MESSAGES if kind is Kind.XID))
 
 # The parts of those that differ from one repeat to the next.
-VARYING = "pid[= ][0-9]+|^[{][0-9]+[}]|task .* blocked"
+VARYING = "pid[= ][0-9]+|^[{][0-9]+[}]|task .* blocked|, .* caused by"

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from rackvet.api import Action, Evidence, NodeView, Probe, format_duration
+from rackvet.api import Action, Component, Evidence, NodeView, Probe, format_duration
 from rackvet_checks.bmc.records import EventLog, Health
-from rackvet_checks.gpu.xid import NVLINK, RECOVERY_ACTION, REMEDIES, classify
-from rackvet_checks.host.kernel import CONTAINED, CORRECTED, HARDWARE
+from rackvet_checks.gpu.xid_classes import NVLINK, OFF_THE_BUS, RECOVERY_ACTION, REMEDIES, TORN_DOWN, Xid, gpu_errors
+from rackvet_checks.host.kernel import CONTAINED, CORRECTED, HARDWARE, is_adapter_error, is_adapter_recovery
 from rackvet_checks.sources.kernel_log import Event
 from rackvet_checks.sources.kernel_patterns import Kind
 from rackvet_checks.triage.sample import Gpu, began
@@ -36,6 +36,7 @@ class Happening:
     action: Action = Action.INSPECT_HARDWARE
     advice: str = ""
     command: str = "sudo dmesg -T | tail -n 60"
+    component: Component | None = None
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class Clocks:
 
 
 def parse_clocks(evidence: Evidence) -> Clocks:
-    _, now, uptime, *_ = evidence.stdout.split()
+    (now,) = re.findall(r"^clock (\S+)$", evidence.stdout, re.MULTILINE)
+    (uptime,) = re.findall(r"^([\d.]+) [\d.]+$", evidence.stdout, re.MULTILINE)
     stamps = dict(re.findall(r"^_(_|SOURCE_)MONOTONIC_TIMESTAMP=(\d+)$", evidence.stdout, re.MULTILINE))
     received, stamped = int(stamps.get("_", 0)), int(stamps.get("SOURCE_", 0))
     drift = (received - stamped) / stamped if received and stamped else 0
@@ -80,54 +82,62 @@ def from_kernel(
 ) -> Iterator[Happening]:
     """`ports` names the compute ports by their addresses. Which GPUs an ended job had is not known."""
     with_xid = {event.device for event in events if event.kind is Kind.XID and event.code == "79"}
+    xids = {xid.event: xid for xid in gpu_errors(events, {})}
     for event in events:
         first, last = event.first.since_boot, event.last.since_boot
         if first is None or last is None or (event.kind is Kind.OFF_THE_BUS and event.device in with_xid):
             continue
-        gpu = next((gpu for gpu in gpus if gpu.address == event.device), None)
-        if found := _gpu_event(event, gpu, first, last) or _host_event(event, ports, first, last):
-            is_anothers = found.kind == "xid" and gpu and gpu.allocated is False and not job_has_ended
-            yield replace(found, nature=Nature.NOTE) if is_anothers and event.code != "79" else found
+        if xid := xids.get(event):
+            gpu = next((gpu for gpu in gpus if gpu.address == event.device), None)
+            is_anothers = gpu and gpu.allocated is False and not job_has_ended and xid.code != OFF_THE_BUS
+            happening = _gpu_event(xid, gpu, first, last)
+            yield replace(happening, nature=Nature.NOTE) if is_anothers else happening
+        elif found := _host_event(event, ports, first, last):
+            yield found
 
 
-def _gpu_event(event: Event, gpu: Gpu | None, first: float, last: float) -> Happening | None:
-    when = first, last, event.count
-    if event.kind is Kind.SXID and event.detail:
-        nature = Nature.ECHO if event.detail == "Fatal" else Nature.NOTE
-        text, advice = f"SXid {event.code}, {event.detail.lower()}", "Drain the node and reboot it."
-        return Happening("sxid", f"NVSwitch {event.device}", text, nature, *when, False, Action.REBOOT, advice)
-    if not (event.kind is Kind.OFF_THE_BUS or (event.kind is Kind.XID and event.code)):
-        return None
-    xid = classify(event, {})
+def _gpu_event(xid: Xid, gpu: Gpu | None, first: float, last: float) -> Happening:
+    event = xid.event
+    part = gpu.component if gpu else Component("gpu", f"GPU {event.device}".strip(), address=event.device or None)
     if xid.serious:
         nature = Nature.ECHO if xid.code in (*NVLINK, RECOVERY_ACTION) else Nature.FAULT
     else:
-        nature = Nature.SYMPTOM if xid.category == "application" or xid.code == 45 else Nature.NOTE
+        nature = Nature.SYMPTOM if xid.category == "application" or xid.code == TORN_DOWN else Nature.NOTE
     action, advice = REMEDIES.get(xid.category, (Action.WATCH, ""))
     return Happening(
         "xid",
-        gpu.label if gpu else f"GPU {event.device}".strip(),
-        f"Xid {xid.code}: {xid.meaning}",
+        part.name,
+        xid.title,
         nature,
-        *when,
+        first,
+        last,
+        event.count,
         not (xid.serious and (gpu is None or gpu.in_job)),
         action,
-        f"{advice} It affects the GPU with bus id {event.device}." if xid.serious else advice,
+        f"{advice} It affects the GPU with bus id {event.device}." if xid.serious and event.device else advice,
+        component=part,
     )
 
 
 def _host_event(event: Event, ports: Mapping[str, str], first: float, last: float) -> Happening | None:
     when = first, last, event.count
+    if event.kind is Kind.SXID and event.detail:
+        nature = Nature.ECHO if event.detail == "Fatal" else Nature.NOTE
+        text, advice = f"SXid {event.code}, {event.detail.lower()}", "Drain the node and reboot it."
+        part = Component("nvswitch", f"NVSwitch {event.device}", address=event.device)
+        return Happening("sxid", part.name, text, nature, *when, False, Action.REBOOT, advice, component=part)
     if event.kind in HARDWARE:
         errors, noun, advice = HARDWARE[event.kind]
         nature = Nature.NOTE if event.detail in CORRECTED + CONTAINED else Nature.FAULT
         subject, text = f"{noun} {event.device}".strip(), f"{errors}: {event.detail}"
         return Happening(event.kind.value, subject, text, nature, *when, True, advice=advice)
-    if event.kind is Kind.MLX5 and last > LINK_TRAINING:
-        nature = Nature.FAULT if event.device in ports else Nature.NOTE
+    if event.kind is Kind.MLX5 and (last > LINK_TRAINING or is_adapter_error(event)):
+        nature = Nature.FAULT if event.device in ports and not is_adapter_recovery(event) else Nature.NOTE
         advice = "Clean and reseat the optics at both ends, or replace the cable. After a fatal error, reboot the node."
-        subject = ports.get(event.device, f"adapter {event.device}")
-        return Happening("mlx5", subject, event.detail, nature, *when, True, Action.CHECK_FABRIC, advice)
+        name = ports.get(event.device)
+        part = Component("port" if name else "adapter", name or f"adapter {event.device}", address=event.device)
+        action = Action.CHECK_FABRIC
+        return Happening("mlx5", part.name, event.detail, nature, *when, True, action, advice, component=part)
     if event.kind is Kind.OOM:
         victim = re.search(r"process \d+ \((.{1,16}?)\)", event.message)
         limit = "its cgroup" if event.detail else "the node"

@@ -148,6 +148,8 @@ def _verdicts(entries: Sequence[Entry]) -> Iterator[Result | Exhibit]:
             result = (warn if entry.nature is Nature.SYMPTOM else fail)(
                 what.text,
                 action=what.action,
+                code=what.kind,
+                component=what.component,
                 subject=what.subject,
                 observed=f"{'the first fault, ' if entry.role == 'first' else ''}at {_spoken(entry.time)}",
                 advice=what.advice,
@@ -160,7 +162,7 @@ def _verdicts(entries: Sequence[Entry]) -> Iterator[Result | Exhibit]:
         advice = "Nodes do not fail together: look at what they share, which is the job, a switch or the power."
         what = alike[0].what
         verdict = warn if what.action is Action.CHECK_APPLICATION else fail
-        yield verdict(summary, action=what.action, subject=what.kind, advice=advice)
+        yield verdict(summary, code="shared-fault", action=what.action, subject=what.kind, advice=advice)
         yield trouble("shared-fault", f"{summary}, first on {alike[0].node} at {_spoken(alike[0].time)}")
 
 

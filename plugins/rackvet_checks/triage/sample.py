@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rackvet.api import LOGIN, Duration, Exhibit, NodeView, Result
+from rackvet.api import LOGIN, Component, Duration, Exhibit, NodeView, Result
 from rackvet_checks.triage.gpu_sample import REASON_BITS, Reading, activity_sample, gpu_sample
 
 Seconds = Annotated[Duration, Field(ge=2, le=600)]
@@ -45,6 +45,10 @@ class Gpu:
     @property
     def label(self) -> str:
         return f"GPU {self.index}"
+
+    @property
+    def component(self) -> Component:
+        return Component("gpu", self.label, address=self.address, index=self.index)
 
     def values(self, figure: str) -> Sequence[float]:
         if figure in Reading._fields:

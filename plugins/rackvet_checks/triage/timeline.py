@@ -43,11 +43,13 @@ def _at_work_until(job: SchedulerJob | None) -> float:
 def timeline(node: NodeView, *, since: Duration | None = None, sample: Seconds = 10, roce: bool = False) -> Outcomes:
     """No node had a fault of its own in the job's time.
 
-    That is the last `since`, or else the life of the job named with --job, or else the last hour. A serious Xid, a
-    fatal SXid, an uncorrected host error, a compute adapter's error (set `roce` on an Ethernet fabric), an OOM kill and
-    a reboot fail. Not so if it follows from a fault on another node, is on another job's GPU, or was outlived: the
-    `sample` shows the GPUs still at work, or the job went on for half an hour. What most nodes had together fails the
-    cluster, and no node. A critical BMC event fails on a node that is silent or rebooted.
+    That is the last `since`, or else the life of the job named with --job, or else the last hour. These fail: a serious
+    error of the GPU driver [xid], a fatal SXid [sxid], an uncorrected memory [edac], CPU [mce] or PCIe [aer] error, a
+    compute adapter's error [mlx5] (set `roce` on an Ethernet fabric), an OOM kill [oom] and a reboot [reboot]. Not so
+    if it follows from a fault on another node, is on another job's GPU, or was outlived: the `sample` shows the GPUs
+    still at work, or the job went on for half an hour. A job's own Xid or a hung task [hung-task] warns if it came
+    first. What most nodes had together fails the cluster, and no node [shared-fault]. A critical BMC event fails on a
+    node that is silent or rebooted [bmc]. A log without times [no-times] or of a later boot [log-gone] is unknown.
     """
     if node.now is None:
         yield skip("a file has no time")
@@ -101,8 +103,10 @@ def timeline(node: NodeView, *, since: Duration | None = None, sample: Seconds =
         yield skip("the node does not answer, so only its BMC's log was read" if log else "the node does not answer")
         return
     if any(event.first.since_boot is None for event in node.read(KERNEL_LOG)) or booted is None:
-        raise Blind("the kernel log's events have no times", "Boot with printk.time=1, and see that /proc is mounted.")
+        advice = "Boot with printk.time=1, and see that /proc is mounted."
+        raise Blind("the kernel log's events have no times", advice, code="no-times")
     if back_after and not took_the_job_down:
         advice = "Read the log of that boot, if the journal has kept it: `sudo journalctl -k -b -1`."
-        raise Blind("the node has rebooted since the job ended, so its kernel log of that time is gone", advice)
+        summary = "the node has rebooted since the job ended, so its kernel log of that time is gone"
+        raise Blind(summary, advice, code="log-gone")
     yield ok("no fault of its own in the job's time")

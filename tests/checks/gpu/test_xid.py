@@ -2,10 +2,18 @@ import pytest
 from pydantic import ValidationError
 
 from rackvet_checks.gpu.xid import gpu_xid, nvswitch_errors
-from tests.support.judging import collect, judge, only, remembered, statuses, view
+from tests.support.judging import collect, judge, measured, only, remembered, statuses, view
 from tests.support.kernel import DAY, dmesg, live, xid
 
 QUIET = dmesg("eth0: link becomes ready")
+BUS = "0000:1b:00.0"
+NO_START = f"NVRM: GPU {BUS}: RmInitAdapter failed! (0x24:0x72:1500)"
+NEEDS_RESET = "NVRM: GPU0 nvCheckOkFailedNoLog: Check failed: Reset required [NV_ERR_RESET_REQUIRED] (0x00000062)"
+REBOOT, INSPECT = ("reboot", True), ("inspect-hardware", True)
+
+
+def torn_down(cause):
+    return xid(45, f"pid=1, name=a, channel 8 caused by previous Xid {cause}")
 
 
 def recovery(action, slot="0000:1b:00"):
@@ -25,7 +33,27 @@ def verdict(check, node, **params):
     ("messages", "action", "fails"),
     [
         ([xid(13), xid(31), xid(43), xid(94)], "check-application", False),
-        ([xid(45, "pid=1, name=a, channel 8 caused by previous Xid 79")], "pass", False),
+        ([xid(45, "pid=1, name=a, channel 8")], "pass", False),
+        ([torn_down(79)], "reboot", True),
+        ([torn_down(31)], "check-application", False),
+        ([xid(145, "RLW_RXPIPE Nonfatal XC0 i0 Link 00 (0x00000004 0x0)"), torn_down(145)], "pass", False),
+        ([xid(145, "RLW Nonfatal XC0 i0 Link 00 (0x00000004 0x0)", "0000:43:00"), torn_down(145)], "reset-gpu", True),
+        *(([xid(code)], "reset-gpu", True) for code in (166, 170, 173, 175)),
+        ([xid(168), xid(176)], "watch", False),
+        ([recovery("Recover IMEX Domain")], "restart-service", True),
+        ([recovery("Recover IMEX Domain"), recovery("None")], "pass", False),
+        ([NO_START], "reboot", True),
+        (["NVRM: rm_init_adapter failed for device bearing minor number 0"], "reboot", True),
+        (["NVRM: The NVIDIA probe routine failed for 1 device(s)."], "reboot", True),
+        (["NVRM: The NVIDIA probe routine was not called for 1 device(s)."], "pass", False),
+        ([f"NVRM: GPU {BUS}: GPU does not have the necessary power cables connected.", NO_START], *INSPECT),
+        (["NVRM: nvGpuOpsReportFatalError: uvm encountered global fatal error 0x60, requiring os reboot"], *REBOOT),
+        (["NVRM: knvlinkUpdatePostRxDetectLinkMask_IMPL: Failed to update Rx Detect Link mask!"], *REBOOT),
+        (["NVRM: nvCheckOkFailedNoLog: Check failed: GPU lost from the bus [NV_ERR_GPU_IS_LOST]"], *REBOOT),
+        ([NEEDS_RESET], "reset-gpu", True),
+        ([NEEDS_RESET, xid(119)], "reset-gpu", True),
+        ([recovery("Drain P2P"), NEEDS_RESET, recovery("None")], "pass", False),
+        (["NVRM: nvCheckOkFailedNoLog: Check failed: Out of memory [NV_ERR_NO_MEMORY] (0x00000051)"], "pass", False),
         ([xid(63)], "pass", False),
         ([xid(92)], "watch", False),
         ([xid(999)], "watch", False),
@@ -72,6 +100,41 @@ def test_a_serious_error_stays_until_the_node_reboots(check, message):
         memory = remembered(check, node)
     assert statuses(first) == {"fail"}
     assert statuses(judge(check, live(QUIET, remembered=memory, boot_id="boot-2"))) == {"pass"}
+
+
+@pytest.mark.parametrize(
+    ("check", "message", "strict", "lenient"),
+    [
+        (gpu_xid, xid(109), {}, {"classes": {109: "ignore"}, "window": 1}),
+        (gpu_xid, xid(63), {"classes": {63: "reset"}}, {}),
+        (gpu_xid, NO_START, {}, {"window": 1}),
+        (nvswitch_errors, sxid(20034, "Fatal, Link 1"), {}, {"window": 1}),
+    ],
+)
+def test_a_lenient_runbook_forgets_nothing_that_a_strict_one_needs(check, message, strict, lenient):
+    memory = remembered(check, live(dmesg(message)), **lenient)
+    memory = remembered(check, live(QUIET, remembered=memory), **lenient)
+    assert statuses(judge(check, live(QUIET, remembered=memory), **strict)) == {"fail"}
+
+
+def test_a_gpu_that_started_later_only_warns(sim_node):
+    result = only(judge(gpu_xid, collect(gpu_xid, sim_node("gpu-init-failed"))))
+    assert (result.status.value, result.code) == ("fail", "gpu.xid/init-failed")
+    sim = sim_node()
+    sim.tool("dmesg", f"echo '[9999999999.0] {NO_START.replace(BUS, sim.gpus[3].address)}'")
+    sim.write()
+    result = only(judge(gpu_xid, collect(gpu_xid, sim)))
+    assert (result.status.value, result.component.index) == ("warn", 3)
+
+
+def test_an_xid_45_is_no_second_event_of_its_cause():
+    assert only(judge(gpu_xid, live(dmesg(xid(48), *[torn_down(48)] * 9)))).observed.startswith("Xid 48 x1, last")
+
+
+def test_errors_are_counted_on_a_healthy_node_too():
+    assert measured(gpu_xid, live(QUIET)) == {None: {"xids": 0}}
+    assert measured(gpu_xid, live(dmesg(xid(13), xid(13), age=2 * DAY))) == {None: {"xids": 2}}
+    assert measured(nvswitch_errors, live(dmesg(sxid(11012, "Non-fatal, Link 2")))) == {None: {"sxids": 1}}
 
 
 def test_a_remembered_recovery_action_yields_to_a_later_one():

@@ -45,6 +45,9 @@ def test_fallout_is_set_apart_even_if_it_was_logged_a_moment_earlier():
         (f"{MLX5}: Port module event[error]: module 0, Cable error, High Temperature", "mlx5", "mlx5_5"),
         (f"{MLX5}: poll_health:717:(pid 0): device's health compromised - reached miss count", "mlx5", "mlx5_5"),
         (f"{MLX5} ibp91s0: Link down", "mlx5", "mlx5_5"),
+        (f"{MLX5}: print_health_info:491:(pid 0): PCI slot is unavailable", "mlx5", "mlx5_5"),
+        ("NVRM: GPU 0000:5c:00.0: RmInitAdapter failed! (0x24:0x72:1500)", "xid", "GPU 3"),
+        ("NVRM: Xid (PCI:0000:5c:00): 45, pid=1, name=a, Ch 00000001 caused by previous Xid 149", "xid", "GPU 3"),
     ],
 )
 def test_each_kind_of_fault(line, kind, subject):

@@ -10,9 +10,11 @@ FAULTS = [
     Fault("xid-79", "one GPU has fallen off the bus", "gpu.xid", implies=("gpu-missing",)),
     Fault("xid-119", "one GPU's GSP firmware has stopped answering", "gpu.xid"),
     Fault("xid-application", "a job made an illegal memory access on one GPU", "gpu.xid", "warn"),
+    Fault("gpu-init-failed", "the driver could not start one GPU", "gpu.xid", implies=("gpu-missing",)),
     Fault("sxid-fatal", "an NVSwitch has logged a fatal link error", "nvswitch.errors"),
     Fault("dimm-errors", "a DIMM has had an uncorrected error", "host.kernel"),
     Fault("pcie-errors", "one GPU's PCIe link has many corrected errors", "host.kernel", "warn"),
+    Fault("adapter-crashed", "a network adapter's firmware has crashed", "host.kernel"),
     Fault("oom-kill", "the node ran out of memory", "host.kernel", "warn"),
     Fault("hung-task", "a process was blocked in the kernel for minutes", "host.kernel", "warn"),
     Fault("rebooted", "the node has just rebooted", "host.reboot", "warn", runs_to_show=2),
@@ -37,6 +39,7 @@ def _fault_messages(node: SimNode) -> dict[str, list[str]]:
     named = f"NVRM: GPU at {slot}: {gpu.uuid}"
     xid = f"NVRM: Xid ({slot}):"
     sxid = "nvidia-nvswitch1: SXid (PCI:0000:08:00.0): 20034,"
+    adapter = "mlx5_core 0000:5b:00.0:"
     return {
         "xid-79": [
             named,
@@ -48,6 +51,14 @@ def _fault_messages(node: SimNode) -> dict[str, list[str]]:
         "xid-application": [
             named,
             f"{xid} 31, pid=5120, name=python3, Ch 00000010, MMU Fault: ENGINE GRAPHICS faulted @ 0x7f00_00000000",
+        ],
+        "gpu-init-failed": [
+            f"NVRM: GPU {gpu.address}: RmInitAdapter failed! (0x24:0x72:1500)",
+            f"NVRM: GPU {gpu.address}: rm_init_adapter failed, device minor number {FAULTY_GPU}",
+        ],
+        "adapter-crashed": [
+            f"{adapter} poll_health:825:(pid 0): device's health compromised - reached miss count",
+            f"{adapter} print_health_info:444:(pid 0): synd 0x7: irisc not responding",
         ],
         "sxid-fatal": [f"{sxid} Fatal, Link 12 LTSSM Fault Up", f"{sxid} Severity 1 Engine instance 12"],
         "dimm-errors": ["EDAC MC2: 1 UE memory read error on CPU_SrcID#0_MC#2_Chan#1_DIMM#0 (channel:1 slot:0)"],

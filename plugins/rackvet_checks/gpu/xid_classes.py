@@ -1,0 +1,131 @@
+"""What each of the GPU driver's errors means, and what to do about it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+
+from rackvet.api import Action
+from rackvet_checks.sources.kernel_log import Event
+from rackvet_checks.sources.kernel_patterns import Kind
+
+XidClass = Literal["ignore", "application", "watch", "reset", "reboot", "inspect", "replace"]
+# The code of each class's results, from the least to the most serious.
+CODES = {
+    "ignore": "ignored",
+    "application": "application",
+    "watch": "watch",
+    "restart-imex": "imex-domain",
+    "reset": "needs-reset",
+    "start": "init-failed",
+    "reboot": "needs-reboot",
+    "inspect": "needs-inspection",
+    "replace": "needs-replacement",
+}
+RANK = {name: rank for rank, name in enumerate(CODES)}
+
+GPU_KINDS = (Kind.XID, Kind.OFF_THE_BUS, Kind.GPU_FAULT)
+TORN_DOWN, OFF_THE_BUS, RECOVERY_ACTION = 45, 79, 154
+NVLINK = (74, *range(144, 151), 155)
+HARMLESS_LINK_DOWN = (38, 40)  # reasons of Xid 149, in bits 25:20 of its first word
+
+VENDOR = "send the vendor the output of `sudo nvidia-bug-report.sh`"
+IMEX_ADVICE = "NVLink between nodes needs IMEX. Check `systemctl status nvidia-imex`, and that it lists this node."
+REMEDIES = {
+    "application": (
+        Action.CHECK_APPLICATION,
+        "A job caused this or was stopped by it, and the node is fit. Suspect the GPU only if different jobs hit the "
+        "same one.",
+    ),
+    "watch": (
+        Action.WATCH,
+        f"Look it up in NVIDIA's Xid catalog; if it keeps coming, {VENDOR}. The `classes` parameter sets how it is "
+        "treated.",
+    ),
+    "restart-imex": (Action.RESTART_SERVICE, IMEX_ADVICE),
+    "reset": (
+        Action.RESET_GPU,
+        "Drain the node, then reset the GPU with `sudo nvidia-smi -r -i BUS_ID`, or reboot. The finding stays until "
+        f"the next boot. If the error comes back after that, {VENDOR}.",
+    ),
+    "reboot": (
+        Action.REBOOT,
+        "Drain the node and save `sudo nvidia-bug-report.sh` before you reboot; power-cycle it if the GPU stays away. "
+        "If it happens again, call the vendor.",
+    ),
+    "start": (
+        Action.REBOOT,
+        f"Drain the node and power-cycle it. If the GPU still does not start, {VENDOR}.",
+    ),
+    "inspect": (Action.INSPECT_HARDWARE, "Drain the node, and have the GPU's power and seating checked."),
+    "replace": (
+        Action.REPLACE_HARDWARE,
+        f"Drain the node, confirm with `nvidia-smi -q -d ROW_REMAPPER,ECC`, and {VENDOR} to have the GPU replaced.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Xid:
+    code: int | None  # None for trouble that the driver logs without one
+    meaning: str
+    category: str
+    event: Event
+
+    @property
+    def serious(self) -> bool:
+        return RANK[self.category] > RANK["watch"]
+
+    @property
+    def title(self) -> str:
+        return self.meaning if self.code is None else f"Xid {self.code}: {self.meaning}"
+
+    @property
+    def result_code(self) -> str:
+        return "off-the-bus" if self.code == OFF_THE_BUS and self.serious else CODES[self.category]
+
+    @property
+    def is_hearsay(self) -> bool:
+        """Known only from an Xid 45 that names it."""
+        return self.event.code == str(TORN_DOWN) and self.code != TORN_DOWN
+
+
+@cache
+def table() -> Any:
+    return yaml.safe_load(Path(__file__).with_name("xids.yml").read_bytes())
+
+
+@cache
+def _catalog(section: str) -> dict[int | str, tuple[str, str]]:
+    groups = ((name, *group) for name, meanings in table()[section].items() for group in meanings.items())
+    return {entry: (name, meaning) for name, meaning, entries in groups for entry in entries}
+
+
+def classify(event: Event, classes: Mapping[int, str]) -> Xid:
+    if event.kind is Kind.GPU_FAULT:
+        category, meaning = _catalog("messages")[event.detail]
+        return Xid(None, meaning, category, event)
+    code, detail = int(event.code or OFF_THE_BUS), event.detail
+    if code == TORN_DOWN and detail:
+        code, detail = int(detail), ""
+    category, meaning = _catalog("xid").get(code, ("watch", "a code that rackvet does not know"))
+    if code == RECOVERY_ACTION and detail:
+        category, meaning = table()["recovery_actions"].get(detail, category), f"{meaning}: {detail}"
+    elif detail:
+        reason = int(detail.rpartition("(")[2], 16) >> 20 & 0x3F
+        if detail.startswith("Nonfatal") or (code == 149 and reason in HARMLESS_LINK_DOWN):
+            category = "ignore"
+    return Xid(code, meaning, classes.get(code, category), event)
+
+
+def gpu_errors(events: Iterable[Event], classes: Mapping[int, str]) -> list[Xid]:
+    """The GPU driver's errors among these events, less the lines that only repeat another's news."""
+    found = [classify(e, classes) for e in events if e.kind in GPU_KINDS and (e.code or e.kind is not Kind.XID)]
+    first_hand = {(xid.event.device, xid.code) for xid in found if not xid.is_hearsay}
+    found = [xid for xid in found if not (xid.is_hearsay and (xid.event.device, xid.code) in first_hand)]
+    # A GPU that needs a reset says so at each call, in lines with no address. Xid 154 also tells when that is over.
+    is_placed = any(xid.event.device and (xid.serious or xid.code == RECOVERY_ACTION) for xid in found)
+    return [xid for xid in found if xid.event.device or xid.code or not is_placed]
