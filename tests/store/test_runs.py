@@ -15,8 +15,9 @@ from rackvet.model.probe import Evidence
 from rackvet.model.recording import NodeRecord
 from rackvet.store.codec import pack_record
 from rackvet.store.database import Database, StoreError
+from rackvet.store.memories import Remembered, load_memories
 from rackvet.store.node_history import load_events, load_stories, rank_lemons
-from rackvet.store.runs import list_runs, load_memories, load_run, save_run
+from rackvet.store.runs import list_runs, load_run, save_run
 from tests.support.offline import NO_PLAN, result, run_of
 from tests.support.required import wait_until
 
@@ -37,7 +38,8 @@ def save(database, *results, output="raw", memories=None, retention=YEAR, **opti
 
 
 def test_a_run_comes_back_whole_and_only_its_owner_can_read_it(database):
-    saved = save(database, result("n1", "c", "fail", "é <b>", observed={"a": [1]}), memories={"n1": {"c": [7]}})
+    memories = {"n1": Remembered({"c": [7]})}
+    saved = save(database, result("n1", "c", "fail", "é <b>", observed={"a": [1]}), memories=memories)
     loaded = load_run(database, saved.id)
     assert loaded.run == saved
     assert loaded.record("n1").evidence == {"p": Evidence("cmd", "raw")}

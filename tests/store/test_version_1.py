@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from rackvet.store.database import Database
+from rackvet.store.memories import load_memories
 from rackvet.store.outbox import waiting_messages
-from rackvet.store.runs import load_memories
 from rackvet.store.unfinished import find_unfinished, load_checkpoints
 from tests.support.commands import rackvet
 
@@ -57,6 +57,7 @@ def test_changes_and_silences():
 def test_what_waits_for_the_next_run():
     database = Database()
     assert "host.reboot" in load_memories(database, "nightly")["dgx01"]
+    assert load_memories(database) == load_memories(database, "nightly")
     assert list(waiting_messages(database, "webhooks entry 1").values()) == [{"title": "rackvet nightly: 1 cleared"}]
     assert (
         load_checkpoints(database, find_unfinished(database, "last").id)["dgx01"].evidence["load"].stdout == "half way"

@@ -3,7 +3,7 @@ import time
 import click
 
 from rackvet.cli.options import config_option, nodes_option, seconds, site_settings
-from rackvet.cli.output import answer_option, show_answer
+from rackvet.cli.output import answer_option, show_answer, warn
 from rackvet.model.errors import ConfigError
 
 
@@ -14,9 +14,12 @@ from rackvet.model.errors import ConfigError
 @click.option(
     "-n", "--limit", type=click.IntRange(1, 10**9), metavar="N", default=20, show_default=True, help="List this many."
 )
+@click.option("--measure", is_flag=True, help="Give measurements to the runs that an older rackvet stored.")
 @answer_option
 @config_option
-def command(include: tuple[str, ...], lemons: bool, since: float | None, limit: int, format_name: str) -> None:
+def command(
+    include: tuple[str, ...], lemons: bool, since: float | None, limit: int, measure: bool, format_name: str
+) -> None:
     """List the stored runs, or with -w tell the nodes' stories. What rackvet did to the nodes follows.
 
     \b
@@ -27,20 +30,32 @@ def command(include: tuple[str, ...], lemons: bool, since: float | None, limit: 
     """
     from rackvet.report import history
     from rackvet.report.journal_view import with_journal
-    from rackvet.store.database import Database
+    from rackvet.store.database import StoreError
     from rackvet.store.journal_table import load_journal
     from rackvet.store.node_history import load_events, load_stories, rank_lemons
     from rackvet.store.runs import list_runs
+    from rackvet.store.waiting import caught_up
 
-    database = Database()
+    database = caught_up()
+    if measure:
+        from rackvet.engine.measuring import measure_old_runs
+
+        count = measure_old_runs(database, site_settings())
+        show_answer(({"measured": count}, f"Runs that now have measurements too: {count}."), format_name)
+        return
     oldest = time.time() - since if since else 0
     nodes = None
     if include:
         from rackvet.scheduler.reading import named_nodes
 
         nodes = named_nodes(include, site_settings())
+    try:
+        journal = load_journal(database, nodes)
+    except StoreError as error:
+        warn(f"what rackvet did to the nodes is left out: {error}")
+        journal = []
     if lemons:
-        answer = history.lemons(rank_lemons(load_events(database, oldest, nodes))[:limit])
+        answer = history.lemons(rank_lemons(load_events(database, oldest, nodes), journal)[:limit])
     elif nodes:
         if not (stories := load_stories(database, nodes, oldest)):
             raise ConfigError(f"no stored run has {', '.join(include)}")
@@ -48,6 +63,6 @@ def command(include: tuple[str, ...], lemons: bool, since: float | None, limit: 
     else:
         answer = history.runs([run for run in list_runs(database, limit) if run.started.timestamp() >= oldest])
     if not lemons:
-        entries = [entry for entry in load_journal(database, nodes) if entry.started.timestamp() >= oldest]
+        entries = [entry for entry in journal if entry.started.timestamp() >= oldest]
         answer = with_journal(answer, entries[-limit:])
     show_answer(answer, format_name)

@@ -1,7 +1,8 @@
 """Running a plan against the nodes, and keeping the run."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timezone
 
@@ -10,16 +11,20 @@ from rackvet.engine.build_run import new_run, new_run_id, record_plan
 from rackvet.engine.continue_run import keep_track, unfinished_run
 from rackvet.engine.fanout import LongRun, OnStage, audit_nodes
 from rackvet.engine.plan import Plan
+from rackvet.engine.remembering import Recalled
 from rackvet.model.changes import apply_silences
 from rackvet.model.node import Node
 from rackvet.model.nodeset import fold
 from rackvet.model.recording import NodeRecord, Recording
 from rackvet.store.codec import pack_record, unpack_record
-from rackvet.store.database import Database, StoreError
+from rackvet.store.database import Database, StoreBusy, StoreError
 from rackvet.store.locks import exclusively
-from rackvet.store.runs import Memories, load_memories, save_run, trend_up_to
+from rackvet.store.measurements import with_serials
+from rackvet.store.memories import Remembered
+from rackvet.store.runs import save_run, trend_up_to
 from rackvet.store.silences import active_silences
 from rackvet.store.unfinished import Unfinished
+from rackvet.store.waiting import PATIENCE, keep_aside, store_waiting
 
 
 def run_plan(
@@ -35,21 +40,20 @@ def run_plan(
     warn: Callable[[str], None],
 ) -> Recording:
     """Trouble with the history is only a warning: the report matters more."""
-    database = Database()
+    database = Database(patience=PATIENCE, warn=warn)
     nodes = fold(node.name for node in plan.nodes)
     refusal = f"another run of {plan.runbook.name} on {nodes} is still going, so this one was not started"
     with exclusively(database, f"{plan.runbook.name} {nodes}", refusal):
         started = resumed.started if resumed else time.time()
         run_id = resumed.id if resumed else new_run_id(started)
         recorded = record_plan(plan)
-        memories: Memories = {}
+        recalled = Recalled(plan)
         try:
-            memories = load_memories(database, plan.runbook.name)
-            silences = active_silences(database, datetime.fromtimestamp(started, timezone.utc))
+            recalled.load(database)
+            silences = active_silences(database, datetime.now(timezone.utc))
             recorded = replace(recorded, silences=tuple(silences.values()))
-            trouble = None
         except StoreError as error:
-            trouble = error
+            warn(f"this run knows nothing of earlier runs or of silences: {error}")
 
         packed: dict[str, bytes] = {}
 
@@ -59,20 +63,40 @@ def run_plan(
 
         long_run = LongRun(run_id, on_stage=on_stage)
         if plan.is_intrusive and plan.request:
-            long_run = keep_track(unfinished_run(plan, settings, run_id, started), settings, on_stage, warn)
+            long_run = keep_track(unfinished_run(plan, settings, run_id, started), on_stage, warn)
             on_resumable(run_id)
-        outcomes, interrupted = audit_nodes(plan, settings, seconds, memories, keep, long_run)
+        outcomes, interrupted = audit_nodes(plan, settings, seconds, recalled.for_checks(), keep, long_run)
         run = replace(new_run(plan, outcomes, started, interrupted=interrupted), id=run_id)
+        with suppress(StoreError):
+            run = with_serials(database, run)
         run = apply_silences(run, recorded.silences)
         recording = Recording(run, recorded, lambda node: unpack_record(packed[node], recorded.commands))
         if not store:
+            with suppress(StoreError):
+                recalled.keep_failures(database, outcomes, started)
             return recording
+        retention = settings.retention if "retention" in settings.model_fields_set else None
+        return _stored(database, recording, packed, recalled.after(outcomes), retention)
+
+
+def _stored(
+    database: Database,
+    recording: Recording,
+    records: Mapping[str, bytes],
+    memories: Mapping[str, Remembered],
+    retention: float | None,
+) -> Recording:
+    try:
         try:
-            if trouble:
-                raise trouble
-            remembered = {node: {**memories.get(node, {}), **outcome.memories} for node, outcome in outcomes.items()}
-            run = save_run(database, run, recorded, packed, remembered, settings.retention)
-            return replace(recording, run=run, trend=trend_up_to(database, run))
-        except StoreError as error:
-            warn(f"this run was not stored, and cannot tell what is new: {error}")
+            store_waiting(database)
+            run = save_run(database, recording.run, recording.plan, records, memories, retention)
+        except StoreBusy as error:
+            keep_aside(database, recording.run, recording.plan, records, memories, retention)
+            database.warn(f"this run is kept aside for the next one to store, and cannot tell what is new: {error}")
             return recording
+    except StoreError as error:
+        database.warn(f"this run was not stored, and cannot tell what is new: {error}")
+        return recording
+    with suppress(StoreError):
+        recording = replace(recording, trend=trend_up_to(database, run))
+    return replace(recording, run=run)

@@ -21,9 +21,9 @@ def unfinished_run(plan: Plan, settings: Settings, run_id: str, started: float) 
     return Unfinished(run_id, started, _fingerprint(plan), {"plan": plan.request, "connection": connection})
 
 
-def keep_track(run: Unfinished, settings: Settings, on_stage: OnStage, warn: Callable[[str], None]) -> LongRun:
+def keep_track(run: Unfinished, on_stage: OnStage, warn: Callable[[str], None]) -> LongRun:
     """A history that cannot be written does not stop the run."""
-    database = Database()
+    database = Database(warn=warn)
     writing = threading.Lock()
     failed = False
 
@@ -40,8 +40,10 @@ def keep_track(run: Unfinished, settings: Settings, on_stage: OnStage, warn: Cal
     def checkpoint(records: Mapping[str, NodeRecord]) -> None:
         attempt(lambda: save_checkpoint(database, run.id, records))
 
-    attempt(lambda: begin(database, run, settings.retention))
-    return LongRun(run.id, {} if failed else load_checkpoints(database, run.id), checkpoint, on_stage)
+    so_far: dict[str, NodeRecord] = {}
+    attempt(lambda: so_far.update(load_checkpoints(database, run.id)))
+    attempt(lambda: begin(database, run))
+    return LongRun(run.id, so_far, checkpoint, on_stage)
 
 
 def prepare_again(name: str, settings: Settings, **overrides: object) -> tuple[Plan, Settings, Unfinished]:

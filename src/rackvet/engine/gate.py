@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,7 +18,7 @@ from rackvet.config.runbook import find_runbook, load_runbook
 from rackvet.config.selection import Selection, select_nodes
 from rackvet.config.settings import Settings
 from rackvet.engine.assess import assess
-from rackvet.engine.plan import make_plan
+from rackvet.engine.plan import Plan, make_plan
 from rackvet.engine.waves import audit_node
 from rackvet.model.choices import Choices
 from rackvet.model.errors import ConfigError
@@ -27,6 +28,7 @@ from rackvet.model.probe import LOGIN, Evidence, PlaybookProbe, Probe
 from rackvet.model.recording import NodeRecord
 from rackvet.model.result import Finding, Status
 from rackvet.model.step import Step
+from rackvet.store.location import FILE_NAME, state_folder
 
 _FAIR_WAIT = 3  # a driver that had less time than this to answer is not known to hang
 _WAIT_SHARE = 0.8  # of the time that is left; the rest is for killing a hung probe and hearing of it
@@ -52,7 +54,9 @@ def check_this_node(runbook: str, choices: Choices, settings: Settings, ends: fl
         raise ConfigError(f"{runbook} has no passive check that runs on the node itself")
 
     (node,) = plan.nodes
-    outcome = audit_node(plan, node, NodeRecord(time.time()), partial(_collect, node, settings.sudo, ends))
+    outcome = audit_node(
+        plan, node, NodeRecord(time.time(), _memories(plan)), partial(_collect, node, settings.sudo, ends)
+    )
     results, _ = assess(plan, {node.name: outcome})
     findings = group_findings(results, find_causes(results))
 
@@ -67,6 +71,19 @@ def check_this_node(runbook: str, choices: Choices, settings: Settings, ends: fl
     unfit = [found for found in failures if (found.lead.check, found.lead.summary) not in shared]
     passed = {result.check for result in results if result.status is Status.PASS}
     return Decision(unfit, [found for found in findings if found not in unfit], len(passed))
+
+
+def _memories(plan: Plan) -> dict[str, Any]:
+    """Where this node can read the history, a fault that the log has dropped since a run saw it still counts."""
+    with suppress(ConfigError, OSError, RuntimeError):  # the last for a user with no home folder
+        if (state_folder() / FILE_NAME).exists():
+            from rackvet.engine.remembering import Recalled
+            from rackvet.store.database import Database
+
+            recalled = Recalled(plan)
+            recalled.load(Database(patience=_GRACE, warn=lambda message: None))
+            return recalled.for_checks()[plan.nodes[0].name]
+    return {}
 
 
 def _job_variables() -> dict[str, list[int]]:

@@ -26,6 +26,7 @@ class Judgement:
     results: list[Result] = field(default_factory=list)
     facts: list[Peer[Any]] = field(default_factory=list)
     memory: Any = None
+    own_memory: Any = None  # where it was also judged against the runbook's own last run
     blind: Blind | None = None  # why the check could not finish
     shared: list[Result | Exhibit] = field(default_factory=list)  # what rounds that it led said of the whole cluster
     measures: list[Measure] = field(default_factory=list)

@@ -8,33 +8,36 @@ from fnmatch import fnmatchcase
 
 from rackvet.config.plugins import load_checks
 from rackvet.config.settings import Settings
-from rackvet.model.changes import EVERY_NODE
+from rackvet.model.changes import EVERY_NODE, for_parts
 from rackvet.model.duration import parse_duration
 from rackvet.model.errors import ConfigError, suggest
 from rackvet.model.nodeset import fold
 from rackvet.model.result import Silence
 from rackvet.scheduler.reading import named_nodes
-from rackvet.store.database import Database
 from rackvet.store.node_history import load_stories
+from rackvet.store.problems import all_open_problems
 from rackvet.store.runs import known_checks
+from rackvet.store.waiting import caught_up
 
 
 def make_silence(
     nodeset: str, check: str, until: str, reason: str, settings: Settings, warn: Callable[[str], None]
 ) -> Silence:
-    database = Database()
+    database = caught_up()
     known = load_checks(settings.plugins).keys() | known_checks(database)
     if not any(fnmatchcase(name.lower(), check.lower()) for name in known):
         raise ConfigError(f"{check!r} matches no check, built in or in a stored run{suggest(check, known)}")
     if not reason.strip():
         raise ConfigError("--reason cannot be empty: the next person on call needs it")
     end = _end(until)
-    if nodeset.lower() == EVERY_NODE:
-        return Silence(EVERY_NODE, check, end, reason, getpass.getuser())
-    nodes = named_nodes([nodeset], settings)
-    if strangers := nodes - {story.node for story in load_stories(database, nodes, 0)}:
-        warn(f"no stored run has {fold(strangers)}; if the name is misspelt, this silences nothing")
-    return Silence(fold(nodes), check, end, reason, getpass.getuser())
+    covered = EVERY_NODE
+    if nodeset.lower() != EVERY_NODE:
+        nodes = named_nodes([nodeset], settings)
+        if strangers := nodes - {story.node for story in load_stories(database, nodes, 0)}:
+            warn(f"no stored run has {fold(strangers)}; if the name is misspelt, this silences nothing")
+        covered = fold(nodes)
+    with database.reading() as store:
+        return for_parts(Silence(covered, check, end, reason, getpass.getuser()), all_open_problems(database, store))
 
 
 def _end(until: str) -> datetime:

@@ -11,7 +11,7 @@ from rackvet.engine.plan import Plan
 from rackvet.model.check import NodeView
 from rackvet.model.node import Node
 from rackvet.model.probe import IDENTITY, LOGIN, Blind, Evidence, Identity, PlaybookProbe, Probe
-from rackvet.model.recording import NodeRecord
+from rackvet.model.recording import NodeRecord, own_memory
 from rackvet.model.result import BLOCKED, Result, Status
 from rackvet.model.step import Step
 
@@ -26,7 +26,9 @@ class NodeOutcome:
 
     @property
     def memories(self) -> dict[str, Any]:
-        return {check: found.memory for check, found in self.judgements.items() if found.memory is not None}
+        kept = {check: found.memory for check, found in self.judgements.items()}
+        kept |= {own_memory(check): found.own_memory for check, found in self.judgements.items()}
+        return {key: memory for key, memory in kept.items() if memory is not None}
 
 
 def waves(plan: Plan, node: Node) -> Iterator[list[Step]]:
@@ -91,8 +93,7 @@ class Walk:
                 _gather(record, [p for p in probes_of(runnable, node) if p.key not in record.evidence], collect)
                 self._view = _view(plan, node, record, self._view)
             for step in runnable:
-                memory = record.memories.get(step.id)
-                judgement = _judge(step, self._view if memory is None else replace(self._view, remembered=memory))
+                judgement = _judge_with_memories(step, self._view, record.memories)
                 self.judgements[step.id] = judgement
                 self._labels |= judgement.labels | self._labels
                 if step.check.rounds and judgement.facts:
@@ -142,6 +143,29 @@ def _view(plan: Plan, node: Node, record: NodeRecord, earlier: NodeView | None =
         identity = IDENTITY.parse(view.evidence(IDENTITY))
     profile = plan.profiles[node.profile] if node.profile else detect_profile(plan.profiles, identity.product)
     return replace(view, profile=profile, uptime=identity.uptime, boot_id=identity.boot_id)
+
+
+def _judge_with_memories(step: Step, view: NodeView, memories: Mapping[str, Any]) -> Judgement:
+    """Against the last run of any runbook, and against this runbook's own where they differ. The worse counts."""
+    judgement = _judge_remembering(step, view, memories.get(step.id))
+    if own_memory(step.id) in memories:
+        own = _judge_remembering(step, view, memories[own_memory(step.id)])
+        judgement.own_memory = own.memory
+        ranks = {r.subject: r.status.rank for r in sorted(judgement.results, key=lambda r: r.status.rank)}
+        worse = [r for r in own.results if r.status.is_problem and r.status.rank > ranks.get(r.subject, 0)]
+        subjects = {result.subject for result in worse}
+        judgement.results = [result for result in judgement.results if result.subject not in subjects] + worse
+    return judgement
+
+
+def _judge_remembering(step: Step, view: NodeView, memory: Any) -> Judgement:
+    """A memory that the check cannot read makes it unknown once, and is then replaced."""
+    if memory is None:
+        return _judge(step, view)
+    judgement = _judge(step, replace(view, remembered=memory))
+    if judgement.blind and judgement.blind.code == "check-broken" and not (fresh := _judge(step, view)).blind:
+        judgement.memory = fresh.memory
+    return judgement
 
 
 def _judge(step: Step, view: NodeView) -> Judgement:

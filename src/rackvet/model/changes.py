@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from rackvet.model.findings import find_causes
 from rackvet.model.nodeset import expand, fold
-from rackvet.model.result import Change, Result, Silence, Status
+from rackvet.model.result import Change, Result, Silence, SilencedPart, Status
 from rackvet.model.run import Run
 
 EVERY_NODE = "all"  # a silence's node set that also covers cluster findings
@@ -31,11 +31,11 @@ def apply_silences(run: Run, silences: Sequence[Silence], *, even_triage: bool =
         return run
 
     def silence_of(result: Result) -> Silence | None:
-        nodes = {result.node} if result.node else run.profiles.keys()
         for silence in silences:
-            covers_nodes = silence.nodes == EVERY_NODE or nodes <= _names(silence.nodes)
-            if covers_nodes and fnmatchcase(result.check.lower(), silence.check.lower()):
-                return silence
+            if _reaches(silence, result.check, _nodes_of(result) or run.profiles) and not _is_other_part(
+                silence, result
+            ):
+                return replace(silence, parts=())
         return None
 
     results = list(run.results)
@@ -43,6 +43,39 @@ def apply_silences(run: Run, silences: Sequence[Silence], *, even_triage: bool =
         if silence := silence_of(run.results[cause]) or silence_of(run.results[position]):
             results[position] = replace(results[position], silence=silence)
     return replace(run, results=tuple(results))
+
+
+def for_parts(silence: Silence, problems: Iterable[OpenProblem]) -> Silence:
+    """The silence, tied to the parts whose open problems it covers."""
+    parts = {
+        SilencedPart(result.node, result.check, result.subject, result.part): None
+        for result in (problem.result for problem in problems)
+        if result.part and _reaches(silence, result.check, _nodes_of(result) or [EVERY_NODE])
+    }
+    return replace(silence, parts=tuple(parts))
+
+
+def _reaches(silence: Silence, check: str, nodes: Iterable[str]) -> bool:
+    covers_nodes = silence.nodes == EVERY_NODE or _names(silence.nodes).issuperset(nodes)
+    return covers_nodes and fnmatchcase(check.lower(), silence.check.lower())
+
+
+def _is_other_part(silence: Silence, result: Result) -> bool:
+    """Whether the silence was made for another part under this check, or for the one that was in this place."""
+    if not result.part:
+        return False
+    here = [made_for for made_for in silence.parts if made_for.node == result.node]
+    meant = {m.part for m in here if m.check == result.check or (m.subject and m.subject == result.subject)}
+    return bool(meant) and meant.isdisjoint(_known_as(result))
+
+
+def _known_as(result: Result) -> set[str | None]:
+    return {result.part, *((result.component.id, result.component.serial) if result.component else ())}
+
+
+def _nodes_of(result: Result) -> Sequence[str]:
+    """None for the whole cluster."""
+    return (result.node,) if result.node else result.group.nodes if result.group else ()
 
 
 def track_changes(run: Run, earlier: Iterable[OpenProblem]) -> tuple[Run, list[OpenProblem]]:
@@ -61,10 +94,15 @@ def track_changes(run: Run, earlier: Iterable[OpenProblem]) -> tuple[Run, list[O
             results[cause] = replace(results[cause], change=Change.WORSE)
 
     everyone = fold(run.profiles)
+
+    def among(result: Result) -> str:
+        if result.group and not result.node:
+            return fold(node for node in result.group.nodes if node in run.profiles) or everyone
+        return everyone if result.by_peers or not result.node else ""
+
     still_open = [
-        OpenProblem(result, run.started, cause == position, everyone if result.by_peers or not result.node else "")
+        OpenProblem(results[position], run.started, cause == position, among(results[position]))
         for position, cause in causes.items()
-        for result in [results[position]]
     ]
     seen = {_identity(problem.result) for problem in still_open}
     evidence = _Evidence(run)
@@ -79,13 +117,18 @@ def track_changes(run: Run, earlier: Iterable[OpenProblem]) -> tuple[Run, list[O
 
 def _identity(result: Result) -> tuple[object, ...]:
     """Going blind is a problem of its own: it neither replaces nor ends a fault."""
-    return result.node, result.check, result.subject, result.status is Status.UNKNOWN
+    return _place(result), result.check, result.subject, result.status is Status.UNKNOWN
+
+
+def _place(result: Result) -> object:
+    """A node, a group whatever its members are now, or None for the cluster."""
+    return result.node or (result.group and (result.group.kind, result.group.name))
 
 
 def _compared(result: Result, before: Sequence[OpenProblem], now: datetime) -> Result:
-    if not before:
+    was = [p.result for p in before if not (result.part and p.result.part) or p.result.part in _known_as(result)]
+    if not was:  # or only of the part that this one has replaced
         return replace(result, change=Change.NEW, first_seen=now)
-    was = [problem.result for problem in before]
     worst_before = max(old.status.rank for old in was)
     if result.status.rank > worst_before:
         change = Change.WORSE
@@ -103,18 +146,20 @@ class _Evidence:
 
     def __init__(self, run: Run) -> None:
         self._judged: dict[str, set[str | None]] = defaultdict(set)
-        self._blind: set[tuple[str | None, str]] = set()
+        self._blind: set[tuple[object, str]] = set()
         for result in run.results:
             if result.status is Status.UNKNOWN:
-                self._blind.add((result.node, result.check))
+                self._blind.add((_place(result), result.check))
             elif result.status is not Status.SKIP:
                 self._judged[result.check].add(result.node)
             if result.status.is_problem:  # a GPU that has fallen off the bus has not got over its memory errors
-                self._blind.update((result.node, check) for check in result.explains if check != result.check)
+                self._blind.update((_place(result), check) for check in result.explains if check != result.check)
 
     def clears(self, problem: OpenProblem) -> bool:
         node, check = problem.result.node, problem.result.check
-        if (node, check) in self._blind or (node and node not in self._judged[check]):
+        if (_place(problem.result), check) in self._blind:
+            return False
+        if (node not in self._judged[check]) if node else ((None, check) in self._blind):
             return False
         among = _names(problem.among)
         return not among or 2 * len(among & self._judged[check]) > len(among)

@@ -11,6 +11,11 @@ from rackvet.model.result import Silence, Status
 from rackvet.model.run import Run
 
 
+def own_memory(check: str) -> str:
+    """The key for what this runbook's own last run remembered, where another runbook has moved it since."""
+    return f"own {check}"
+
+
 @dataclass
 class NodeRecord:
     """All the inputs of judging one node."""

@@ -73,12 +73,21 @@ class Change(str, Enum):
 
 
 @dataclass(frozen=True)
+class SilencedPart:
+    node: str | None
+    check: str
+    subject: str | None
+    part: str
+
+
+@dataclass(frozen=True)
 class Silence:
     nodes: str
     check: str  # a glob
     until: datetime
     reason: str
     author: str
+    parts: tuple[SilencedPart, ...] = ()  # those that were at fault when it was made
 
 
 @dataclass(frozen=True)

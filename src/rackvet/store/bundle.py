@@ -12,6 +12,7 @@ from typing import TypeVar
 from rackvet.model.errors import ConfigError
 from rackvet.model.nodeset import valid_name
 from rackvet.model.recording import NodeRecord, RecordedPlan, Recording
+from rackvet.model.result import Result
 from rackvet.model.run import Run
 from rackvet.store.codec import from_json, to_json
 
@@ -24,13 +25,19 @@ MAX_MEMBER = 128 * 2**20
 
 def only_nodes(recording: Recording, nodes: Collection[str]) -> Recording:
     run = recording.run
+
+    def concerns_them(result: Result) -> bool:
+        about = (result.node,) if result.node else result.group.nodes if result.group else ()
+        return not about or any(node in nodes for node in about)
+
     return replace(
         recording,
         run=replace(
             run,
             profiles={node: profile for node, profile in run.profiles.items() if node in nodes},
-            results=tuple(result for result in run.results if result.node is None or result.node in nodes),
-            cleared=tuple(result for result in run.cleared if result.node is None or result.node in nodes),
+            results=tuple(filter(concerns_them, run.results)),
+            cleared=tuple(filter(concerns_them, run.cleared)),
+            labels={node: labels for node, labels in run.labels.items() if node in nodes},
             cluster=run.cluster.of(nodes) if run.cluster else None,
         ),
         plan=replace(recording.plan, set_profiles={n: p for n, p in recording.plan.set_profiles.items() if n in nodes}),

@@ -14,6 +14,8 @@ from rackvet.model.recording import NodeRecord
 
 T = TypeVar("T")
 
+DAMAGE = (ValueError, TypeError, OverflowError, zlib.error)  # what reading a row that was altered can raise
+
 
 def to_json(value: object) -> bytes:
     text = json.dumps(value, default=_as_data, ensure_ascii=False, separators=(",", ":"))
@@ -27,7 +29,7 @@ def from_json(kind: type[T], content: bytes) -> T:
 
 
 def pack(value: object) -> bytes:
-    return zlib.compress(to_json(value), 4)
+    return zlib.compress(to_json(value), 6)
 
 
 def unpack(kind: type[T], content: bytes) -> T:

@@ -2,43 +2,19 @@
 
 import os
 import sqlite3
-import zlib
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-
-import platformdirs
-from pydantic import ValidationError
+from typing import Any, TypeVar
 
 from rackvet.model.errors import ConfigError
+from rackvet.store.codec import DAMAGE
+from rackvet.store.location import FILE_NAME, state_folder
+from rackvet.store.schema import SCRIPTS
 
-# A store's format version is the number of these that it has been through. Released ones never change.
-MIGRATIONS = (
-    """
-    CREATE TABLE runs (
-        seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, runbook TEXT NOT NULL, started REAL NOT NULL,
-        summary BLOB NOT NULL, plan BLOB NOT NULL, run BLOB NOT NULL);
-    CREATE TABLE evidence (
-        run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE, node TEXT NOT NULL, record BLOB NOT NULL,
-        PRIMARY KEY (run, node));
-    CREATE TABLE statuses (
-        run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE, node TEXT NOT NULL, status TEXT NOT NULL,
-        PRIMARY KEY (run, node)) WITHOUT ROWID;
-    CREATE TABLE changes (run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE, node TEXT, result BLOB NOT NULL);
-    CREATE INDEX changes_by_run ON changes (run);
-    CREATE TABLE open_problems (runbook TEXT PRIMARY KEY, problems BLOB NOT NULL);
-    CREATE TABLE memories (
-        runbook TEXT NOT NULL, node TEXT NOT NULL, written REAL NOT NULL, memories BLOB NOT NULL,
-        PRIMARY KEY (runbook, node));
-    CREATE TABLE unfinished (id TEXT PRIMARY KEY, started REAL NOT NULL, run BLOB NOT NULL);
-    CREATE TABLE checkpoints (
-        run TEXT NOT NULL REFERENCES unfinished ON DELETE CASCADE, node TEXT NOT NULL, record BLOB NOT NULL,
-        PRIMARY KEY (run, node));
-    CREATE TABLE silences (id INTEGER PRIMARY KEY AUTOINCREMENT, until REAL NOT NULL, silence BLOB NOT NULL);
-    CREATE TABLE journal (id INTEGER PRIMARY KEY AUTOINCREMENT, node TEXT NOT NULL, entry BLOB NOT NULL);
-    CREATE TABLE outbox (id INTEGER PRIMARY KEY AUTOINCREMENT, target TEXT NOT NULL, message BLOB NOT NULL)
-    """,
-)
+T = TypeVar("T")
+
 _BUSY_SECONDS = 30
 
 
@@ -46,8 +22,8 @@ class StoreError(ConfigError):
     pass
 
 
-def state_folder() -> Path:
-    return Path(os.environ.get("RACKVET_STATE_DIR") or platformdirs.user_state_path("rackvet"))
+class StoreBusy(StoreError):
+    """Another program keeps the store locked."""
 
 
 def private_file(path: Path) -> int:
@@ -59,8 +35,26 @@ def private_file(path: Path) -> int:
 class Database:
     """Each transaction has a short connection and a rollback journal: WAL does not work on NFS."""
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self.path = (folder or state_folder()) / "history.sqlite"
+    def __init__(
+        self, folder: Path | None = None, *, patience: float = _BUSY_SECONDS, warn: Callable[[str], None] | None = None
+    ) -> None:
+        self.path = (folder or state_folder()) / FILE_NAME
+        self._patience = patience
+        self._warn = warn or (lambda message: print(f"rackvet: {message}", file=sys.stderr))
+        self._warned: set[str] = set()
+
+    def warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self._warn(message)
+
+    def intact(self, table: str, read: Callable[..., T], *arguments: Any) -> T | None:
+        """What `read` makes of a row, or None with a warning: one damaged row must not cost the others."""
+        try:
+            return read(*arguments)
+        except DAMAGE:
+            self.warn(f"the history {self.path} has a damaged row in {table}, which was left out")
+            return None
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
@@ -82,28 +76,36 @@ class Database:
             if create and not self.path.exists():
                 os.close(private_file(self.path))
             place = self.path if self.path.exists() else ":memory:"
-            with closing(sqlite3.connect(place, _BUSY_SECONDS, isolation_level=None)) as connection:
+            with closing(sqlite3.connect(place, self._patience, isolation_level=None)) as connection:
+                connection.text_factory = lambda text: text.decode(errors="replace")
+                connection.execute("PRAGMA cache_spill = OFF")  # or a large write waits for a reader again and again
                 self._migrate(connection)
                 connection.execute("PRAGMA foreign_keys = ON")
                 yield connection
         except (sqlite3.Error, OSError) as error:
-            raise StoreError(f"the history {self.path}: {getattr(error, 'strerror', None) or error}") from None
-        except (zlib.error, ValidationError):
+            kind = StoreBusy if str(error) == "database is locked" else StoreError
+            raise kind(f"the history {self.path}: {getattr(error, 'strerror', None) or error}") from None
+        except DAMAGE:
             raise StoreError(f"the history {self.path} holds a damaged record") from None
 
     def _migrate(self, connection: sqlite3.Connection) -> None:
-        if self._version(connection) == len(MIGRATIONS):
+        if self._version(connection) == len(SCRIPTS):
             return
         connection.execute("BEGIN IMMEDIATE")
-        for migration in MIGRATIONS[self._version(connection) :]:  # asked again: another run may have been first
-            for statement in migration.split(";"):
+        version = self._version(connection)  # asked again: another run may have been first
+        for script in SCRIPTS[version:]:
+            for statement in script.split(";"):
                 connection.execute(statement)
-        connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+        if version == 1:
+            from rackvet.store.upgrade import from_format_1  # it uses the modules that use this one
+
+            from_format_1(self, connection)
+        connection.execute(f"PRAGMA user_version = {len(SCRIPTS)}")
         connection.execute("COMMIT")
 
     def _version(self, connection: sqlite3.Connection) -> int:
         version: int = connection.execute("PRAGMA user_version").fetchone()[0]
-        if version > len(MIGRATIONS):
+        if version > len(SCRIPTS):
             raise StoreError(
                 f"the history {self.path} has format {version}, from a newer rackvet, and was left untouched; "
                 "upgrade rackvet, or set RACKVET_STATE_DIR to another folder"

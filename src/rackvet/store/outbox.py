@@ -1,10 +1,9 @@
 """Notifications that have not been delivered yet. A target is named by its place in the settings, never by its URL."""
 
-import json
 from collections.abc import Iterable
 from typing import Any
 
-from rackvet.store.codec import to_json
+from rackvet.store.codec import from_json, to_json
 from rackvet.store.database import Database
 
 MOST_WAITING = 20  # for each target; older ones are dropped
@@ -23,7 +22,10 @@ def waiting_messages(database: Database, target: str) -> dict[int, Any]:
     """Oldest first."""
     with database.reading() as store:
         rows = store.execute("SELECT id, message FROM outbox WHERE target = ? ORDER BY id", [target])
-        return {number: json.loads(message) for number, message in rows}
+        found = {number: database.intact("outbox", from_json, dict[str, Any], message) for number, message in rows}
+    for number in (number for number, message in found.items() if not message):
+        mark_delivered(database, number)  # it never can be
+    return {number: message for number, message in found.items() if message}
 
 
 def mark_delivered(database: Database, number: int) -> None:

@@ -1,63 +1,58 @@
 """Saving runs, and finding them again."""
 
-import json
 import re
-import sqlite3
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
-from rackvet.model.changes import OpenProblem, track_changes
+from rackvet.model.changes import track_changes
 from rackvet.model.errors import ConfigError
 from rackvet.model.nodeset import fold
 from rackvet.model.recording import NodeRecord, RecordedPlan, Recording, RunSummary
 from rackvet.model.result import Change
 from rackvet.model.run import Run
 from rackvet.store.codec import from_json, pack, to_json, unpack, unpack_record
-from rackvet.store.database import Database
+from rackvet.store.database import Database, StoreError
+from rackvet.store.measurements import write_measurements
+from rackvet.store.memories import Remembered, write_memories
+from rackvet.store.problems import open_problems
+from rackvet.store.retention import prune
 
-Memories = Mapping[str, Mapping[str, Any]]  # by node, then by check id
 _TREND_RUNS = 30
 
 
-def load_memories(database: Database, runbook: str) -> Memories:
-    with database.reading() as store:
-        rows = store.execute("SELECT node, memories FROM memories WHERE runbook = ?", [runbook])
-        return {node: json.loads(memories) for node, memories in rows}
-
-
-def open_problems(store: sqlite3.Connection, runbook: str) -> list[OpenProblem]:
-    row = store.execute("SELECT problems FROM open_problems WHERE runbook = ?", [runbook]).fetchone()
-    return unpack(list[OpenProblem], row[0]) if row else []
-
-
 def save_run(
-    database: Database, run: Run, plan: RecordedPlan, records: Mapping[str, bytes], memories: Memories, retention: float
+    database: Database,
+    run: Run,
+    plan: RecordedPlan,
+    records: Mapping[str, bytes],
+    memories: Mapping[str, Remembered],
+    retention: float | None,
 ) -> Run:
     """One transaction, so a run is stored whole or not at all. Returns it with what has changed."""
     started = run.started.timestamp()
-    oldest = started - retention
     with database.writing() as store:
-        run, still_open = track_changes(run, open_problems(store, run.runbook))
-        store.execute("DELETE FROM runs WHERE started < ?", [oldest])  # first, so that a full disk has room again
-        store.execute("DELETE FROM memories WHERE written < ?", [oldest])
+        if store.execute("SELECT 1 FROM runs WHERE id = ?", [run.id]).fetchone():
+            return run  # it was kept aside, and another process was quicker
+        run, still_open = track_changes(run, open_problems(database, store, run.runbook))
+        oldest = prune(store, started, retention)  # first, so that a full disk has room again
         store.execute("DELETE FROM unfinished WHERE id = ?", [run.id])
         seq = store.execute(
             "INSERT INTO runs (id, runbook, started, summary, plan, run) VALUES (?, ?, ?, ?, ?, ?)",
             [run.id, run.runbook, started, to_json(summarise(run)), pack(plan), pack(replace(run, measurements=()))],
         ).lastrowid
-        store.executemany("INSERT INTO evidence VALUES (?, ?, ?)", [(seq, *row) for row in records.items()])
-        store.executemany("INSERT INTO statuses VALUES (?, ?, ?)", [(seq, n, s.value) for n, s in run.statuses.items()])
+        assert seq
+        store.executemany("REPLACE INTO evidence VALUES (?, ?, ?)", [(seq, *row) for row in records.items()])
+        store.executemany(
+            "REPLACE INTO statuses VALUES (?, ?, ?)", [(seq, n, s.value) for n, s in run.statuses.items()]
+        )
         changed = [r for finding in run.findings for r in finding.results if r.change is not Change.ONGOING]
         store.executemany(
             "INSERT INTO changes VALUES (?, ?, ?)",
             [(seq, r.node, to_json(replace(r, explains=(), advice=""))) for r in (*changed, *run.cleared)],
         )
-        store.executemany(
-            "REPLACE INTO memories VALUES (?, ?, ?, ?)",
-            [(run.runbook, node, started, to_json(kept)) for node, kept in memories.items() if kept],
-        )
+        write_measurements(store, seq, run.measurements)
+        write_memories(database, store, run.runbook, started, memories)
         recent = [problem for problem in still_open if problem.last_seen.timestamp() >= oldest]
         store.execute("REPLACE INTO open_problems VALUES (?, ?)", [run.runbook, pack(recent)])
     return run
@@ -73,7 +68,7 @@ def list_runs(database: Database, limit: int) -> list[RunSummary]:
     """Newest first, so that the Nth is `last~N`."""
     with database.reading() as store:
         rows = store.execute("SELECT summary FROM runs ORDER BY seq DESC LIMIT ?", [limit])
-        return [from_json(RunSummary, summary) for (summary,) in rows]
+        return _summaries(database, rows)
 
 
 def trend_up_to(database: Database, run: Run) -> list[RunSummary]:
@@ -83,7 +78,11 @@ def trend_up_to(database: Database, run: Run) -> list[RunSummary]:
             " ORDER BY seq DESC LIMIT ?",
             [run.runbook, run.id, _TREND_RUNS],
         )
-        return [from_json(RunSummary, summary) for (summary,) in rows][::-1]
+        return _summaries(database, rows)[::-1]
+
+
+def _summaries(database: Database, rows: Iterable[tuple[bytes]]) -> list[RunSummary]:
+    return [summary for (row,) in rows if (summary := database.intact("runs", from_json, RunSummary, row))]
 
 
 def load_run(database: Database, name: str) -> Recording:
@@ -99,12 +98,16 @@ def load_run(database: Database, name: str) -> Recording:
             hint = f"`rackvet history` lists the {count} that it has" if count else "it has no run yet"
             raise ConfigError(f"there is no run {name!r} in the history {database.path}; {hint}")
         seq, packed_plan, packed_run = store.execute("SELECT seq, plan, run FROM runs WHERE seq = ?", found).fetchone()
-        run, plan = unpack(Run, packed_run), unpack(RecordedPlan, packed_plan)
+    run = database.intact("runs", unpack, Run, packed_run)
+    plan = database.intact("runs", unpack, RecordedPlan, packed_plan)
+    if not (run and plan):
+        raise StoreError(f"the run {name!r} is damaged; `rackvet history` lists the others")
+    commands = plan.commands
 
     def record(node: str) -> NodeRecord:
         with database.reading() as store:
             row = store.execute("SELECT record FROM evidence WHERE run = ? AND node = ?", [seq, node]).fetchone()
-            return unpack_record(row[0], plan.commands) if row else NodeRecord()
+        return (row and database.intact("evidence", unpack_record, row[0], commands)) or NodeRecord()
 
     return Recording(run, plan, record, trend_up_to(database, run))
 
@@ -113,4 +116,5 @@ def known_checks(database: Database) -> set[str]:
     """The ids in each runbook's latest run."""
     with database.reading() as store:
         rows = store.execute("SELECT plan FROM runs WHERE seq IN (SELECT max(seq) FROM runs GROUP BY runbook)")
-        return {check for (plan,) in rows for check in unpack(RecordedPlan, plan).checks}
+        plans = [database.intact("runs", unpack, RecordedPlan, plan) for (plan,) in rows]
+    return {check for plan in plans if plan for check in plan.checks}

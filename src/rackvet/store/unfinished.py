@@ -18,9 +18,8 @@ class Unfinished:
     request: Mapping[str, Any]  # what it takes to make that plan again
 
 
-def begin(database: Database, run: Unfinished, retention: float) -> None:
+def begin(database: Database, run: Unfinished) -> None:
     with database.writing() as store:
-        store.execute("DELETE FROM unfinished WHERE started < ?", [run.started - retention])
         store.execute("INSERT OR IGNORE INTO unfinished VALUES (?, ?, ?)", [run.id, run.started, pack(run)])
 
 
@@ -33,13 +32,14 @@ def save_checkpoint(database: Database, run_id: str, records: Mapping[str, NodeR
 def load_checkpoints(database: Database, run_id: str) -> dict[str, NodeRecord]:
     with database.reading() as store:
         rows = store.execute("SELECT node, record FROM checkpoints WHERE run = ?", [run_id])
-        return {node: unpack(NodeRecord, record) for node, record in rows}
+        return {node: kept for node, row in rows if (kept := database.intact("checkpoints", unpack, NodeRecord, row))}
 
 
 def find_unfinished(database: Database, name: str) -> Unfinished:
     """`name` is a run's id, or `last` for the newest that is unfinished."""
     with database.reading() as store:
-        runs = [unpack(Unfinished, run) for (run,) in store.execute("SELECT run FROM unfinished ORDER BY started DESC")]
+        rows = store.execute("SELECT run FROM unfinished ORDER BY rowid DESC")
+        runs = [run for (row,) in rows if (run := database.intact("unfinished", unpack, Unfinished, row))]
     for run in runs:
         if name.strip().lower() in ("last", run.id):
             return run

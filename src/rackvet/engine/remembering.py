@@ -1,0 +1,90 @@
+"""Between the store's memories and the checks of one plan.
+
+A memory belongs to the node and the check, so every runbook gets what the last run of any of them left. A baseline
+that another runbook has moved would hide a change, so the check is also judged against this runbook's own last run.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rackvet.engine.plan import Plan
+from rackvet.engine.waves import NodeOutcome
+from rackvet.model.check import wanted_by
+from rackvet.model.node import Node
+from rackvet.model.probe import Probe
+from rackvet.model.recording import own_memory
+from rackvet.model.result import Status
+from rackvet.model.step import Step
+from rackvet.store.codec import to_json
+from rackvet.store.database import Database
+from rackvet.store.memories import SHARED, Remembered, joined, load_memories, with_shared, write_memories
+from rackvet.store.waiting import waiting_memories
+
+
+class Recalled:
+    """What was remembered of a plan's nodes when its run began."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._shared: dict[str, dict[str, Any]] = {}
+        self._own: dict[str, dict[str, Any]] = {}
+
+    def load(self, database: Database) -> None:
+        waiting = list(waiting_memories(database))  # first, since another process may be storing them
+        self._shared = load_memories(database)
+        self._own = load_memories(database, self._plan.runbook.name)
+        for runbook, memories in waiting:
+            for node, found in memories.items():
+                self._shared[node] = with_shared(self._shared.get(node, {}), found)
+                if runbook == self._plan.runbook.name:
+                    self._own.setdefault(node, {}).update(found.own)
+
+    def for_checks(self) -> dict[str, dict[str, Any]]:
+        """By node, as NodeRecord.memories."""
+        found: dict[str, dict[str, Any]] = {}
+        for node in self._plan.nodes:
+            memories = found[node.name] = {}
+            for step, key in self._keys(node):
+                own = self._own.get(node.name, {}).get(step.id)
+                if (shared := self._shared.get(node.name, {}).get(key, own)) is not None:
+                    memories[step.id] = shared
+                if own not in (None, shared):
+                    memories[own_memory(step.id)] = own
+        return found
+
+    def after(self, outcomes: Mapping[str, NodeOutcome], *, only_failures: bool = False) -> dict[str, Remembered]:
+        found = {}
+        for node in self._plan.nodes:
+            outcome = outcomes[node.name]
+            memories, own = outcome.memories, {}
+            shared: dict[str, Any] = {}
+            for step, key in self._keys(node):
+                if step.id in memories and (not only_failures or _failed(outcome, step)):
+                    own[step.id] = memories.get(own_memory(step.id), memories[step.id])
+                    shared[key] = joined(memories[step.id], shared.get(key, memories[step.id]))
+            found[node.name] = Remembered({} if only_failures else own, shared, self._shared.get(node.name, {}))
+        return found
+
+    def keep_failures(self, database: Database, outcomes: Mapping[str, NodeOutcome], started: float) -> None:
+        """For a look that is not stored as a run: a fault that it saw must not be forgotten all the same."""
+        memories = {node: found for node, found in self.after(outcomes, only_failures=True).items() if found.shared}
+        if memories and database.path.exists():
+            with database.writing() as store:
+                write_memories(database, store, SHARED, started, memories)
+
+    def _keys(self, node: Node) -> Iterator[tuple[Step, str]]:
+        """The check's name, with its parameters where they choose what it reads or tell two of its entries apart."""
+        first: dict[str, Step] = {}
+        for step in self._plan.runbook.steps:
+            if self._plan.applies(step, node):
+                first.setdefault(step.check.name, step)
+        for listed, step in zip(self._plan.steps, self._plan.steps_for(node), strict=True):
+            name, params = step.check.name, step.params
+            if first.get(name, listed).params == listed.params:
+                makers = [probe for probe in step.check.probes if not isinstance(probe, Probe)]
+                params = {key: value for make in makers for key, value in wanted_by(make, params).items()}
+            yield step, f"{name} {to_json(params).decode()}" if params else name
+
+
+def _failed(outcome: NodeOutcome, step: Step) -> bool:
+    return any(result.status is Status.FAIL for result in outcome.judgements[step.id].results)

@@ -1,0 +1,76 @@
+"""Measurements, kept so that SQL can ask about them: see the views in schema.py."""
+
+import sqlite3
+from collections.abc import Iterable
+from dataclasses import replace
+
+from rackvet.model.parts import Component, Measure
+from rackvet.model.result import Result
+from rackvet.model.run import Run
+from rackvet.store.codec import to_json
+from rackvet.store.database import Database
+
+_NODE = Component("node", "")
+_SERIES = "layout, node, kind, name, id, serial, address"
+
+
+def write_measurements(store: sqlite3.Connection, seq: int, measures: Iterable[Measure]) -> None:
+    layouts = dict(store.execute("SELECT fields, id FROM layouts"))
+    known = {tuple(key): number for number, *key in store.execute(f"SELECT number, {_SERIES} FROM series")}
+    readings = {}
+    for measure in measures:
+        part = measure.component or _NODE
+        fixed = [name for name in ("id", "serial", "address") if getattr(part, name) and name not in measure.values]
+        fields = to_json([*measure.values, *fixed]).decode()
+        if fields not in layouts:
+            layouts[fields] = store.execute("INSERT INTO layouts (fields) VALUES (?)", [fields]).lastrowid
+        key = layouts[fields], *map(_text, (measure.node, part.kind, part.name, part.id, part.serial, part.address))
+        if key not in known:
+            query = f"INSERT INTO series (last_run, {_SERIES}) VALUES (?, ?, ?, coalesce(?, ''), ?, ?, ?, ?)"
+            known[key] = store.execute(query, [seq, *key]).lastrowid
+        readings[known[key]] = to_json(list(measure.values.values())).decode()
+    store.executemany("REPLACE INTO readings VALUES (?, ?, ?)", [(seq, *row) for row in sorted(readings.items())])
+    store.executemany("UPDATE series SET last_run = max(last_run, ?) WHERE number = ?", [(seq, n) for n in readings])
+    store.execute("DELETE FROM unmeasured WHERE run = ?", [seq])
+
+
+def _text(value: object) -> str | None:
+    return str(value).encode(errors="replace").decode() if value else None
+
+
+def with_serials(database: Database, run: Run) -> Run:
+    """A part that is lost no longer gives its serial, so it is taken from the last run that saw a part there."""
+    nodes = {result.node for result in run.results if _lacks_serial(result)}
+    if not nodes:
+        return run
+    seen: dict[str | None, list[Component]] = {node: [] for node in nodes}
+    query = "SELECT node, kind, name, id, serial, address FROM series WHERE coalesce(id, serial) NOTNULL"
+    with database.reading() as store:
+        for node, *part in store.execute(f"{query} ORDER BY last_run DESC"):
+            if node in nodes:
+                kind, name, *known_by = map(_text, part)
+                seen[node].append(Component(kind or "", name or "", *known_by))  # type: ignore[arg-type]
+    return replace(run, results=tuple(_named(r, seen[r.node]) if _lacks_serial(r) else r for r in run.results))
+
+
+def _lacks_serial(result: Result) -> bool:
+    return bool(result.status.is_problem and result.component and not result.component.serial)
+
+
+def _named(result: Result, seen: Iterable[Component]) -> Result:
+    part = result.component
+    assert part
+    then = next((then for then in seen if then.kind == part.kind and _is_same(part, then, result.part)), None)
+    if not then:
+        return result
+    part = replace(part, id=part.id or then.id, serial=then.serial, address=part.address or then.address)
+    return replace(result, component=part, part=result.part or then.id or then.serial)
+
+
+def _is_same(part: Component, then: Component, known_as: str | None) -> bool:
+    """A name comes last, because the others' numbers shift when one part is lost."""
+    if identity := part.id or known_as:
+        return identity in (then.id, then.serial)
+    if part.address and then.address:
+        return part.address.lower() == then.address.lower()
+    return part.name == then.name
