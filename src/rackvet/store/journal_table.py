@@ -7,7 +7,7 @@ from rackvet.model.journal import Entry
 from rackvet.model.run import Run
 from rackvet.store.codec import from_json, to_json
 from rackvet.store.database import Database
-from rackvet.store.runs import open_problems
+from rackvet.store.problems import all_open_problems
 
 
 def write_entry(database: Database, entry: Entry, number: int | None = None) -> int:
@@ -37,5 +37,4 @@ def later_runs(database: Database, run: Run, nodes: Collection[str]) -> list[str
 
 def every_open_problem(database: Database) -> list[OpenProblem]:
     with database.reading() as store:
-        runbooks = store.execute("SELECT runbook FROM open_problems").fetchall()
-        return [problem for (runbook,) in runbooks for problem in open_problems(store, runbook)]
+        return all_open_problems(database, store)

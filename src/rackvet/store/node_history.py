@@ -65,7 +65,7 @@ def load_stories(database: Database, nodes: Collection[str], since: float) -> li
     query = "SELECT node, status FROM runs JOIN statuses ON statuses.run = seq WHERE started >= ? ORDER BY seq"
     with database.reading() as store:
         for node, status in store.execute(query, [since]):
-            if node in nodes and database.intact("statuses", Status, status):
+            if node in nodes and database.intact("statuses", Status, status) is not None:
                 statuses[node].append(status)
     events = defaultdict(list)
     for event in load_events(database, since, nodes):

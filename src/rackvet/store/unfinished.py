@@ -39,7 +39,8 @@ def find_unfinished(database: Database, name: str) -> Unfinished:
     """`name` is a run's id, or `last` for the newest that is unfinished."""
     with database.reading() as store:
         rows = store.execute("SELECT run FROM unfinished ORDER BY rowid DESC")
-        runs = [run for (row,) in rows if (run := database.intact("unfinished", unpack, Unfinished, row))]
+        found = [database.intact("unfinished", unpack, Unfinished, row) for (row,) in rows]
+    runs: list[Unfinished] = [run for run in found if run]
     for run in runs:
         if name.strip().lower() in ("last", run.id):
             return run
