@@ -9,7 +9,7 @@ fabric_manager: true
 nvlink_fabric: true
 compute_ports: 8
 compute_rate: 800
-dpus: 1
+dpus: 2
 psus: 12
 psus_needed: 6
 nvme_drives: 10

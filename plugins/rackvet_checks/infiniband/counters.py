@@ -3,12 +3,14 @@
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from pydantic import ConfigDict, NonNegativeFloat, with_config
 
 from rackvet.api import (
     Action,
+    Measure,
     NodeView,
     Outcomes,
     Remember,
@@ -49,6 +51,7 @@ class Limit:
 
 @dataclass(frozen=True)
 class Counter:
+    code: str
     bits: int
     limit: Limit
     trouble: str
@@ -59,18 +62,26 @@ class Counter:
 
 
 COUNTERS: Mapping[CounterName, Counter] = {
-    "link_downed": Counter(8, Limit(0, 0.1), "has dropped its link"),
-    "link_error_recovery": Counter(8, Limit(0, 10), "keeps retraining its link"),
-    "symbol_error": Counter(16, Limit(10, 120), "takes symbol errors"),
-    "port_rcv_errors": Counter(16, Limit(10, 100), "receives damaged packets"),
-    "local_link_integrity_errors": Counter(4, Limit(0), "takes link integrity errors"),
-    "excessive_buffer_overrun_errors": Counter(4, Limit(0), "overruns its buffers"),
+    "link_downed": Counter("flapping", 8, Limit(0, 0.1), "has dropped its link"),
+    "link_error_recovery": Counter("retraining", 8, Limit(0, 10), "keeps retraining its link"),
+    "symbol_error": Counter("symbol-errors", 16, Limit(10, 120), "takes symbol errors"),
+    "port_rcv_errors": Counter("receive-errors", 16, Limit(10, 100), "receives damaged packets"),
+    "local_link_integrity_errors": Counter("integrity-errors", 4, Limit(0), "takes link integrity errors"),
+    "excessive_buffer_overrun_errors": Counter("overruns", 4, Limit(0), "overruns its buffers"),
     "port_xmit_discards": Counter(
+        "discards",
         16,
         Limit(100),
         "discards packets",
         "This is congestion or a dead port further on, rather than this cable. Run `ibqueryerrors` from one node.",
     ),
+}
+# The counters worth a trend, by the name of their measurement.
+MEASURED = {
+    "link_drops": "link_downed",
+    "link_recoveries": "link_error_recovery",
+    "symbol_errors": "symbol_error",
+    "receive_errors": "port_rcv_errors",
 }
 
 
@@ -81,9 +92,15 @@ def counters(node: NodeView, *, limits: Mapping[CounterName, Limit] = {}, roce: 
     Each counter's rise is judged by the hour, and a shorter gap counts as a whole hour, so frequent runs add up rather
     than magnify. One or two errors are no finding; a dropped link warns, and three in about a day fail. `limits` sets a
     counter's warn and fail rates. A first run, a reboot or a cleared counter only takes a baseline. A counter that is
-    stuck at its maximum warns, because it hides new errors. Set `roce` where the compute fabric is Ethernet.
+    stuck at its maximum warns, because it hides new errors [saturated]. Set `roce` on an Ethernet fabric.
+
+    The code names the counter: link_downed [flapping], link_error_recovery [retraining], symbol_error [symbol-errors],
+    port_rcv_errors [receive-errors], local_link_integrity_errors [integrity-errors], excessive_buffer_overrun_errors
+    [overruns] and port_xmit_discards [discards].
     """
     ports = compute_ports(node, ETHERNET if roce else INFINIBAND)
+    for port in ports:
+        yield Measure(port.component, {name: port.counters.get(file) for name, file in MEASURED.items()})
     if not ports or node.now is None:
         yield skip("one reading gives no rate" if ports else "the node has no compute ports")
         return
@@ -96,7 +113,7 @@ def counters(node: NodeView, *, limits: Mapping[CounterName, Limit] = {}, roce: 
         kept[port.name] = (node.now, counts)
         if port.active and not counts:
             advice = "A virtual function has none; skip this check there."
-            yield unknown("a compute port's counters could not be read", subject=port.name, advice=advice)
+            yield unknown("a compute port's counters could not be read", component=port.component, advice=advice)
         elif counts and counts.keys() == before.keys() and all(counts[name] >= before[name] for name in counts):
             compared += 1
             problems = list(_problems(port, before, node.now - since, limits))
@@ -122,26 +139,26 @@ def _problems(
         saturated = port.counters[name] == 2**counter.bits - 1
         failing = rise >= FEWEST_EVENTS and limit.fail is not None and rate > limit.fail
         warning = rate > limit.warn and (rise >= FEWEST_EVENTS or name == "link_downed")
+        about = partial(
+            fail if failing else warn,
+            component=port.component,
+            subject=f"{port.name} {name}",
+            command=on_node(f"sudo perfquery -C {shlex.quote(port.device)} -P {port.number}"),
+        )
         if failing or warning:
-            yield (fail if failing else warn)(
+            yield about(
                 f"a compute port {counter.trouble}",
+                code=counter.code,
                 action=Action.CHECK_FABRIC,
-                subject=f"{port.name} {name}",
                 observed=f"{rise} in {format_duration(max(seconds, 0))}{', and now saturated' if saturated else ''}",
                 expected=f"at most {limit.warn:g} an hour",
                 advice=counter.advice,
-                command=_perfquery(port),
             )
         elif saturated:
-            yield warn(
+            yield about(
                 "a port counter is saturated, so new errors cannot be seen",
+                code="saturated",
                 action=Action.WATCH,
-                subject=f"{port.name} {name}",
                 observed=port.counters[name],
                 advice="Once no fabric monitor needs the old value, clear it with `perfquery -R -C DEVICE`.",
-                command=_perfquery(port),
             )
-
-
-def _perfquery(port: Port) -> str:
-    return on_node(f"sudo perfquery -C {shlex.quote(port.device)} -P {port.number}")

@@ -1,6 +1,6 @@
 """The BlueField cards, as the host sees them."""
 
-from rackvet.api import Action, NodeView, Outcomes, check, fail, ok, on_node, skip, warn
+from rackvet.api import Action, Component, NodeView, Outcomes, check, fail, ok, on_node, skip, warn
 from rackvet_checks.sources.ib_sysfs import IB_SYSFS
 from rackvet_checks.sources.pci import MELLANOX, PCI_DEVICES
 
@@ -11,8 +11,8 @@ BLUEFIELD_IDS = {"a2d2", "a2d6", "a2dc"}  # the network functions of generations
 def ready(node: NodeView) -> Outcomes:
     """The BlueField DPUs are present and linked.
 
-    Fewer on the PCI bus than the profile's dpus is a failure. A DPU whose driver has not started warns. So does one
-    with no link on any port, if the profile counts DPUs; a single unused port is no fault.
+    Fewer on the PCI bus than the profile's dpus is a failure [missing]. A DPU whose driver has not started warns
+    [no-driver]. So does one with no link on any port [no-link], if the profile counts DPUs. One unused port is fine.
     """
     wanted = node.profile["dpus"] or 0
     functions = [device for device in node.read(PCI_DEVICES) if device.vendor == MELLANOX]
@@ -23,6 +23,7 @@ def ready(node: NodeView) -> Outcomes:
     if len(cards) < wanted:
         yield fail(
             f"{len(cards)} of {wanted} DPUs are on the PCI bus",
+            code="missing",
             action=Action.INSPECT_HARDWARE,
             observed=len(cards),
             expected=wanted,
@@ -33,11 +34,13 @@ def ready(node: NodeView) -> Outcomes:
     ports = node.read(IB_SYSFS)
     linked = {port.card for port in ports if port.linked}
     for card in cards:
+        dpu = Component("dpu", card, address=card)
         if not any(port.card == card for port in ports):
             yield warn(
                 "a DPU is on the bus, but its driver has not started",
                 action=Action.REBOOT,
-                subject=card,
+                code="no-driver",
+                component=dpu,
                 advice="Its Arm system may not have finished booting. See the kernel log, then power-cycle the node.",
                 command=on_node(f"sudo dmesg | grep {card}"),
             )
@@ -45,7 +48,8 @@ def ready(node: NodeView) -> Outcomes:
             yield warn(
                 "a DPU has no link on any port",
                 action=Action.CHECK_FABRIC,
-                subject=card,
+                code="no-link",
+                component=dpu,
                 advice="Check its cables and switch ports. If it is unused, lower dpus in the profile.",
                 command=on_node("ibstat"),
             )

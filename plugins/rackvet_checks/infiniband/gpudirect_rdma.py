@@ -8,7 +8,8 @@ from pydantic import NonNegativeFloat
 from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, Result, check, fail, ok, on_node, skip, warn
 from rackvet_checks.sources.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, compute_ports
 from rackvet_checks.sources.nvidia_module import KERNEL_MODULE
-from rackvet_checks.sources.pci import PCI_DEVICES, PciDevice
+from rackvet_checks.sources.pci import ADDRESS, PCI_DEVICES, PciDevice
+from rackvet_checks.sources.rows import rows_before_end
 from rackvet_checks.sources.versions import find_version, version_key
 
 CONNECTX_8 = "1023"
@@ -26,11 +27,8 @@ class Host:
 
 
 def parse_host(evidence: Evidence) -> Host:
-    *lines, last = evidence.stdout.splitlines() or [""]
-    if last != "end":
-        raise Blind("the GPUDirect settings could not be read")
-    rows = [line.split("=", 1) for line in lines]
-    values = dict(rows)
+    rows = rows_before_end(evidence, r"(\w+)=(.*)", "the GPUDirect settings could not be read")
+    values = {row[0]: row[1] for row in rows}
     hard_limit = values["limit"].split()[4] if values["limit"] else "unlimited"
     return Host(
         peermem="peermem" in values,
@@ -81,7 +79,7 @@ def parse_acs(evidence: Evidence) -> dict[str, bool]:
     for line in lines:
         if line.startswith("ACSCtl:"):
             bridges[next(reversed(bridges))] = any(bit in line for bit in ("SrcValid+", "ReqRedir+", "CmpltRedir+"))
-        else:
+        elif ADDRESS.fullmatch(line):
             bridges[line] = False
     return bridges
 
@@ -125,10 +123,11 @@ def rdma(
 ) -> Outcomes:
     """The compute adapters can reach GPU memory directly.
 
-    Either nvidia_peermem or DMA-BUF (the open kernel module on Linux 5.12 or newer) is enough. ACS on a bridge between
-    a GPU and its adapter warns unless `allow_acs` is set, and an IOMMU that translates for a GPU unless `allow_iommu`
-    is; neither is judged in a virtual machine, on Arm or with ConnectX-8. Jobs must be able to lock `min_locked_gib`:
-    the limit judged is slurmd's, or with neither Slurm nor Kubernetes the login's. Set `roce` on an Ethernet fabric.
+    Fails with neither nvidia_peermem nor DMA-BUF, which is the open kernel module on Linux 5.12 or newer
+    [no-peer-memory]. ACS on a bridge between a GPU and its adapter warns unless `allow_acs` is set [acs], and an IOMMU
+    that translates for a GPU unless `allow_iommu` is [iommu]; neither is judged in a virtual machine, on Arm or with
+    ConnectX-8. It warns if jobs cannot lock `min_locked_gib` [locked-memory]: the limit judged is slurmd's, or with
+    neither Slurm nor Kubernetes the login's. Set `roce` on an Ethernet fabric.
     """
     devices = node.read(PCI_DEVICES)
     gpus = [device for device in devices if device.is_gpu]
@@ -144,6 +143,7 @@ def rdma(
         yield warn(
             "the IOMMU translates the GPUs' DMA",
             action=Action.FIX_CONFIG,
+            code="iommu",
             subject="IOMMU",
             advice="Traffic between GPU and adapter may detour through the CPU. Boot with iommu=pt, or set allow_iommu "
             "if a bandwidth test shows no loss.",
@@ -153,6 +153,7 @@ def rdma(
         yield fail(
             "neither nvidia_peermem nor DMA-BUF is available",
             action=Action.FIX_CONFIG,
+            code="no-peer-memory",
             subject="peer memory",
             advice="NCCL will copy through host memory and slow the whole job. Run `modprobe nvidia_peermem` and list "
             "it in /etc/modules-load.d, or move to the open kernel module.",
@@ -177,6 +178,7 @@ def _locked_memory(host: Host, min_gib: float) -> Iterator[Result]:
         yield warn(
             f"{host.launcher} can lock too little memory for RDMA",
             action=Action.FIX_CONFIG,
+            code="locked-memory",
             subject="locked memory",
             observed=f"{host.locked_bytes / 2**20:g} MiB",
             expected="unlimited",
@@ -190,6 +192,7 @@ def _acs(node: NodeView, between: set[str]) -> Iterator[Result]:
         yield warn(
             "ACS is on between a GPU and its adapter",
             action=Action.FIX_CONFIG,
+            code="acs",
             subject="ACS",
             observed=enabled,
             advice="Their traffic detours through the CPU, which slows or hangs NCCL. Turn ACS off in the BIOS; "

@@ -2,14 +2,16 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import multimode
+from typing import Any
 
 from rackvet.api import (
     Action,
     CommonCause,
     Fact,
+    Measure,
     NodeView,
     Outcomes,
     Peer,
@@ -41,12 +43,14 @@ UNCONFIGURED = CommonCause(
     "Their cables are fine. Check that the subnet manager runs and that its sweeps finish; leave the nodes alone.",
     min_nodes=3,
     usual=True,
+    code="many-unconfigured",
 )
 CUT_OFF = CommonCause(
     "many nodes have lost most of their compute links",
     Action.CHECK_FABRIC,
     "Check the power and state of the leaf switches that these nodes share before you touch a node.",
     min_nodes=3,
+    code="cut-off",
 )
 SLOW_FLEET = CommonCause(
     "compute ports are slow on most nodes",
@@ -54,6 +58,7 @@ SLOW_FLEET = CommonCause(
     "Look at the port speed set on the switches. If the fabric is meant to run so, set compute_rate in the profile.",
     min_nodes=3,
     min_share=0.6,
+    code="many-slow",
 )
 
 
@@ -86,8 +91,12 @@ def ports(node: NodeView, *, roce: bool = False) -> Outcomes:
 
     The count and rate are the profile's compute_ports and compute_rate; without a count, those of the nodes with as
     many GPUs. Compute ports are told from storage ports by their cards, so device names may differ from the usual ones.
-    Storage, Ethernet and NVLink-management ports are not judged. Set `roce` where the compute fabric is Ethernet.
-    The same port down on three or more nodes points at a switch.
+    Storage, Ethernet and NVLink-management ports, and the smiN devices of XDR adapters, are not judged.
+
+    Fails for a port that is absent [missing], has no link [down], waits for a subnet manager [unconfigured] or runs
+    below its rate [slow]. With no count or rate to go by, one port down among working ones [probably-down] or a link on
+    one lane [one-lane] warns. The same trouble on three or more nodes points at the fabric: [rail-down], [cut-off],
+    [many-unconfigured], [many-slow]. Ports in Ethernet mode are unknown [ethernet-mode] unless `roce` is set.
     """
     count, rate = node.profile["compute_ports"], node.profile["compute_rate"]
     if count == 0:
@@ -95,9 +104,12 @@ def ports(node: NodeView, *, roce: bool = False) -> Outcomes:
         return
     layer = ETHERNET if roce else INFINIBAND
     found = compute_ports(node, layer)
+    yield from _measures(node.read(IB_SYSFS), found)
     if count and not roce and 2 * len(found) <= count <= len(cluster_ports(node.read(IB_SYSFS), ETHERNET)):
         advice = "If the compute fabric is RoCE, give this check `roce: true`. Otherwise see LINK_TYPE_P1 in mlxconfig."
-        yield unknown("the compute ports are in Ethernet mode", advice=advice, command=on_node("ibstat"))
+        yield unknown(
+            "the compute ports are in Ethernet mode", code="ethernet-mode", advice=advice, command=on_node("ibstat")
+        )
         return
 
     yield from _unconfigured(found)
@@ -110,16 +122,24 @@ def ports(node: NodeView, *, roce: bool = False) -> Outcomes:
     active = [port for port in found if port.active]
     for port in active:
         if port.rate is None:
-            yield unknown("a compute port's rate could not be read", subject=port.name, command=_ibstat(port))
+            yield unknown("a compute port's rate could not be read", component=port.component, command=_ibstat(port))
         elif port.lanes == 1 and not (rate or roce):
-            yield warn("a link runs on one lane", action=Action.CHECK_FABRIC, subject=port.name, advice=RESEAT)
+            yield _about(port, warn, "one-lane", "a link runs on one lane", RESEAT)
     yield ok(f"{len(active)} compute ports are active") if active else skip(f"no {layer} port is in use")
+
+
+def _measures(every: Sequence[Port], compute: Sequence[Port]) -> Iterator[Measure]:
+    for port in every:
+        yield Measure(port.adapter, {"firmware": port.firmware, "board_id": port.board_id})
+    for port in compute:
+        yield Measure(port.component, {"state": port.state, "rate_gbps": port.rate if port.linked else 0})
 
 
 def _missing(found: Sequence[Port], count: int) -> Iterator[Result]:
     if len(found) < count:
         yield fail(
             f"{len(found)} of {count} compute ports are present",
+            code="missing",
             action=Action.INSPECT_HARDWARE,
             observed=len(found),
             expected=count,
@@ -139,16 +159,17 @@ def _down(found: Sequence[Port]) -> Iterator[Result]:
             "Find the switch that these ports share with `iblinkinfo`, and check its power and logs before any cable.",
             min_nodes=3,
             min_share=0.02,
+            code="rail-down",
         )
         disabled = port.physical_state == "Disabled"
-        yield fail(
+        yield _about(
+            port,
+            fail,
+            "down",
             "a compute port is down",
-            action=Action.CHECK_FABRIC,
-            subject=port.name,
+            "It is switched off or has no module: see `mlxlink -d DEVICE`." if disabled else RESEAT,
             observed=port.physical_state,
             expected="LinkUp",
-            advice="It is switched off or has no module: see `mlxlink -d DEVICE`." if disabled else RESEAT,
-            command=_ibstat(port),
             explains=("ib.counters",),
             common_cause=rail if len(down) <= max(1, len(found) // 2) else CUT_OFF,
         )
@@ -160,39 +181,34 @@ def _probably_down(found: Sequence[Port]) -> Iterator[Result]:
     if len(found) in (4, 8) and 2 * len(down) < len(found):
         for port in down:
             advice = f"If it is unused, set compute_ports in the profile. Otherwise: {RESEAT.lower()}"
-            summary = "a port is down while most are up"
-            yield warn(summary, action=Action.CHECK_FABRIC, subject=port.name, advice=advice, command=_ibstat(port))
+            yield _about(port, warn, "probably-down", "a port is down while most are up", advice)
 
 
 def _unconfigured(found: Sequence[Port]) -> Iterator[Result]:
+    summary = "a compute port has a link, but no subnet manager has brought it up"
+    advice = (
+        "The cable is fine. Look for this port's GUID in the subnet manager's log, and check that its switch is "
+        "joined to the rest of the fabric."
+    )
     for port in found:
         if port.linked and not port.active:
-            yield fail(
-                "a compute port has a link, but no subnet manager has brought it up",
-                action=Action.CHECK_FABRIC,
-                subject=port.name,
-                observed=port.state,
-                expected="ACTIVE",
-                advice="The cable is fine. Look for this port's GUID in the subnet manager's log, and check that its "
-                "switch is joined to the rest of the fabric.",
-                command=_ibstat(port),
-                common_cause=UNCONFIGURED,
-            )
+            seen = {"observed": port.state, "expected": "ACTIVE"}
+            yield _about(port, fail, "unconfigured", summary, advice, common_cause=UNCONFIGURED, **seen)
 
 
 def _slow(found: Sequence[Port], rate: float) -> Iterator[Result]:
+    advice = f"A collective runs at the pace of its slowest link. {RESEAT}"
     for port in found:
         if port.active and port.rate is not None and port.rate < rate:
-            yield fail(
-                "a compute port runs below its rate",
-                action=Action.CHECK_FABRIC,
-                subject=port.name,
-                observed=f"{port.rate:g} Gb/s",
-                expected=f"{rate:g} Gb/s",
-                advice=f"A collective runs at the pace of its slowest link. {RESEAT}",
-                command=_ibstat(port),
-                common_cause=SLOW_FLEET,
+            seen = {"observed": f"{port.rate:g} Gb/s", "expected": f"{rate:g} Gb/s"}
+            yield _about(
+                port, fail, "slow", "a compute port runs below its rate", advice, common_cause=SLOW_FLEET, **seen
             )
+
+
+def _about(port: Port, verdict: Callable[..., Result], code: str, summary: str, advice: str, **more: Any) -> Result:
+    details = {"action": Action.CHECK_FABRIC, "component": port.component, "command": _ibstat(port)}
+    return verdict(summary, code=code, advice=advice, **details, **more)
 
 
 def _ibstat(port: Port) -> str:

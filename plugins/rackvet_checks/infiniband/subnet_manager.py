@@ -29,6 +29,7 @@ from rackvet.api import (
     warn,
 )
 from rackvet_checks.sources.ib_sysfs import ADAPTER_FUNCTIONS, IB_SYSFS, Port, cluster_ports, compute_ports
+from rackvet_checks.sources.rows import rows_before_end
 
 _REPLY = re.compile(r"sm guid 0x([0-9a-f]+), activity count \d+ priority \d+ state (\d) SMINFO_[A-Z]+")
 _MASTER, _STANDBY = "3", "2"
@@ -37,10 +38,7 @@ Replies = dict[tuple[str, int], str]  # by device and port
 
 
 def parse_replies(evidence: Evidence) -> Replies:
-    *lines, last = evidence.stdout.splitlines() or [""]
-    if last != "end":
-        raise Blind("the subnet manager queries did not finish")
-    rows = (line.split(" ", 2) for line in lines)
+    rows = rows_before_end(evidence, r"(\S+) (\d+) (.*)", "the subnet manager queries did not finish")
     return {(device, int(number)): reply for device, number, reply in rows}
 
 
@@ -57,6 +55,7 @@ ask() {{
 for adapter in "$SYSROOT"/sys/class/infiniband/*; do
   locate "$adapter" && ! is_nvlink_bridge "$adapter" || continue
   for port in "$adapter"/ports/*; do
+    is_smi "$adapter" && [ "${{port##*/}}" != 1 ] && continue
     read -r layer <"$port/link_layer" && read -r state <"$port/state" || continue
     case $layer$state in InfiniBand[2-5]*) ask "${{adapter##*/}}" "${{port##*/}}" & ;; esac
   done
@@ -64,12 +63,19 @@ done
 wait
 echo end
 """
-    root = tuple(f"{tool} -C mlx5_{digits} -P 1{arguments}" for digits in ("[0-9]", "[0-9][0-9]"))
+    devices = ("mlx5_[0-9]", "mlx5_[0-9][0-9]", "smi[0-9]", "smi[0-9][0-9]")
+    root = tuple(f"{tool} -C {device} -P 1{arguments}" for device in devices)
     return Probe(tool, ADAPTER_FUNCTIONS + command, parse_replies, root=root)
 
 
 SMINFO = _query("sminfo")
 SAQUERY = _query("saquery", " SMIR")
+
+
+def _reply_for(port: Port, replies: Replies) -> str:
+    """Older tools reach the manager of an XDR port only through its smiN twin."""
+    own = replies.get((port.device, port.number), "")
+    return own if _REPLY.search(own) else replies.get((port.smi_device or "", 1), own)
 
 
 def master_in(reply: str) -> str | None:
@@ -93,15 +99,14 @@ def _unasked(tool: str, reply: str) -> Blind:
         return ToolMissing(f"{tool} was not found", "Install infiniband-diags on the node.")
     if "sudo refused" in reply or "Failed to open" in reply:
         advice = f"Check that ib_umad is loaded. Then log in as root, or allow {tool} in sudoers with NOPASSWD."
-        return Blind(f"{tool} may not open the port", advice)
+        return Blind(f"{tool} may not open the port", advice, code="cannot-open")
     return Blind(f"{tool} gave no reply that could be read", f"Run `{tool} -C DEVICE -P PORT` on the node as root.")
 
 
 @dataclass(frozen=True)
 class Answer:
-    port: str
+    port: Port
     place: tuple[str, ...]  # the same on nodes that are built alike, and so cabled to the same subnet
-    active: bool
     master: str | None
     lacks_standby: bool
 
@@ -119,6 +124,7 @@ def judge_subnets(peers: Sequence[Peer[Answer]], max_masters: int) -> Iterator[R
             sides[peer.fact.master].add(peer.node)
         yield fail(
             "nodes on one fabric answer to different master subnet managers",
+            code="several-masters",
             action=Action.CHECK_FABRIC,
             subject="masters",
             observed={master: _some(nodes) for master, nodes in sorted(sides.items())},
@@ -128,33 +134,37 @@ def judge_subnets(peers: Sequence[Peer[Answer]], max_masters: int) -> Iterator[R
     if alone := sorted({peer.fact.master for peer in peers if peer.fact.master and peer.fact.lacks_standby}):
         advice = "If this master dies, no link that drops will come back. Start a second one at a lower priority."
         summary = "a subnet manager has no standby"
-        yield warn(summary, action=Action.CHECK_FABRIC, subject="standby", observed=alone, advice=advice)
+        yield warn(
+            summary, code="no-standby", action=Action.CHECK_FABRIC, subject="standby", observed=alone, advice=advice
+        )
 
 
 def _silence(peers: Sequence[Peer[Answer]], *, dead: bool) -> Iterator[Result]:
     """`dead`: through some port, no node at all heard a master."""
     silent = [peer for peer in peers if not peer.fact.master]
     nodes = {peer.node for peer in silent}
-    observed = {"nodes": _some(nodes), "ports": sorted({peer.fact.port for peer in silent})}
+    observed = {"nodes": _some(nodes), "ports": sorted({peer.fact.port.name for peer in silent})}
     if len(nodes) == 1 and any(peer.fact.master and peer.node not in nodes for peer in peers):
-        for peer in (peer for peer in silent if peer.fact.active):  # ib.ports reports the others
+        for peer in (peer for peer in silent if peer.fact.port.active):  # ib.ports reports the others
             yield warn(
                 "a port gets no answer from the subnet manager, though other nodes do",
                 action=Action.CHECK_FABRIC,
-                subject=peer.fact.port,
+                code="port-unanswered",
+                component=peer.fact.port.component,
                 advice="Run the check again, since a failover takes a minute. If it stays, trace this port's cable.",
-                command=on_node(f"ibstat {shlex.quote(peer.fact.port.partition(':')[0])}"),
+                command=on_node(f"ibstat {shlex.quote(peer.fact.port.device)}"),
             ).on(peer.node)
     elif nodes:
         yield (fail if dead else warn)(
             "no master subnet manager answers" if dead else "some nodes cannot reach the subnet manager",
             action=Action.CHECK_FABRIC,
+            code="no-master" if dead else "unreachable",
             subject="master",
             observed=observed,
             advice="Running jobs go on, but a link that drops will not come back; do not drain or reboot nodes. Check "
             "OpenSM or UFM on its host or switch, and the links to it. A failover takes about a minute, and a manager "
             "protected by an M_Key ignores these queries.",
-            explains=() if all(peer.fact.active for peer in silent) else ("ib.ports",),
+            explains=() if all(peer.fact.port.active for peer in silent) else ("ib.ports",),
         )
 
 
@@ -172,10 +182,11 @@ def subnet_manager(
 ) -> Outcomes:
     """Each InfiniBand fabric has one master subnet manager that answers.
 
-    Every linked port is asked, so compute, storage and per-rail subnets may each have their own master. No master is
-    one finding for the cluster, not one for each node. So are more than `max_masters` masters seen through the same
-    port of nodes that are built alike; raise it if the nodes sit on separate fabrics. With `require_standby`, a master
-    without a standby is a warning.
+    Every linked port is asked, so compute, storage and per-rail subnets may each have their own master. No master
+    [no-master] is one failure for the cluster, not one for each node. So are more than `max_masters` masters seen
+    through the same port of nodes that are built alike [several-masters]; raise it if the nodes sit on separate
+    fabrics. Silence on one node [port-unanswered] or on some [unreachable] warns, and with `require_standby` so does a
+    master without a standby [no-standby]. A port that the login may not open is unknown [cannot-open].
     """
     every = cluster_ports(node.read(IB_SYSFS))
     compute = compute_ports(node)
@@ -186,16 +197,16 @@ def subnet_manager(
     layout = sorted(_slot(port) for port in every)
     masters = set()
     for port in asked:
-        key = port.device, port.number
         replies = node.read(SMINFO)
         try:
-            master = master_in(replies.get(key, ""))
-            lacks_standby = bool(require_standby and master) and not has_standby(node.read(SAQUERY).get(key, ""))
+            master = master_in(_reply_for(port, replies))
+            managers = node.read(SAQUERY) if require_standby and master else None
+            lacks_standby = managers is not None and not has_standby(managers.get((port.device, port.number), ""))
         except Blind as blind:
-            yield unknown(str(blind), subject=port.name, advice=blind.advice)
+            yield unknown(str(blind), code=blind.code, component=port.component, advice=blind.advice)
             continue
         masters.add(master)
-        yield Fact(Answer(port.name, (_slot(port), *layout), port.active, master, lacks_standby))
+        yield Fact(Answer(port, (_slot(port), *layout), master, lacks_standby))
     if None in masters:
         yield skip("a port heard no master, which is judged for the fabric as a whole")
     else:

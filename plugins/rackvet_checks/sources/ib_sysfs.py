@@ -5,14 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rackvet.api import Blind, Evidence, NodeView, Probe
+from rackvet.api import Blind, Component, Evidence, NodeView, Probe
 from rackvet_checks.sources.pci import ADDRESS
 
 INFINIBAND = "InfiniBand"
 ETHERNET = "Ethernet"
 WANTED = "It has to be the whole output, with its last line break, of: grep -rs . /sys/class/infiniband/*/"
 _STATES = {"0: NOP", "1: DOWN", "2: INIT", "3: ARMED", "4: ACTIVE", "5: ACTIVE_DEFER"}
-_LINE = re.compile(r"^(.*?)/infiniband/([^/\n]+)/+(?:ports/(\d+)/)?([\w/]+):(.*)", re.MULTILINE)
+_SMI = re.compile(r"smi\d+")
+_LINE = re.compile(r"^(?!grep: )(.*?)/infiniband/([^/\n]+)/+(?:ports/(\d+)/)?([\w/]+):(.*)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Port:
     nvlink_management: bool  # it leads to the node's own NVSwitches, not to the cluster
     can_query: bool  # a virtual machine's port may not ask a subnet manager anything
     counters: Mapping[str, int]
+    smi_device: str | None = None  # an XDR adapter's twin, which carries only management packets
 
     @property
     def name(self) -> str:
@@ -48,12 +50,25 @@ class Port:
     def card(self) -> str:
         return self.address.rpartition(".")[0] if self.address else self.device
 
+    @property
+    def component(self) -> Component:
+        guid = self.guid if self.number == 1 else self.guid and f"{self.guid}/{self.number}"
+        return Component("port", self.name, id=guid)
+
+    @property
+    def adapter(self) -> Component:
+        return Component("adapter", self.device, id=self.guid, address=self.address)
+
 
 def parse_ports(evidence: Evidence) -> list[Port]:
-    """Reads the probe's output, and also a plain `grep -r .` of the same folders, which has no markers."""
+    """Reads the probe's output, and also a plain `grep -r .` of the same folders, which has no markers.
+
+    An smiN device shows the four planes of its twin's one port, so it adds no ports.
+    """
     text = evidence.stdout
-    marked = text.startswith("begin\n")
-    if not text.endswith("\nend\n" if marked else "\n"):
+    lines = text.splitlines()
+    marked = "begin" in lines
+    if not text.endswith("\n") or (marked and "end" not in lines):
         raise Blind("the list of RDMA ports is empty or cut short", WANTED)
     devices: dict[str, dict[str, str]] = defaultdict(dict)
     ports: dict[tuple[str, int], dict[str, str]] = defaultdict(dict)
@@ -61,18 +76,24 @@ def parse_ports(evidence: Evidence) -> list[Port]:
         (ports[device, int(number)] if number else devices[device])[key] = value.strip()
         if ADDRESS.fullmatch(address := parent.rpartition("/")[2]):
             devices[device]["address"] = address
+    twins = {devices.pop(name).get("address"): name for name in list(devices) if _SMI.fullmatch(name)}
+    ports = {port: files for port, files in ports.items() if not _SMI.fullmatch(port[0])}
     if not (ports or marked):
         raise Blind("the output lists no RDMA port", WANTED)
     if unread := devices.keys() - {device for device, _ in ports}:
         raise Blind(f"the ports of {min(unread)} could not be read", WANTED)
     in_order = sorted(ports, key=lambda port: (len(port[0]), port))
-    return [_port(device, number, devices[device], ports[device, number]) for device, number in in_order]
+    return [_port(device, number, devices[device], ports[device, number], twins) for device, number in in_order]
 
 
-def _port(device: str, number: int, adapter: Mapping[str, str], files: Mapping[str, str]) -> Port:
+def _port(
+    device: str, number: int, adapter: Mapping[str, str], files: Mapping[str, str], twins: Mapping[str | None, str]
+) -> Port:
     if files.get("state") not in _STATES or files.get("link_layer") not in (INFINIBAND, ETHERNET):
         raise Blind(f"the state of {device} could not be read", WANTED)
     rate = re.match(r"([\d.]+) Gb/sec \((\d+)X", files.get("rate", ""))
+    address = adapter.get("address") or None
+    smi_device = address and twins.get(address)
     return Port(
         device,
         number,
@@ -84,10 +105,11 @@ def _port(device: str, number: int, adapter: Mapping[str, str], files: Mapping[s
         firmware=adapter.get("fw_ver"),
         board_id=adapter.get("board_id"),
         guid=adapter.get("node_guid"),
-        address=adapter.get("address") or None,
+        address=address,
         nvlink_management="nvlink_management" in adapter,
-        can_query=files.get("has_smi") != "0",
+        can_query=files.get("has_smi") != "0" or bool(smi_device),
         counters={key[9:]: int(value) for key, value in files.items() if key[:9] == "counters/" and value.isdecimal()},
+        smi_device=smi_device,
     )
 
 
@@ -133,6 +155,7 @@ locate() {
   address= card=
   if cd -P "$1/device" 2>/dev/null; then address=${PWD##*/} card=${PWD%.?}; fi
 }
+is_smi() { case ${1##*/} in smi[0-9]*) ;; *) false ;; esac; }
 is_nvlink_bridge() {
   [ -d "$card.1" ] && read -r layer <"$1/ports/1/link_layer" && [ "$layer" = InfiniBand ] || return
   { [ -d "$card.3" ] && [ ! -e "$card.3/physfn" ]; } || { [ -r "$card.0/vpd" ] && grep -qs SW_MNG "$card".[01]/vpd; }
@@ -150,17 +173,18 @@ for adapter in "$SYSROOT"/sys/class/infiniband/*; do
   locate "$adapter" || continue
   name=class/infiniband/${adapter##*/}
   echo "$name/address:$address"
+  is_smi "$adapter" && continue
   if is_nvlink_bridge "$adapter"; then echo "$name/nvlink_management:1"; counters=; else
     counters="link_downed link_error_recovery symbol_error port_rcv_errors port_xmit_discards
       local_link_integrity_errors excessive_buffer_overrun_errors"
   fi
-  cd "$SYSROOT/sys" || exit
   set -- "$@" "$name/fw_ver" "$name/board_id" "$name/node_guid"
   for port in "$name"/ports/*; do
     set -- "$@" "$port/state" "$port/phys_state" "$port/link_layer" "$port/rate" "$port/has_smi"
     for counter in $counters; do set -- "$@" "$port/counters/$counter"; done
   done
 done
+cd "$SYSROOT/sys" || exit
 [ $# -eq 0 ] || grep -Hs . "$@"
 echo end
 """,

@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from rackvet_checks.infiniband.counters import counters
 from rackvet_sim.cluster import Cluster
-from tests.support.judging import collect, judge, only, remembered, statuses, view
+from tests.support.judging import collect, judge, measured, only, remembered, statuses, view
 from tests.support.rdma import adapter, sysfs
 from tests.support.required import capture
 
@@ -85,3 +85,8 @@ def test_the_simulated_fault_shows_on_the_second_run(tmp_path):
     cluster.plant("dgx01", "ib-errors")
     result = only(last_of(*healthy, collect(counters, cluster.render("dgx01"))))
     assert (result.status, result.subject) == ("fail", "mlx5_9 symbol_error")
+
+
+def test_error_counters_are_measured(sim_node):
+    values = measured(counters, collect(counters, sim_node()))["mlx5_0"]
+    assert values == {"link_drops": 1, "link_recoveries": 0, "symbol_errors": 2, "receive_errors": 0}

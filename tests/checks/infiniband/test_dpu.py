@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
 from rackvet_checks.infiniband.dpu import ready
 from rackvet_sim.hardware import MODELS
-from tests.support.judging import collect, judge, only, statuses, view
+from tests.support.judging import PROFILES, collect, judge, only, statuses, view
 from tests.support.rdma import ACTIVE, DOWN, adapter, sysfs
 
 
@@ -40,3 +42,8 @@ def test_each_dpu_is_present_with_one_link(cards, status):
 
 def test_an_unread_bus_is_unknown():
     assert statuses(judge(ready, view({"pci-devices": ""}, profile="dgx-b200"))) == {"unknown"}
+
+
+def test_a_dgx_b300_that_lost_one_dpu_fails():
+    node = replace(b200((ACTIVE, ACTIVE)), profile=PROFILES["dgx-b300"])
+    assert only(judge(ready, node)).code == "dpu.ready/missing"

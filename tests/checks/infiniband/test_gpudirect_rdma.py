@@ -6,7 +6,7 @@ import pytest
 from rackvet_checks.infiniband.gpudirect_rdma import ACS, bridges_between, rdma
 from rackvet_checks.sources.pci import PciDevice
 from rackvet_sim.hardware import MODELS
-from tests.support.judging import collect, judge, only, statuses
+from tests.support.judging import collect, judge, only, statuses, view
 from tests.support.required import capture, captures_in
 
 SLURMD = ("/proc/3120/comm", "/proc/3120/limits")
@@ -99,3 +99,8 @@ def test_the_captured_hgx_has_acs_on_but_not_between_a_gpu_and_its_adapter(sim_n
     ways = [bridges_between(device, adapters) for title, device in devices if "3D controller" in title]
     assert [len(way) for way in ways] == [2] * 8
     assert not enabled & set().union(*ways)
+
+
+def test_a_warning_of_lspci_is_no_bridge():
+    listing = "0000:10:00.0\npcilib: sysfs_read_vpd: read failed\nACSCtl: SrcValid+\nend\n"
+    assert view({"pci-acs": listing}).read(ACS) == {"0000:10:00.0": True}

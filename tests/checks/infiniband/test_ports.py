@@ -1,4 +1,5 @@
 import random
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -8,7 +9,7 @@ from rackvet.api import Evidence
 from rackvet_checks.infiniband.ports import ports
 from rackvet_checks.sources.ib_sysfs import IB_SYSFS
 from rackvet_sim.hardware import MODELS
-from tests.support.judging import collect, judge, only, statuses, view
+from tests.support.judging import collect, judge, measured, only, statuses, view
 from tests.support.rdma import ACTIVE, DOWN, adapter, sysfs
 from tests.support.required import capture
 
@@ -122,3 +123,25 @@ def test_damage_never_turns_a_faulty_capture_into_a_pass(name, seed):
 @pytest.mark.parametrize("evidence", ["noise\n", Evidence("", "begin\n", exit_status=None, timed_out=True)])
 def test_garbage_or_a_hang_is_unknown(evidence):
     assert statuses(judge(ports, view({"ib-sysfs": evidence}))) == {"unknown"}
+
+
+def test_the_smi_twins_of_xdr_adapters_are_no_rails():
+    text = (Path(__file__).parents[2] / "data/cases/ib-sysfs-xdr-mlx5_3-down.txt").read_text()
+    for saved in (text, text.replace("\n", "\r\n"), f"warning: setlocale failed\n{text}logout\n"):
+        result = only(judge(ports, view({"ib-sysfs": saved}, profile="dgx-b300")))
+        assert (result.status, result.code, result.subject) == ("fail", "ib.ports/down", "mlx5_3")
+    mended = text.replace("1: DOWN", "4: ACTIVE")
+    assert statuses(judge(ports, view({"ib-sysfs": mended}, profile="dgx-b300"))) == {"pass"}
+
+
+def test_a_complaint_of_grep_is_no_value():
+    complaint = "grep: /sys/class/infiniband/mlx5_0/ports/1/state: Invalid argument\n"
+    assert statuses(judge(ports, h100(*rails(), complaint))) == {"pass"}
+
+
+def test_ports_and_adapters_are_measured_and_a_result_has_the_guid(sim_node):
+    node = collect(ports, sim_node("ib-slow", profile="dgx-b300"))
+    values = measured(ports, node)
+    assert (values["mlx5_9"]["rate_gbps"], values["mlx5_5"]["firmware"]) == (400, "28.43.2026")
+    assert not [name for name in values if name.startswith("smi")]
+    assert only(judge(ports, node)).part == "a088:c203:0001:0003"

@@ -38,7 +38,29 @@ def test_separate_compute_and_storage_subnets_are_healthy(sim_node, profile):
     seen = collect(subnet_manager, sim_node(profile=profile), require_standby=True)
     result = only(judge(subnet_manager, seen, require_standby=True))
     assert (result.status, len(result.observed)) == ("pass", 2)
-    assert seen.evidence(subnet_manager.probes[0]).stdout.count("\n") == len(MODELS[profile].compute_hcas) + 3
+    devices = len(MODELS[profile].compute_hcas) * (2 if profile == "dgx-b300" else 1)
+    assert seen.evidence(subnet_manager.probes[0]).stdout.count("\n") == devices + 3
+
+
+@pytest.mark.parametrize(
+    ("own", "twin", "expected"),
+    [
+        (master(1), "Failed to open", {"pass"}),
+        ("Failed to open", master(1), {"pass"}),
+        (SILENT, master(1), {"pass"}),
+        (SILENT, "Failed to open", {"unknown"}),
+        ("Failed to open", SILENT, {"fail", "skip"}),
+    ],
+)
+def test_an_xdr_port_is_asked_itself_or_through_its_twin(own, twin, expected):
+    ports = sysfs(adapter(0), "class/infiniband/mlx5_0/ports/1/has_smi:0\n", adapter(0).replace("mlx5_0", "smi1"))
+    seen = view({"ib-sysfs": ports, "sminfo": f"mlx5_0 1 {own}\nsmi1 1 {twin}\nend\n"})
+    assert statuses(judge(subnet_manager, seen)) == expected
+
+
+def test_warnings_around_a_reply_are_ignored():
+    warning = "ibwarn: [4021] _do_madrpc: recv failed: Connection timed out"
+    assert statuses(judge(subnet_manager, node("a", f"{warning} {master(1)}\n{warning}"))) == {"pass"}
 
 
 def test_a_dead_manager_is_one_finding_and_blames_no_node(tmp_path):

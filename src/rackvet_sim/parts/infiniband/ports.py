@@ -1,5 +1,7 @@
 """The RDMA adapters in sysfs, and the subnet managers of a compute and a storage subnet."""
 
+from dataclasses import replace
+
 from rackvet_sim.hardware import Hca
 from rackvet_sim.node import FAULTY_GPU, Fault, SimNode
 from rackvet_sim.parts.sources import pci
@@ -32,6 +34,20 @@ def install(node: SimNode) -> None:
             node.file(f"{folder}/ports/1/{name}", f"{value}\n")
         if hca.role in MASTERS:
             _answer_queries(node, hca)
+        if compute and node.model.compute_rate == 800:
+            _add_smi_twin(node, hca, paths[hca.address])
+
+
+def _add_smi_twin(node: SimNode, hca: Hca, device: str) -> None:
+    """An XDR adapter's second device, with a port for each of the link's four planes."""
+    twin = replace(hca, name=f"smi{hca.gpu}")
+    folder = f"{device}/infiniband/{twin.name}"
+    node.link(f"/sys/class/infiniband/{twin.name}", folder)
+    node.link(f"{folder}/device", device)
+    for plane in range(1, 5):
+        for name, value in (_link(node, hca) | {"rate": "200 Gb/sec (1X XDR)"}).items():
+            node.file(f"{folder}/ports/{plane}/{name}", f"{value}\n")
+    _answer_queries(node, twin)
 
 
 def _link(node: SimNode, hca: Hca) -> dict[str, object]:
