@@ -35,7 +35,12 @@ def resources(node: SimNode) -> Tree:
     gpus = [
         tree.add(f"{ROOT}/Chassis/HGX_GPU_{gpu.index}", ChassisType="Module", Status=_status()) for gpu in node.gpus
     ]
-    manager = tree.add(MANAGER, DateTime=_stamp(node.now + bmc.CLOCK_AHEAD), LogServices=_logs(tree, node))
+    manager = tree.add(
+        MANAGER,
+        FirmwareVersion=bmc.FIRMWARE,
+        DateTime=_stamp(node.now + bmc.CLOCK_AHEAD),
+        LogServices=_logs(tree, node),
+    )
     system = tree.add(
         SYSTEM,
         Model=node.model.product,
@@ -108,7 +113,9 @@ def _logs(tree: Tree, node: SimNode) -> dict[str, str]:
         }
         for number, event in enumerate(bmc.events(node), 1)
     ]
-    return tree.collect(f"{MANAGER}/LogServices", [tree.add(log, Entries=tree.collect(f"{log}/Entries", entries))])
+    listed = tree.collect(f"{log}/Entries", entries)
+    service = tree.add(log, Entries=listed, OverWritePolicy="WrapsWhenFull", MaxNumberOfRecords=bmc.LOG_ENTRIES)
+    return tree.collect(f"{MANAGER}/LogServices", [service])
 
 
 def _status(critical: bool = False) -> dict[str, str]:

@@ -1,14 +1,21 @@
 """What both protocols share: why a BMC could not be asked, and how long one may wait for it."""
 
+import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 
 from rackvet.api import Bmc, Request
 
+TIMED_OUT = "timed out"
+STALLED = "it was too busy, or was stopped for a while"
+HEARTBEAT = 0.2  # seconds
+
 
 class Obstacle(str, Enum):
     SILENT = "the BMC does not answer"
+    SLOW = "the BMC is too slow to answer in time"
     DENIED = "the BMC refused the login"
     UNTRUSTED = "the BMC's certificate is not trusted"
     NAME = "the BMC's name was not found"
@@ -36,6 +43,8 @@ class Session:
     pinned: bool = False  # Redfish: the certificate is trusted as an exact copy of one in the CA file
     log_services: str | None = None  # Redfish: the host system's links
     manager: str | None = None
+    serial: str | None = None  # Redfish: the host system's
+    bios: str | None = None
 
 
 def bmc_of(request: Request) -> Bmc:
@@ -55,5 +64,44 @@ def time_left(request: Request) -> float:
         raise Obstructed(Obstacle.CONTROLLER, "the run was cancelled")
     left = request.deadline - time.monotonic() - 0.25
     if left <= 0:
-        raise Obstructed(Obstacle.SILENT, "timed out")
+        raise Obstructed(Obstacle.SLOW)
     return left
+
+
+def log_in_patiently(request: Request, log_in: Callable[[Request], Session]) -> Session:
+    """Silence, in which no password was sent, gets a second try if there is time for one."""
+    began = time.monotonic()
+    with _Heartbeat() as heartbeat:
+        try:
+            try:
+                return log_in(request)
+            except Obstructed as first:
+                now = time.monotonic()
+                if first.detail != TIMED_OUT or request.deadline - now < now - began + 1:
+                    raise
+                return log_in(request)
+        except Obstructed as last:
+            waited = time.monotonic() - began
+            if last.obstacle in (Obstacle.SILENT, Obstacle.SLOW) and heartbeat.lost() > max(1, waited / 4):
+                raise Obstructed(Obstacle.CONTROLLER, STALLED) from last
+            raise
+
+
+class _Heartbeat:
+    """Counts the beats that this process missed: the time in which it could not have heard a BMC."""
+
+    def __enter__(self) -> "_Heartbeat":
+        self._began, self._beats = time.monotonic(), 0
+        self._over = threading.Event()
+        threading.Thread(target=self._beat, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._over.set()
+
+    def _beat(self) -> None:
+        while not self._over.wait(HEARTBEAT):
+            self._beats += 1
+
+    def lost(self) -> float:
+        return time.monotonic() - self._began - self._beats * HEARTBEAT

@@ -5,7 +5,9 @@ from collections import defaultdict
 from rackvet.api import (
     Action,
     Blind,
+    Component,
     Duration,
+    Measure,
     NodeView,
     Outcomes,
     Result,
@@ -16,7 +18,7 @@ from rackvet.api import (
     skip,
     warn,
 )
-from rackvet_checks.bmc.probes import BMC_LOGIN, EVENT_PROBES, read_or_skip
+from rackvet_checks.bmc.probes import BMC_LOGIN, EVENT_PROBES, IF_IT_LASTS, read_or_skip
 from rackvet_checks.bmc.records import Health
 
 
@@ -24,14 +26,25 @@ from rackvet_checks.bmc.records import Health
 def events(node: NodeView, *, window: Duration = 86400) -> Outcomes:
     """The BMC has logged nothing critical lately.
 
-    A critical entry within `window` warns, once for each sensor, unless it is marked as resolved. Age is told by the
-    BMC's own clock, so a wrong clock does no harm. What is wrong right now is for bmc.sensors and bmc.power. Only the
-    newest 200 or so entries of the host's log are read, and the log is never cleared.
+    A critical entry within `window` warns, once for each sensor, unless it is marked as resolved [critical]. Age is
+    told by the BMC's own clock, so a wrong clock does no harm. A full log warns if it drops new events, but not if it
+    wraps [log-full]. So does a BMC that is too slow to log in to [slow]. What is wrong right now is for bmc.sensors and
+    bmc.power. Only the newest 200 or so entries of the host's log are read, and the log is never cleared.
     """
     log = read_or_skip(node, EVENT_PROBES) or skip("the BMC has no event log")
     if isinstance(log, Result):
         yield log
         return
+    yield Measure(Component("bmc", "BMC"), {"firmware": log.firmware})
+    if log.drops_events:
+        yield warn(
+            "the BMC's event log is full, and drops new events",
+            code="log-full",
+            subject="event log",
+            action=Action.FIX_CONFIG,
+            advice="A new hardware fault would leave no trace there. Save the log, then `ipmitool sel clear` it.",
+            command=on_node("sudo ipmitool sel info"),
+        )
     recent = defaultdict(list)
     for event in log.events:
         if event.severity is Health.CRITICAL and not event.resolved:
@@ -44,7 +57,8 @@ def events(node: NodeView, *, window: Duration = 86400) -> Outcomes:
         count = f" (the last of {len(found)})" if len(found) > 1 else ""
         yield warn(
             "the BMC logged a critical event",
-            subject=source,
+            code="critical",
+            component=Component("sensor", source),
             observed=f"{text[:160]}{when}{count}",
             action=Action.WATCH,
             advice="It may be over: see whether it matches a crash, a failed job or work on the rack. If it comes "
@@ -52,5 +66,5 @@ def events(node: NodeView, *, window: Duration = 86400) -> Outcomes:
             command=on_node("sudo ipmitool sel elist last 50"),
         )
     if log.missed:
-        raise Blind(f"the BMC's event log could not all be read: {log.missed}", "If that lasts, reset the BMC.")
+        raise Blind(f"the BMC's event log could not all be read: {log.missed}", IF_IT_LASTS)
     yield ok("no recent critical event in the BMC's log", observed=len(log.events))

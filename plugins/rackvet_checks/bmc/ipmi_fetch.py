@@ -7,23 +7,24 @@ import time
 from contextlib import suppress
 
 from rackvet.api import Evidence, Request
-from rackvet_checks.bmc.access import Obstacle, Obstructed, Session, bmc_of, time_left
+from rackvet_checks.bmc.access import TIMED_OUT, Obstacle, Obstructed, Session, bmc_of, time_left
 from rackvet_checks.bmc.records import NEWEST_EVENTS
 
 LIST_SENSORS = "sdr elist"
 LIST_EVENTS = f"sel elist last {NEWEST_EVENTS}"
 TELL_TIME = "sel time get"
+DESCRIBE = ("sel info", "mc info")  # the log is judged without these if they fail
 
 # Naming a suite saves ten seconds on a BMC that cannot list its own. One is refused before the password is used.
 CIPHER_SUITES = (17, 3)
 # Without -v, ipmitool says the same for all of these.
 COMPLAINTS = {
-    "Get Auth Capabilities error": Obstacle.SILENT,
     "Error in open session response": Obstacle.CIPHER,
     "Unsupported cipher suite": Obstacle.CIPHER,
     "RAKP 2 HMAC is invalid": Obstacle.DENIED,
     "unauthorized": Obstacle.DENIED,
     "Address lookup for": Obstacle.NAME,
+    "Get Auth Capabilities error": Obstacle.SILENT,  # last: any of the others shows that it answered after all
 }
 
 
@@ -40,7 +41,8 @@ def log_in(request: Request) -> Session:
 
 
 def _log_in(request: Request, cipher: int) -> Session:
-    answer = _ipmitool(request, cipher, "-v -N 1 -R 2 chassis power status")
+    patience = max(1, int(time_left(request) / 15))  # for a packet; so ipmitool gives up in under half of the time
+    answer = _ipmitool(request, cipher, f"-v -N {patience} -R 2 chassis power status")
     for power in ("on", "off"):
         if f"Chassis Power is {power}" in answer.stdout.splitlines():
             return Session(power, cipher)
@@ -48,7 +50,7 @@ def _log_in(request: Request, cipher: int) -> Session:
     for words, obstacle in COMPLAINTS.items():
         for line in complaints:
             if words in line and "insufficient resources" not in line:  # that is a BMC out of sessions
-                raise Obstructed(obstacle, "timed out" if obstacle is Obstacle.SILENT else line.strip("> "))
+                raise Obstructed(obstacle, TIMED_OUT if obstacle is Obstacle.SILENT else line.strip("> "))
     raise Obstructed(Obstacle.BAD_ANSWER, "; ".join(complaints[-2:]))
 
 
@@ -60,10 +62,11 @@ def read_sensors(request: Request, session: Session) -> Evidence:
 
 
 def read_events(request: Request, session: Session) -> Evidence:
+    about = "".join(_ipmitool(request, session.cipher, words).stdout for words in DESCRIBE)
     log = _ipmitool(request, session.cipher, LIST_EVENTS)
     clock = log if log.exit_status else _ipmitool(request, session.cipher, TELL_TIME)
     end = "" if clock.exit_status else f"{clock.stdout}read at {time.time():.1f}\nend\n"
-    return Evidence(log.command, f"begin\n{log.stdout}{end}", log.stderr + clock.stderr, clock.exit_status)
+    return Evidence(log.command, f"begin\n{about}{log.stdout}{end}", log.stderr + clock.stderr, clock.exit_status)
 
 
 def _ipmitool(request: Request, cipher: int, arguments: str) -> Evidence:

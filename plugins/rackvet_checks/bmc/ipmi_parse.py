@@ -22,6 +22,9 @@ EVENT_ROW = re.compile(r" *[0-9a-f]+ \|([^|]*\|[^|]*)\|([^|]*)\|([^|]*)(?:\|([^|
 UNDATED_EVENT_ROW = re.compile(r" *[0-9a-f]+ \| (?:OEM record|Linux kernel panic)")
 DATE = re.compile(r"(\d\d)/(\d\d)/(\d\d|\d{4})[ |]+(\d\d):(\d\d):(\d\d)")
 SINCE_START = re.compile(r"S\+ (?:(\d\d)/(\d{3}) )?(\d\d):(\d\d):(\d\d)")
+INFO_ROW = re.compile(r"^(Free Space|Overflow|Firmware Revision) *: (\S+)", re.MULTILINE)
+RECORD_LOST = re.compile(r"Get (?:SDR|SEL Entry) [0-9a-f]+ command failed")  # ipmitool still exits 0
+EVENT_BYTES = 16
 WANTED = "It has to be the whole output, with its last line break, of: ipmitool {} elist"
 POWER_SUPPLY_ENTITY = "10"
 THRESHOLDS = {"nc": Health.WARNING, "cr": Health.CRITICAL, "nr": Health.CRITICAL}
@@ -44,6 +47,8 @@ def _lines(evidence: Evidence) -> tuple[list[str], str | None]:
     complaint = (evidence.stderr.strip().splitlines() or [""])[-1][:120]
     if evidence.exit_status:
         return lines, f"ipmitool failed: {complaint}"
+    if lost := RECORD_LOST.search(evidence.stdout + evidence.stderr):
+        return lines, f"ipmitool said: {lost[0]}"
     whole = lines[-1:] == ["end"] if "begin" in lines else evidence.stdout.endswith("\n") or not lines
     return lines, None if whole else "ipmitool's output is cut off"
 
@@ -110,11 +115,19 @@ def parse_events(evidence: Evidence) -> EventLog:
             missed = missed or "a line of the event log was not recognised"
         elif line.startswith("read at "):
             read_at = float(line.removeprefix("read at "))
-        elif clock is None:
-            clock = _time(line)
+        elif len(line.split()) <= 4 and (time := _time(line)) is not None:  # a longer line is a dated warning
+            clock = time
     if not events and "SEL has no entries" not in evidence.stdout + evidence.stderr:
         raise Blind(missed or "ipmitool's event log was not recognised", WANTED.format("sel"))
-    return EventLog(dated(events, clock), clock, read_at, missed)
+    about = dict(INFO_ROW.findall(evidence.stdout))
+    drops = _drops_events(about, events)
+    return EventLog(dated(events, clock), clock, read_at, missed, drops, about.get("Firmware Revision"))
+
+
+def _drops_events(about: dict[str, str], events: list[Event]) -> bool:
+    """A log that wraps has no free space either, but it sets no flag and does not end on its own `Log full`."""
+    no_room = int(about.get("Free Space", EVENT_BYTES)) < EVENT_BYTES
+    return about.get("Overflow") == "true" or (no_room and any(event.text == "Log full" for event in events[-1:]))
 
 
 def _event(stamp: str, source: str, text: str, direction: str) -> Event:

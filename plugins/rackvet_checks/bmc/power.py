@@ -1,17 +1,33 @@
 """The power supplies, against what the model needs."""
 
-from rackvet.api import Action, Blind, NodeView, Outcomes, Result, check, fail, ok, on_node, skip, warn
-from rackvet_checks.bmc.probes import BMC_LOGIN, SENSOR_PROBES, is_powered_off, read_or_skip
-from rackvet_checks.bmc.records import Health, Readings
+from rackvet.api import (
+    Action,
+    Blind,
+    Component,
+    Measure,
+    NodeView,
+    Outcomes,
+    Result,
+    check,
+    fail,
+    ok,
+    on_node,
+    skip,
+    warn,
+)
+from rackvet_checks.bmc.probes import BMC_LOGIN, IF_IT_LASTS, SENSOR_PROBES, is_powered_off, read_or_skip
+from rackvet_checks.bmc.records import Health, Readings, Supply
 
 
 @check("bmc.power", probes=[*SENSOR_PROBES, BMC_LOGIN])
 def power(node: NodeView) -> Outcomes:
     """Every power supply is present and gives power.
 
-    One that has failed, lost its input or is missing warns while as many are left as the profile needs, and fails
-    below that. The BMC's own idea of how many are needed is not used: a DGX H100's says one. Where a supply has no
-    status, as on that model, its power draw decides. A tray that the rack powers, or a node that is off, is skipped.
+    One that has failed, lost its input or is missing warns while as many are left as the profile needs [supply-down],
+    and fails below that [too-few]. The BMC's own idea of how many are needed is not used: a DGX H100's says one. Where
+    a supply has no status, as on that model, its power draw decides. It also warns of a supply in doubt
+    [supply-warning], lost redundancy [redundancy-lost], fewer supplies listed than the profile has [unlisted], and a
+    BMC that is too slow to log in to [slow]. A tray that the rack powers, or a node that is off, is skipped.
     """
     installed = node.profile["psus"]
     if installed == 0:
@@ -27,19 +43,20 @@ def power(node: NodeView) -> Outcomes:
     problems = _faulty_supplies(readings, installed, node.profile["psus_needed"] or 1)
     yield from problems
     present = [supply for supply in readings.supplies if supply.present]
+    yield from (Measure(_psu(supply), {"health": supply.health and supply.health.value}) for supply in present)
     if readings.redundancy_lost and not problems:
-        yield _problem("the BMC says that power redundancy is lost")
+        yield _problem("redundancy-lost", "the BMC says that power redundancy is lost")
     if readings.supplies_missed:
-        raise Blind(
-            f"the power supplies could not all be read: {readings.supplies_missed}", "If that lasts, reset the BMC."
-        )
+        raise Blind(f"the power supplies could not all be read: {readings.supplies_missed}", IF_IT_LASTS)
     if not (present or installed):
         yield skip("the BMC lists no power supply")
         return
     if not present or any(supply.health is None for supply in present):
         raise Blind("the BMC does not tell the state of every power supply", "Try the other bmc_protocol.")
     if len(readings.supplies) < (installed or 0):
-        yield _problem("the BMC lists too few power supplies", observed=len(readings.supplies), expected=installed)
+        yield _problem(
+            "unlisted", "the BMC lists too few power supplies", observed=len(readings.supplies), expected=installed
+        )
     yield ok("every power supply gives power", observed=len(present), expected=installed)
 
 
@@ -51,28 +68,30 @@ def _faulty_supplies(readings: Readings, installed: int | None, needed: int) -> 
     too_few = total - len(down) < needed
     summary = "too few power supplies are left for full load" if too_few else "a power supply gives no power"
     expected = f"{total} working, {needed} at least"
-    problems = {s.name: _problem(summary, s.name, s.state, expected, s.serial, serious=too_few) for s in down}
+    code = "too-few" if too_few else "supply-down"
+    problems = {supply.name: _problem(code, summary, _psu(supply), supply.state, expected) for supply in down}
     doubts = [(supply.name, supply.state) for supply in present if supply.health is Health.WARNING]
     doubts += [(s.supply, f"{s.name}: {s.reading}") for s in readings.sensors if s.supply and s.health is not Health.OK]
     for name, state in doubts:
-        problems.setdefault(name, _problem("a power supply shows a warning", name, state))
+        problems.setdefault(
+            name, _problem("supply-warning", "a power supply shows a warning", Component("psu", name), state)
+        )
     return list(problems.values())
 
 
+def _psu(supply: Supply) -> Component:
+    return Component("psu", supply.name, serial=supply.serial)
+
+
 def _problem(
-    summary: str,
-    subject: str | None = None,
-    observed: object = None,
-    expected: object = None,
-    serial: str | None = None,
-    serious: bool = False,
+    code: str, summary: str, psu: Component | None = None, observed: object = None, expected: object = None
 ) -> Result:
-    return (fail if serious else warn)(
+    return (fail if code == "too-few" else warn)(
         summary,
-        subject=subject,
+        code=code,
+        component=psu,
         observed=observed,
         expected=expected,
-        part=serial,
         action=Action.INSPECT_HARDWARE,
         advice="Check the supply's LED, its cord, and the outlet and breaker of the PDU; the same supply down on "
         "several nodes is a lost feed. If it has input and stays down, reseat it, then have the vendor replace it.",

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any, TypeVar
 
-from rackvet.api import Blind, Evidence, NodeView, Probe, Request, Result, skip
+from rackvet.api import Action, Blind, Evidence, NodeView, Probe, Request, Result, skip, warn
 from rackvet_checks.bmc import ipmi_fetch, ipmi_parse, redfish_fetch, redfish_parse
-from rackvet_checks.bmc.access import Obstacle, Obstructed, Session, bmc_of
-from rackvet_checks.bmc.ipmi_fetch import LIST_EVENTS, LIST_SENSORS, TELL_TIME
+from rackvet_checks.bmc.access import STALLED, Obstacle, Obstructed, Session, bmc_of, log_in_patiently
+from rackvet_checks.bmc.ipmi_fetch import DESCRIBE, LIST_EVENTS, LIST_SENSORS, TELL_TIME
 from rackvet_checks.bmc.records import EventLog, Readings
 from rackvet_checks.bmc.redfish_client import connect
 
@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 LOGIN_COMMAND = "GET /redfish/v1/Systems and the host's system, or: ipmitool -I lanplus chassis power status"
 NO_DEVICE = 69  # exit status of an in-band probe
+IF_IT_LASTS = "If that lasts, reset the BMC, or give the check a longer `timeout` in the runbook."
 
 
 def _as_evidence(command: str, found: Any, exit_status: int = 0) -> Evidence:
@@ -25,14 +26,14 @@ def _as_evidence(command: str, found: Any, exit_status: int = 0) -> Evidence:
 def _log_in(request: Request) -> Evidence:
     try:
         protocol = ipmi_fetch if bmc_of(request).protocol == "ipmi" else redfish_fetch
-        return _as_evidence(LOGIN_COMMAND, asdict(protocol.log_in(request)))
+        return _as_evidence(LOGIN_COMMAND, asdict(log_in_patiently(request, protocol.log_in)))
     except Obstructed as obstructed:
         return _as_evidence(LOGIN_COMMAND, {"obstacle": obstructed.obstacle.name, "detail": obstructed.detail}, 1)
 
 
 def _parse_login(evidence: Evidence) -> Session | Obstructed:
-    if evidence.timed_out:
-        return Obstructed(Obstacle.SILENT, "timed out")
+    if evidence.timed_out:  # a login keeps its own deadline, unless the controller is held up
+        return Obstructed(Obstacle.CONTROLLER, STALLED)
     stored = json.loads(evidence.stdout)
     return Obstructed(Obstacle[stored["obstacle"]], stored["detail"]) if evidence.exit_status else Session(**stored)
 
@@ -77,13 +78,17 @@ def _redfish_events(request: Request, session: Session) -> Any:
         return redfish_fetch.read_events(client, session)
 
 
-def _in_band(name: str, parse: Callable[[Evidence], T], *arguments: str) -> Probe[T]:
-    commands = tuple(f"ipmitool {words}" for words in arguments)
+def _in_band(name: str, parse: Callable[[Evidence], T], *arguments: str, optional: Sequence[str] = ()) -> Probe[T]:
+    commands = [f"ipmitool {words}" for words in arguments]
+    extras = [f"ipmitool {words}" for words in optional]
+    steps = [*(f"{{ as_root {extra} || :; }}" for extra in extras), *(f"as_root {command}" for command in commands)]
     script = f"""\
 [ -e "$SYSROOT/dev/ipmi0" ] || [ -e "$SYSROOT/dev/ipmi/0" ] || [ -e "$SYSROOT/dev/ipmidev/0" ] || exit {NO_DEVICE}
-echo begin && {" && ".join(f"as_root {command}" for command in commands)} && echo end
+echo begin && {" && ".join(steps)} && echo end
 """
-    return Probe(name, script, parse, timeout=45, root=commands, lane="ipmi", when=lambda node: not node.bmc)
+    return Probe(
+        name, script, parse, timeout=45, root=(*commands, *extras), lane="ipmi", when=lambda node: not node.bmc
+    )
 
 
 # Each list starts with the probe that `rackvet inspect` takes a file for.
@@ -100,10 +105,10 @@ SENSOR_PROBES: list[Probe[Readings]] = [
     ),
 ]
 EVENT_PROBES: list[Probe[EventLog | None]] = [
-    _in_band("ipmi-sel", ipmi_parse.parse_events, LIST_EVENTS, TELL_TIME),
+    _in_band("ipmi-sel", ipmi_parse.parse_events, LIST_EVENTS, TELL_TIME, optional=DESCRIBE),
     _out_of_band(
         "ipmi-lan-sel",
-        f"ipmitool -I lanplus {LIST_EVENTS}; {TELL_TIME}",
+        f"ipmitool -I lanplus {'; '.join(DESCRIBE)}; {LIST_EVENTS}; {TELL_TIME}",
         ipmi_fetch.read_events,
         ipmi_parse.parse_events,
     ),
@@ -119,17 +124,26 @@ EVENT_PROBES: list[Probe[EventLog | None]] = [
 def read_or_skip(node: NodeView, probes: Sequence[Probe[T]]) -> T | Result:
     """From whichever probe applied to the node. In band is only a fallback, so what prevents it is a skip."""
     probe = next((probe for probe in probes if node.has(probe)), probes[0])
+    login = node.get(BMC_LOGIN)
+    if isinstance(login, Obstructed) and login.obstacle is Obstacle.SLOW:
+        return too_slow()
     evidence = node.evidence(probe)
     if probe.fetch and evidence.timed_out:
-        raise Blind("the BMC did not finish answering in time", "If that lasts, reset the BMC.")
+        raise Blind("the BMC did not finish answering in time", IF_IT_LASTS, code="hung")
     for lacking, reason in (
         (evidence.exit_status == NO_DEVICE or "Could not open device" in evidence.stderr, "has no usable /dev/ipmi0"),
         (evidence.exit_status == 127, "has no ipmitool"),
         ("sudo refused" in evidence.stderr, "does not let this login run ipmitool as root"),
     ):
-        if lacking and not probe.fetch:
+        if lacking and evidence.exit_status and not probe.fetch:
             return skip(f"no bmc_host is set, and the node {reason}")
     return node.read(probe)
+
+
+def too_slow(explains: tuple[str, ...] = ()) -> Result:
+    advice = "It accepts connections, and jobs do not depend on it. Give bmc.reachable a longer `timeout` in the "
+    advice += "runbook. If it used to be quicker, `sudo ipmitool mc reset cold` on the node restarts only the BMC."
+    return warn(Obstacle.SLOW.value, code="slow", action=Action.WATCH, advice=advice, explains=explains)
 
 
 def is_powered_off(node: NodeView) -> bool:

@@ -1,8 +1,21 @@
 """Whether the BMC answers the controller, and what it says of the node's power."""
 
-from rackvet.api import Action, CommonCause, NodeView, Outcomes, Status, check, fail, ok, on_node, skip, unknown
+from rackvet.api import (
+    Action,
+    CommonCause,
+    Measure,
+    NodeView,
+    Outcomes,
+    Status,
+    check,
+    fail,
+    ok,
+    on_node,
+    skip,
+    unknown,
+)
 from rackvet_checks.bmc.access import Obstacle, Session
-from rackvet_checks.bmc.probes import BMC_LOGIN
+from rackvet_checks.bmc.probes import BMC_LOGIN, too_slow
 
 OTHER_BMC_CHECKS = ("bmc.*", "!bmc.reachable")
 
@@ -14,6 +27,7 @@ ALL_SILENT = CommonCause(
     min_nodes=3,
     min_share=1.0,
     node_status=Status.UNKNOWN,
+    code="all-silent",
 )
 
 FIXES = {
@@ -27,7 +41,7 @@ FIXES = {
     "environment.",
     Obstacle.NO_IPMITOOL: "Install ipmitool on the controller, or set bmc_protocol=redfish.",
     Obstacle.CIPHER: "Set bmc_ipmi_cipher to a suite that `ipmitool lan print` lists on the node.",
-    Obstacle.CONTROLLER: "Check the controller's firewall and its limit on open files, or lower --fanout.",
+    Obstacle.CONTROLLER: "Check the controller's load, its firewall and its limit on open files, or lower --fanout.",
     Obstacle.BAD_ANSWER: "Check that bmc_host, bmc_port and bmc_protocol lead to the BMC. One that is restarting "
     "also answers like this for a few minutes.",
 }
@@ -37,19 +51,28 @@ FIXES = {
 def reachable(node: NodeView) -> Outcomes:
     """The BMC answers the controller, by Redfish or IPMI, and tells the node's power state.
 
-    A BMC that does not answer fails, since nobody could power-cycle the node; if none of three or more answers, the
-    controller's route is blamed instead. A refused password or an untrusted certificate is unknown. The login is
-    tried once a run, and the password is sent only after the certificate is verified, unless bmc_verify_tls is false.
+    A BMC that does not answer fails, since nobody could power-cycle the node [silent]; if none of three or more
+    answers, the controller's route is blamed instead [all-silent]. One that connects but takes longer than the check's
+    `timeout`, 25 seconds unless set, warns [slow]. The password is tried once a run, and is sent only after the
+    certificate is verified, unless bmc_verify_tls is false.
+
+    It is unknown if the controller stalled or could not ask [controller], or for trouble with the login [denied], the
+    certificate [untrusted], the name [name], the inventory [settings] [no-password], ipmitool [no-ipmitool], the
+    cipher suite [cipher] or the answer [bad-answer].
     """
     if not node.has(BMC_LOGIN):
         yield skip("no bmc_host is set")
         return
     login = node.read(BMC_LOGIN)
     if isinstance(login, Session):
+        yield Measure(None, {"serial": login.serial, "bios": login.bios})
         yield ok(f"the BMC answers; power is {login.power}", observed=login.power)
+    elif login.obstacle is Obstacle.SLOW:
+        yield too_slow(explains=OTHER_BMC_CHECKS)
     elif login.obstacle is Obstacle.SILENT:
         yield fail(
             login.obstacle.value,
+            code="silent",
             observed=login.detail,
             action=Action.INSPECT_HARDWARE,
             advice="Until it does, nobody can power-cycle the node or open its console. Check the BMC's cable and "
@@ -60,5 +83,7 @@ def reachable(node: NodeView) -> Outcomes:
             common_cause=ALL_SILENT,
         )
     else:
-        advice = FIXES[login.obstacle]
-        yield unknown(login.obstacle.value, observed=login.detail or None, advice=advice, explains=OTHER_BMC_CHECKS)
+        code, advice = login.obstacle.name.lower().replace("_", "-"), FIXES[login.obstacle]
+        yield unknown(
+            login.obstacle.value, code=code, observed=login.detail or None, advice=advice, explains=OTHER_BMC_CHECKS
+        )

@@ -59,6 +59,8 @@ class EventLog:
     clock: float | None  # the BMC's own time
     read_at: float | None  # the controller's time at that moment; None in band
     missed: str | None  # why the newest entries may be lacking
+    drops_events: bool = False  # it is full, and does not wrap
+    firmware: str | None = None  # the BMC's, which is read along with its clock
 
     def age(self, event: Event, now: float) -> float | None:
         """Seconds, as the BMC's own clock tells them, unless that has been set back since."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rackvet.api import Bmc, Request
-from rackvet_checks.bmc.access import Obstacle, Obstructed, bmc_of, time_left
+from rackvet_checks.bmc.access import TIMED_OUT, Obstacle, Obstructed, bmc_of, time_left
 
 if TYPE_CHECKING:
     import httpx
@@ -22,7 +22,7 @@ Resource = dict[str, Any]
 MAX_REQUESTS = 200  # a probe
 MAX_BYTES = 16 * 2**20  # a probe
 MAX_PAGES = 20  # a collection
-CONNECT_SECONDS = 10
+CONNECT_SHARE = 0.4  # of the probe's time, which leaves room for a second try
 EXPAND = "?$expand=.($levels=1)"  # a collection's members in one request
 _OUR_OWN_TROUBLE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EACCES, errno.EPERM)
 
@@ -50,6 +50,7 @@ class Client:
         self._requests_left = MAX_REQUESTS
         self._bytes_left = MAX_BYTES
         self._expands = True
+        self._connect_seconds = max(10, CONNECT_SHARE * time_left(request))
 
     def get(self, target: str) -> Resource:
         status, location, body = self._send(target)
@@ -112,7 +113,7 @@ class Client:
         if self._requests_left < 0:
             raise Obstructed(Obstacle.BAD_ANSWER, f"it takes more than {MAX_REQUESTS} requests")
         left = time_left(self._request)
-        timeout = httpx.Timeout(left, connect=min(left, CONNECT_SECONDS))
+        timeout = httpx.Timeout(left, connect=min(left, self._connect_seconds))
         try:
             home = self._http.base_url
             url = home.join(target)
@@ -122,6 +123,8 @@ class Client:
                 body = b"".join(map(self._counted, response.iter_raw()))
         except httpx.InvalidURL as error:
             raise Obstructed(Obstacle.BAD_ANSWER, "it has a malformed link") from error
+        except (httpx.ReadTimeout, httpx.WriteTimeout) as error:  # the handshake showed that it is there
+            raise Obstructed(Obstacle.SLOW) from error
         except httpx.HTTPError as error:
             raise _obstructed_by(error) from error
         return response.status_code, response.headers["Location"] if response.has_redirect_location else None, body
@@ -217,7 +220,7 @@ def _obstructed_by(error: BaseException) -> Obstructed:
     if isinstance(cause, socket.gaierror):
         return Obstructed(Obstacle.NAME, cause.strerror or "")
     if isinstance(cause, TimeoutError):
-        return Obstructed(Obstacle.SILENT, "timed out")
+        return Obstructed(Obstacle.SILENT, TIMED_OUT)
     if isinstance(cause, ssl.SSLEOFError) or "disconnected" in str(error):
         return Obstructed(Obstacle.SILENT, "connection dropped")
     if not isinstance(cause, OSError) or isinstance(cause, ssl.SSLError):

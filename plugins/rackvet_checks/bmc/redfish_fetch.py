@@ -29,6 +29,7 @@ PART_TYPES = ("Component", "Module", "Card", "Zone", "StorageEnclosure")
 SENSOR_BOARDS = ("PDB_", "IO_Board_")  # a GB200 tray keeps its power and adapter sensors on these
 READING_KEYS = ("Id", "Name", "FanName", "Reading", "ReadingCelsius", "ReadingVolts", "ReadingUnits", "DetectorState")
 SUPPLY_KEYS = ("Name", "SerialNumber", "LineInputStatus")
+LOG_KEYS = ("OverWritePolicy", "MaxNumberOfRecords", "Overflow")
 ENTRY_KEYS = ("Created", "Severity", "Resolved", "EntryCode", "SensorType", "SensorNumber", "Message")
 
 
@@ -51,7 +52,8 @@ def _log_in(request: Request, pinned: bool) -> Session:
         system = client.get(min(systems, key=lambda path: last_segment(path).startswith(GPU_TRAY)))
         managers = (system.get("Links") or {}).get("ManagedBy") or [{}]
         power = system["PowerState"].lower()[:20]
-        return Session(power, 0, pinned, link(system, "LogServices"), managers[0].get("@odata.id"))
+        serial, bios = (str(system.get(key) or "").strip()[:80] or None for key in ("SerialNumber", "BiosVersion"))
+        return Session(power, 0, pinned, link(system, "LogServices"), managers[0].get("@odata.id"), serial, bios)
 
 
 def read_sensors(client: Client) -> Found:
@@ -106,24 +108,30 @@ def _read_power(client: Client, chassis: Resource, found: Found) -> None:
 def read_events(client: Client, session: Session) -> dict[str, Any]:
     # The system's EventLog has what OpenBMC leaves out of its SEL. A manager's EventLog is about the BMC itself.
     manager: Resource = {}
+    with suppress(HttpError):  # only if the log is the manager's is it needed
+        manager = client.get(session.manager) if session.manager else {}
+    clock, read_at = manager.get("DateTime"), time.time()
     path = _log_among(client, session.log_services, "EventLog", "SEL")
     if not path:
-        manager = client.get(session.manager) if session.manager else {}
+        manager = manager or (client.get(session.manager) if session.manager else {})
         path = _log_among(client, link(manager, "LogServices"), "SEL")
     path = path or _log_among(client, session.log_services, "IML", r"Log\d*")
     path = path or _log_among(client, link(manager, "LogServices"), r"Log\d*")
     service = client.get(path) if path else {}
     if not (entries := link(service, "Entries")):
         return {"log": None}
-    timekeeper = client.get(session.manager) if session.manager and not service.get("DateTime") else service
-    clock, read_at = timekeeper.get("DateTime"), time.time()
+    if service.get("DateTime"):
+        clock, read_at = service["DateTime"], time.time()
+    about = _trimmed(service, *LOG_KEYS) | _trimmed(manager, "FirmwareVersion")
     found: Found = defaultdict(list)
     with _noting(found, "missed"):
-        for entry in _newest_entries(client, entries):
+        page = client.get(entries)
+        about["count"] = page.get("Members@odata.count", len(page["Members"]))
+        for entry in _newest_entries(client, entries, page):
             found["entries"].append(_trimmed(client.whole(entry), "Id", *ENTRY_KEYS))
     if _newest_first(found["entries"]):
         found["entries"].reverse()
-    return {"log": path, "clock": clock, "read_at": read_at, **found}
+    return {"log": path, "clock": clock, "read_at": read_at, "about": about, **found}
 
 
 def _log_among(client: Client, services: str | None, *names: str) -> str | None:
@@ -133,8 +141,7 @@ def _log_among(client: Client, services: str | None, *names: str) -> str | None:
     return next((path for name in names for path in paths if re.fullmatch(name, last_segment(path), re.I)), None)
 
 
-def _newest_entries(client: Client, entries: str) -> Iterator[Resource]:
-    page = client.get(entries)
+def _newest_entries(client: Client, entries: str, page: Resource) -> Iterator[Resource]:
     if _newest_first(page["Members"]):
         return islice(client.listed(page), NEWEST_EVENTS)
     older = page.get("Members@odata.count", 0) - NEWEST_EVENTS

@@ -89,7 +89,16 @@ def parse_events(evidence: Evidence) -> EventLog | None:
         return None
     clock = _time(stored["clock"])
     events = dated([_event(entry) for entry in stored["entries"]], clock)
-    return EventLog(events, clock, stored["read_at"], next(iter(stored.get("missed", [])), None))
+    about = stored.get("about", {})
+    missed = next(iter(stored.get("missed", [])), None)
+    return EventLog(events, clock, stored["read_at"], missed, _drops_events(about), about.get("FirmwareVersion"))
+
+
+def _drops_events(log: Resource) -> bool:
+    policy, room = log.get("OverWritePolicy"), log.get("MaxNumberOfRecords")
+    if policy == "NeverOverWrites" and room and log.get("count", 0) >= room:
+        return True
+    return policy != "WrapsWhenFull" and log.get("Overflow") is True
 
 
 def _event(entry: Resource) -> Event:

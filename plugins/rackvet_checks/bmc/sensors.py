@@ -1,12 +1,29 @@
 """Temperatures, fans, voltages, leak detectors, and the boards that report their own health."""
 
 import re
+from collections.abc import Sequence
 
-from rackvet.api import Action, Blind, NodeView, Outcomes, Result, check, fail, ok, on_node, skip, warn
-from rackvet_checks.bmc.probes import BMC_LOGIN, SENSOR_PROBES, is_powered_off, read_or_skip
+from rackvet.api import (
+    Action,
+    Blind,
+    Component,
+    Measure,
+    NodeView,
+    Outcomes,
+    Result,
+    check,
+    fail,
+    ok,
+    on_node,
+    skip,
+    warn,
+)
+from rackvet_checks.bmc.probes import BMC_LOGIN, IF_IT_LASTS, SENSOR_PROBES, is_powered_off, read_or_skip
 from rackvet_checks.bmc.records import Health, Sensor
 
 BATTERY = re.compile("VBAT|BATT", re.IGNORECASE)  # it only keeps the clock while the node is unplugged
+INLET = re.compile("INLET|INTAKE|AMBIENT", re.IGNORECASE)
+CELSIUS = re.compile(r"(\d+(?:\.\d+)?) (?:degrees C|Cel)")
 
 
 @check("bmc.sensors", probes=[*SENSOR_PROBES, BMC_LOGIN])
@@ -14,14 +31,16 @@ def sensors(node: NodeView) -> Outcomes:
     """No sensor of the BMC is in alarm, and no leak detector is wet.
 
     Each sensor is judged by its own state, since a BMC's overall health can say OK above a critical one. A critical
-    sensor or any leak fails. A sensor in its warning range, a latched fault state, a flat clock battery or a board
-    that reports bad health warns. Absent sensors are ignored, a power supply's are left to bmc.power, and only leak
-    detectors count on a node that is powered off. With no bmc_host, ipmitool is tried on the node.
+    sensor [critical] or any leak [leak] fails. A sensor in its warning range, a latched fault state or a flat clock
+    battery warns [warning], as does a board that reports bad health [board] or a BMC that is too slow to log in to
+    [slow]. Absent sensors are ignored, a power supply's are left to bmc.power, and only leak detectors count on a node
+    that is powered off. With no bmc_host, ipmitool is tried on the node.
     """
     readings = read_or_skip(node, SENSOR_PROBES)
     if isinstance(readings, Result):
         yield readings
         return
+    yield Measure(None, {"inlet_temperature_celsius": _inlet_celsius(readings.sensors)})
     yield from (_leak(detector) for detector in readings.leak_detectors if detector.health is not Health.OK)
     if is_powered_off(node):
         yield skip("the node is powered off")
@@ -34,7 +53,8 @@ def sensors(node: NodeView) -> Outcomes:
         if part.health is not Health.OK:
             yield warn(
                 "the BMC reports bad health for a board",
-                subject=part.name,
+                code="board",
+                component=Component("board", part.name),
                 observed=part.reading,
                 action=Action.INSPECT_HARDWARE,
                 advice="The state can outlast its cause, so see whether the other checks agree. If it survives a "
@@ -44,15 +64,22 @@ def sensors(node: NodeView) -> Outcomes:
     if readings.sensors_missed or not readings.sensors:
         raise Blind(
             "the BMC's sensors could not all be read: " + (readings.sensors_missed or "it lists none with a state"),
-            "A BMC that has just restarted needs some minutes; if it lasts, reset the BMC.",
+            f"A BMC that has just restarted needs some minutes. {IF_IT_LASTS}",
         )
     yield ok("no sensor is in alarm", observed=len(readings.sensors) + len(readings.leak_detectors))
+
+
+def _inlet_celsius(sensors: Sequence[Sensor]) -> float | None:
+    """The coolest of the inlets is the nearest to the room's air."""
+    readings = (CELSIUS.fullmatch(s.reading) for s in sensors if INLET.search(s.name) and not s.supply)
+    return min((float(reading[1]) for reading in readings if reading), default=None)
 
 
 def _leak(detector: Sensor) -> Result:
     return fail(
         "a leak detector is in alarm",
-        subject=detector.name,
+        code="leak",
+        component=Component("sensor", detector.name),
         observed=detector.reading,
         action=Action.INSPECT_HARDWARE,
         advice="Treat it as a coolant leak: send someone to the rack now and follow the site's leak procedure. Do not "
@@ -65,7 +92,8 @@ def _alarm(sensor: Sensor) -> Result:
     critical = sensor.health is Health.CRITICAL and not BATTERY.search(sensor.name)
     return (fail if critical else warn)(
         "a BMC sensor is critical" if critical else "a BMC sensor shows a warning",
-        subject=sensor.name,
+        code="critical" if critical else "warning",
+        component=Component("sensor", sensor.name),
         observed=sensor.reading,
         action=Action.INSPECT_HARDWARE,
         advice="For a temperature, check the inlet air, blocked vents and the neighbouring nodes. Reseat a stopped fan "

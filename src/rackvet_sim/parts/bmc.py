@@ -15,6 +15,8 @@ FAULTS = [
 
 FAULTY_FAN = "SPD_FAN_SYS4_F"
 FAULTY_PSU = 2
+FIRMWARE = "23.11.20"
+LOG_ENTRIES = 3640
 CLOCK_AHEAD = 95  # seconds; BMC clocks are rarely right
 
 
@@ -89,6 +91,10 @@ def install(node: SimNode) -> None:
     node.file("/dev/ipmi0", "")
     node.answer("ipmitool", "sdr elist", "".join(table))
     node.answer("ipmitool", "sel elist*", "".join(log))
+    room = {"Entries": len(events(node)), "Free Space": f"{16 * (LOG_ENTRIES - len(events(node)))} bytes"}
+    rows_of_info = (f"{key:<17}: {value}\n" for key, value in (room | {"Overflow": "false"}).items())
+    node.answer("ipmitool", "sel info", "SEL Information\n" + "".join(rows_of_info))
+    node.answer("ipmitool", "mc info", f"{'Firmware Revision':<26}: {FIRMWARE.rpartition('.')[0]}\n")
     lan = {"IP Address Source": "Static Address", "IP Address": f"192.0.2.{node.number % 256}"}
     lan |= {"Subnet Mask": "255.255.255.0", "SNMP Community String": "simulated-community"}
     node.answer("ipmitool", "lan print", "".join(f"{key:<24}: {value}\n" for key, value in lan.items()))

@@ -51,18 +51,22 @@ def test_a_refused_login_is_unknown(lab, settings, summary):
     assert (result.status, result.summary) == ("unknown", summary)
 
 
-@pytest.mark.parametrize("seconds", [None, 0.6], ids=["ipmitool gives up", "the deadline comes first"])
-def test_a_silent_bmc_fails(lab, seconds):
+@pytest.mark.parametrize(
+    ("seconds", "status", "code"),
+    [(12, "fail", "silent"), (0.6, "warn", "slow")],
+    ids=["ipmitool gives up", "the deadline comes first"],
+)
+def test_a_silent_bmc(lab, seconds, status, code):
     lab.freeze()
     result = audit(lab.bmc, seconds=seconds)[0]
-    assert (result.status, result.summary) == ("fail", "the BMC does not answer")
+    assert (result.status, result.short_code) == (status, code)
 
 
 def test_commands_only_read_and_hold_no_password(lab, monkeypatch):
     commands, real = [], subprocess.Popen
     monkeypatch.setattr(subprocess, "Popen", lambda argv, **how: commands.append(" ".join(argv)) or real(argv, **how))
     audit(lab.bmc)
-    assert len(commands) == 5
+    assert len(commands) == 7
     assert all("-L USER" in command and PASSWORD not in command and "clear" not in command for command in commands)
 
 

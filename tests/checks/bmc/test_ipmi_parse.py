@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rackvet.api import Evidence
 from rackvet_checks.bmc.ipmi_parse import parse_events
 from tests.support.bmc import events, power, sensors
-from tests.support.judging import judge, only, statuses, view
+from tests.support.judging import judge, measured, only, statuses, view
 from tests.support.required import capture, capture_path
 
 DEAD_SUPPLY = {"PSU 0": "fail"}
@@ -125,3 +125,44 @@ def test_events_keep_their_time_severity_and_text():
         (1577836810, "Warning", "Upper Non-critical going high"),
         (1577836810, "OK", "Failure detected (over)"),
     ]
+
+
+def sel(*lines):
+    return view({"ipmi-sel": "\n".join(["begin", *lines, "01/02/2026 10:00:00", "end\n"])}, now=0)
+
+
+def logged(text):
+    return f"   1 | 01/02/2026 | 09:00:00 | Event Logging Disabled SEL | {text} | Asserted"
+
+
+@pytest.mark.parametrize(
+    ("free", "overflow", "last", "code"),
+    [
+        ("6552", "false", "Log full", None),
+        ("0", "false", "Log almost full", None),  # it wraps
+        ("0", "false", "Log full", "log-full"),
+        ("0", "true", "Log almost full", "log-full"),
+    ],
+)
+def test_a_full_log_warns_unless_it_wraps(free, overflow, last, code):
+    info = capture("ipmitool/sel-info.txt").replace("6552", free).replace("false", overflow)
+    node = sel(info, capture("ipmitool/mc-info-intel.txt"), logged(last))
+    assert only(judge(events, node)).short_code == code
+    assert measured(events, node) == {"BMC": {"firmware": "1.17"}}
+
+
+@pytest.mark.parametrize(
+    ("warning", "text", "status"),
+    [
+        ("01/02/2036 10:00:00 wrapper: ipmitool is deprecated here", "Thermal Trip", "warn"),
+        ("Get SEL Entry 2a command failed: Node busy", "Log almost full", "unknown"),
+        ("Unable to Get Channel Cipher Suites", "Log almost full", "pass"),
+    ],
+)
+def test_a_warning_line_neither_sets_the_clock_nor_hides_a_lost_record(warning, text, status):
+    assert only(judge(events, sel(warning, logged(text)))).status == status
+
+
+def test_sudoers_that_allow_only_the_log_still_read_it():
+    evidence = Evidence("", f"begin\n{logged('Thermal Trip')}\nend\n", "rackvet: sudo refused: ipmitool sel info\n")
+    assert only(judge(events, view({"ipmi-sel": evidence}))).short_code == "critical"

@@ -90,10 +90,13 @@ def test_a_name_that_is_not_found_is_unknown(serve, tree, monkeypatch):
 
 def test_a_port_that_accepts_and_says_nothing_fails(serve, tree):
     with socket.create_server(("127.0.0.1", 0)) as mute:
-        result = login(replace(serve(tree).bmc, port=mute.getsockname()[1]), seconds=0.6)
+        result = login(replace(serve(tree).bmc, port=mute.getsockname()[1]), seconds=1.5)
     assert (result.status, result.observed) == ("fail", "timed out")
-    abandoned = view({"bmc-login": Evidence("", exit_status=None, timed_out=True)})
-    assert only(judge(reachable, abandoned)).summary == result.summary
+
+
+def test_a_login_that_outlived_its_own_deadline_blames_the_controller():
+    result = only(judge(reachable, view({"bmc-login": Evidence("", exit_status=None, timed_out=True)})))
+    assert (result.status, result.code) == ("unknown", "bmc.reachable/controller")
 
 
 def test_a_cancelled_run_asks_nothing_and_blames_nobody(serve, tree):

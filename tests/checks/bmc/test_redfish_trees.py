@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from rackvet_checks.bmc.probes import EVENT_PROBES
 from rackvet_sim.redfish import Reply
 from rackvet_sim.redfish_tree import CHASSIS, MANAGER
-from tests.support.bmc import audit, events, power, problems, sensors
-from tests.support.judging import judge, only, statuses, view
+from tests.support.bmc import audit, events, power, problems, reachable, sensors
+from tests.support.judging import judge, measured, only, statuses, view
 from tests.support.redfish import ask, captured_tree
 from tests.support.required import capture
 
@@ -181,3 +181,25 @@ def test_a_resource_of_any_shape_never_crashes_a_probe(serve, tree):
         assert not [r for r in audit(server.bmc, profile="dgx-h100") if "raised" in r.summary or r.status == "fail"]
 
     survives()
+
+
+@pytest.mark.parametrize(
+    ("log", "code"),
+    [
+        ({"OverWritePolicy": "NeverOverWrites", "MaxNumberOfRecords": 12}, "log-full"),
+        ({"OverWritePolicy": "NeverOverWrites", "MaxNumberOfRecords": 13}, None),
+        ({"OverWritePolicy": "Unknown", "Overflow": True}, "log-full"),
+        ({"OverWritePolicy": "WrapsWhenFull", "MaxNumberOfRecords": 12, "Overflow": True}, None),
+    ],
+)
+def test_a_full_log_warns_unless_it_wraps(serve, tree, log, code):
+    tree[ENTRIES.removesuffix("/Entries")] |= log
+    assert only(judge(events, ask(serve(tree).bmc, events))).short_code == code
+
+
+def test_what_the_real_dgx_h100_measures(serve):
+    node = ask(serve(captured_tree("dgx-h100")).bmc, sensors, events, profile="dgx-h100")
+    assert measured(reachable, node) == {None: {"serial": "1662923610124", "bios": "1.1.3"}}
+    assert measured(sensors, node) == {None: {"inlet_temperature_celsius": 22}}
+    assert measured(events, node) == {"BMC": {"firmware": "23.11.20"}}
+    assert measured(power, node) == {f"PSU {number}": {"health": "OK"} for number in range(6)}
