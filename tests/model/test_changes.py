@@ -4,6 +4,7 @@ import pytest
 
 from rackvet.api import Action
 from rackvet.model.changes import apply_silences, track_changes
+from rackvet.model.parts import Group
 from rackvet.model.result import Silence
 from tests.support.offline import FIRST_NIGHT, result, run_of
 
@@ -96,3 +97,27 @@ def test_a_finding_comes_back_when_its_silence_ends():
 )
 def test_a_cluster_finding_is_silenced_only_for_all_nodes(nodes, check, exit_code):
     assert nights([PASS, ELSEWHERE, result(None, "c", "fail"), silence(nodes, check)]).exit_code() == exit_code
+
+
+def rack(name, status, *nodes):
+    return result(None, "c", status, subject="power", group=Group("rack", name, nodes))
+
+
+def test_groups_are_told_apart_and_cleared_by_their_own_nodes():
+    first, second = rack("r1", "fail", "n1"), rack("r2", "fail", "n2")
+    run = nights([PASS, ELSEWHERE, first], [PASS, ELSEWHERE, first, second])
+    assert [(r.group.name, r.change.value) for r in run.results if r.group] == [("r1", "ongoing"), ("r2", "new")]
+    both = [PASS, ELSEWHERE, first, second]
+    for later in ([PASS], [PASS, ELSEWHERE, rack("r2", "unknown", "n2")]):
+        assert [cleared.group.name for cleared in nights(both, later).cleared] == ["r1"]
+
+
+def test_a_silence_reaches_a_group_whose_nodes_it_names():
+    run = nights([PASS, ELSEWHERE, rack("r1", "fail", "n1"), rack("r2", "fail", "n1", "n2"), silence()])
+    assert [r.group.name for r in run.results if r.silence] == ["r1"]
+
+
+def test_another_part_in_the_same_place_is_new_but_a_code_changes_nothing():
+    old = result("n1", "c", "fail", part="A")
+    assert changes(nights([old], [result("n1", "c", "fail", part="B")])) == ["new"]
+    assert changes(nights([old], [result("n1", "c", "fail", part="A", code="c/worn")])) == ["ongoing"]

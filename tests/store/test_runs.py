@@ -7,12 +7,15 @@ import sqlite3
 import time
 from contextlib import closing
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
 from rackvet.model.errors import ConfigError
+from rackvet.model.journal import Deed, Entry
 from rackvet.model.probe import Evidence
 from rackvet.model.recording import NodeRecord
+from rackvet.model.result import Action
 from rackvet.store.codec import pack_record
 from rackvet.store.database import Database, StoreError
 from rackvet.store.memories import Remembered, load_memories
@@ -157,3 +160,19 @@ def test_lemons_count_episodes_and_follow_a_gpu_that_moves(database):
     (story,) = load_stories(database, {"n1", "never-run"}, 0)
     assert (story.latest, story.counts) == ("pass", {"fail": 1, "pass": 5})
     assert [event.result.change.value for event in story.events] == ["new", "cleared"]
+
+
+@pytest.mark.parametrize(("after", "repaired", "lemons"), [("pass", False, 0), ("fail", True, 0), ("fail", False, 1)])
+def test_the_reboot_that_was_to_mend_a_fault_is_no_second_episode(database, after, repaired, lemons):
+    first = save(database, result("n1", "xid", "fail"))
+    save(database, result("n1", "xid", after), result("n1", "reboot", "warn", action=Action.WATCH), night=1)
+    journal = [Entry("n1", Deed.REPAIR, "ops", first.started + timedelta(hours=1), "", first.id)] * repaired
+    assert len(rank_lemons(load_events(database, 0), journal)) == lemons
+
+
+def test_an_old_repair_does_not_excuse_a_later_reboot(database):
+    first = save(database, result("n1", "xid", "fail"))
+    save(database, result("n1", "xid", "pass"), night=1)
+    save(database, result("n1", "reboot", "warn", action=Action.WATCH), night=2)
+    journal = [Entry("n1", Deed.REPAIR, "ops", first.started + timedelta(hours=1), "", first.id)]
+    assert [lemon.name for lemon in rank_lemons(load_events(database, 0), journal)] == ["n1"]
