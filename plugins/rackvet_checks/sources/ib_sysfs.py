@@ -173,6 +173,7 @@ for adapter in "$SYSROOT"/sys/class/infiniband/*; do
   locate "$adapter" || continue
   name=class/infiniband/${adapter##*/}
   echo "$name/address:$address"
+  cd "$SYSROOT/sys" || exit
   is_smi "$adapter" && continue
   if is_nvlink_bridge "$adapter"; then echo "$name/nvlink_management:1"; counters=; else
     counters="link_downed link_error_recovery symbol_error port_rcv_errors port_xmit_discards
@@ -184,7 +185,6 @@ for adapter in "$SYSROOT"/sys/class/infiniband/*; do
     for counter in $counters; do set -- "$@" "$port/counters/$counter"; done
   done
 done
-cd "$SYSROOT/sys" || exit
 [ $# -eq 0 ] || grep -Hs . "$@"
 echo end
 """,
