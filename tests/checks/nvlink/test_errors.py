@@ -1,7 +1,7 @@
 import pytest
 
 from rackvet_checks.nvlink.errors import errors
-from tests.support.judging import judge, only, remembered, view
+from tests.support.judging import judge, measured, only, remembered, view
 
 
 def node(hours, boot="a", last=None, **counts):
@@ -40,3 +40,8 @@ def test_an_unknown_layout_is_unknown_and_keeps_the_baseline():
     strange = view({"nvlink-errors": "GPU 0: NVIDIA X (UUID: GPU-0)\n\t Link 0: Gremlins: 0\n"})
     assert only(judge(errors, strange)).status == "unknown"
     assert remembered(errors, strange) is None
+
+
+def test_the_counters_are_recorded_as_sums():
+    totals = {"nvlink_errors": 45, "nvlink_recovery_errors": 2}
+    assert measured(errors, node(0, CRC=40, Replay=3, Recovery=2)) == {"GPU 0": totals}
