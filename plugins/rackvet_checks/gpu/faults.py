@@ -2,49 +2,51 @@
 
 from rackvet.api import Action, NodeView, Outcomes, Result, fail, ok, skip, warn
 from rackvet_checks.common.gpus import RESET_ADVICE, about, gpu_check, read_gpus, unreadable
+from rackvet_checks.gpu.xid_classes import IMEX_ADVICE
 from rackvet_checks.sources.nvidia_smi import Gpu
 
 RECOVERIES = {
-    "Reset": (Action.RESET_GPU, f"{RESET_ADVICE} Reboot if the reset fails."),
-    "Drain and Reset": (Action.RESET_GPU, f"Running jobs may finish first. {RESET_ADVICE}"),
-    "Drain P2P": (Action.RESET_GPU, f"It may clear once traffic between the GPUs stops. If not: {RESET_ADVICE}"),
-    "Reboot": (Action.REBOOT, "Drain the node and reboot it; a GPU reset is not enough."),
+    "Reset": ("needs-reset", Action.RESET_GPU, f"{RESET_ADVICE} Reboot if the reset fails."),
+    "Drain and Reset": ("needs-reset", Action.RESET_GPU, f"Running jobs may finish first. {RESET_ADVICE}"),
+    "Drain P2P": (
+        "needs-reset",
+        Action.RESET_GPU,
+        f"It may clear once traffic between the GPUs stops. If not: {RESET_ADVICE}",
+    ),
+    "Reboot": ("needs-reboot", Action.REBOOT, "Drain the node and reboot it; a GPU reset is not enough."),
+    "Recover IMEX Domain": ("imex-domain", Action.RESTART_SERVICE, IMEX_ADVICE),  # as Xid 154 spells it
 }
+REPLACE_ADVICE = (
+    "No reset mends this, so keep the node drained. Ask the vendor for the field diagnostic and a replacement, with "
+    "the output of nvidia-bug-report.sh."
+)
 
 
 def _memory_fault(gpu: Gpu) -> Result | None:
     """The gravest one."""
     memory = gpu.memory
-    for flag, summary in (
-        (memory.remap_failure, "a bad memory row could not be remapped"),
-        (memory.sram_threshold_exceeded, "uncorrectable SRAM errors have passed NVIDIA's threshold"),
-        (memory.unrepairable, "the GPU has unrepairable memory"),
+    for flag, code, summary in (
+        (memory.remap_failure, "remap-failed", "a bad memory row could not be remapped"),
+        (memory.sram_threshold_exceeded, "sram-threshold", "uncorrectable SRAM errors have passed NVIDIA's threshold"),
+        (memory.unrepairable, "unrepairable", "the GPU has unrepairable memory"),
     ):
         if flag:
-            advice = (
-                "No reset mends this, so keep the node drained. Ask the vendor for the field diagnostic and a "
-                "replacement, with the output of nvidia-bug-report.sh."
-            )
-            return fail(
-                summary,
-                action=Action.REPLACE_HARDWARE,
-                advice=advice,
-                explains=("gpu.recovery", "gpu.ecc_rate"),
-                **about(gpu),
-            )
-    for flag, summary in (
-        (memory.remap_pending, "a memory row remap is pending"),
-        (memory.retirement_pending, "a memory page retirement is pending"),
-        (memory.repair_pending, "a memory channel or TPC repair is pending"),
-        (bool(memory.uncorrected), "uncorrectable ECC errors since the driver loaded"),
+            action, explains = Action.REPLACE_HARDWARE, ("gpu.recovery", "gpu.ecc_rate")
+            return fail(summary, code=code, action=action, advice=REPLACE_ADVICE, explains=explains, **about(gpu))
+    for flag, code, summary in (
+        (memory.remap_pending, "repair-pending", "a memory row remap is pending"),
+        (memory.bank_remap_pending, "repair-pending", "a memory bank remap is pending"),
+        (memory.retirement_pending, "repair-pending", "a memory page retirement is pending"),
+        (memory.repair_pending, "repair-pending", "a memory channel or TPC repair is pending"),
+        (bool(memory.uncorrected), "uncorrected", "uncorrectable ECC errors since the driver loaded"),
     ):
         if flag:
-            advice = f"{RESET_ADVICE} That applies the repair. Call the vendor if it comes back."
             return fail(
                 summary,
+                code=code,
                 action=Action.RESET_GPU,
                 observed=memory.uncorrected or None,
-                advice=advice,
+                advice=f"{RESET_ADVICE} That applies the repair. Call the vendor if it comes back.",
                 explains=("gpu.recovery",),
                 **about(gpu),
             )
@@ -55,9 +57,10 @@ def _memory_fault(gpu: Gpu) -> Result | None:
 def gpu_memory(node: NodeView) -> Outcomes:
     """No GPU has bad memory.
 
-    A failed row remap, the SRAM threshold flag or unrepairable memory means replacing the GPU. A pending remap, page
-    retirement or repair, or an uncorrectable error since the driver loaded, means a reset. Lifetime counts and rows
-    remapped in the past are healthy. In MIG mode the driver does not report remapped rows.
+    A failed row remap [remap-failed], the SRAM threshold flag [sram-threshold] or unrepairable memory [unrepairable]
+    means replacing the GPU. A pending remap, page retirement or repair [repair-pending], or an uncorrectable error
+    since the driver loaded [uncorrected], means a reset. Lifetime counts and rows remapped in the past are healthy. In
+    MIG mode and in a vGPU guest the driver does not report remapped rows.
     """
     gpus = read_gpus(node)
     for gpu in gpus:
@@ -67,6 +70,8 @@ def gpu_memory(node: NodeView) -> Outcomes:
         )
         if fault := _memory_fault(gpu):
             yield fault
+        elif gpu.is_virtual:
+            continue
         elif memory.ecc is None and (node.profile["gpus"] or memory.uncorrected is not None):
             yield unreadable(gpu, "ECC mode")
         elif memory.ecc and not gpu.mig and (memory.uncorrected is None or not has_repair_state):
@@ -81,22 +86,21 @@ def gpu_memory(node: NodeView) -> Outcomes:
 def gpu_recovery(node: NodeView) -> Outcomes:
     """The driver asks for no GPU reset and no reboot.
 
-    Reads the recovery action, or the reset status on drivers before 570, and fails with the action that it names. An
-    action that rackvet does not know is a warning.
+    Reads the recovery action, or the reset status on drivers before 570, and fails with the action that it names: a
+    reset [needs-reset], a reboot [needs-reboot] or the recovery of the IMEX domain [imex-domain]. An action that
+    rackvet does not know is a warning [unknown-action].
     """
     gpus = read_gpus(node)
-    if all(gpu.recovery_action is None for gpu in gpus):
-        yield skip("this driver reports no recovery action")
-        return
-    for gpu in gpus:
+    reporting = {gpu.name for gpu in gpus if gpu.recovery_action is not None}  # an older model may not
+    for gpu in (gpu for gpu in gpus if reporting and gpu.name in (*reporting, None)):
         summary = f"the driver asks for recovery: {gpu.recovery_action}"
         if gpu.recovery_action is None:
             yield unreadable(gpu, "recovery action")
         elif gpu.recovery_action in RECOVERIES:
-            action, advice = RECOVERIES[gpu.recovery_action]
+            code, action, advice = RECOVERIES[gpu.recovery_action]
             advice += " The kernel log's Xid lines say why. Call the vendor if it comes back."
-            yield fail(summary, action=action, advice=advice, **about(gpu))
+            yield fail(summary, code=code, action=action, advice=advice, **about(gpu))
         elif gpu.recovery_action != "None":
             advice = "Look the action up in this driver's nvidia-smi manual, and read the kernel log's Xid lines."
-            yield warn(summary, action=Action.WATCH, advice=advice, **about(gpu))
-    yield ok("no GPU needs recovery")
+            yield warn(summary, code="unknown-action", action=Action.WATCH, advice=advice, **about(gpu))
+    yield ok("no GPU needs recovery") if reporting else skip("this driver reports no recovery action")

@@ -126,6 +126,12 @@ def gpu_errors(events: Iterable[Event], classes: Mapping[int, str]) -> list[Xid]
     found = [classify(e, classes) for e in events if e.kind in GPU_KINDS and (e.code or e.kind is not Kind.XID)]
     first_hand = {(xid.event.device, xid.code) for xid in found if not xid.is_hearsay}
     found = [xid for xid in found if not (xid.is_hearsay and (xid.event.device, xid.code) in first_hand)]
-    # A GPU that needs a reset says so at each call, in lines with no address. Xid 154 also tells when that is over.
-    is_placed = any(xid.event.device and (xid.serious or xid.code == RECOVERY_ACTION) for xid in found)
-    return [xid for xid in found if xid.event.device or xid.code or not is_placed]
+    placed = [xid for xid in found if xid.event.device]
+    return [xid for xid in found if xid.event.device or xid.code or not any(_accounts_for(x, xid) for x in placed)]
+
+
+def _accounts_for(placed: Xid, vague: Xid) -> bool:
+    """A sick GPU complains at each call, in lines with no address. Xid 154 also tells when a reset is no longer due."""
+    if placed.category == "start":  # which may be over
+        return vague.category == "start"
+    return placed.serious or (placed.code == RECOVERY_ACTION and vague.category == "reset")

@@ -112,7 +112,7 @@ def _gpu_event(xid: Xid, gpu: Gpu | None, first: float, last: float) -> Happenin
         first,
         last,
         event.count,
-        not (xid.serious and (gpu is None or gpu.in_job)),
+        xid.category == "start" or not (xid.serious and (gpu is None or gpu.in_job)),
         action,
         f"{advice} It affects the GPU with bus id {event.device}." if xid.serious and event.device else advice,
         component=part,

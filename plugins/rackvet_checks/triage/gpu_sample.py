@@ -61,11 +61,11 @@ def parse_gpu_sample(evidence: Evidence) -> list[Series]:
     if lines[-1:] != ["end"]:
         raise Blind("the sample of the GPUs is empty or cut short", "Run nvidia-smi on the node.")
     found: dict[tuple[str, ...], list[Reading]] = defaultdict(list)
-    began = float(lines[0].removeprefix("at "))
+    began = float(re.findall(r"^at ([\d.]+)$", evidence.stdout, re.MULTILINE)[0])
     at, said = 0.0, evidence.stderr.strip().partition("\n")[0]
     for line in lines[:-1]:
         cells = line.split(", ")
-        if line.startswith("at "):
+        if re.fullmatch(r"at [\d.]+", line):
             at = float(line[3:]) - began
         elif len(cells) == FIELDS.count(",") + 1 and cells[0].isdecimal():
             reasons = int(cells[3], 16) if cells[3].startswith("0x") else 0

@@ -69,6 +69,7 @@ RANK_ADVICE = (
 
 @dataclass(frozen=True)
 class Oddity:
+    code: str
     summary: str
     figure: str
     advice: str
@@ -99,14 +100,14 @@ def _slowed(gpu: Gpu, peers: Peers) -> Oddity | None:
     lag = max(1 - fmean(gpu.values("clock") or [clock]) / clock, 0) if clock else 0
     for reason, verdict, summary, advice in SLOWDOWNS:
         if gpu.share_with(reason) >= 0.5 and (verdict is fail or lag >= 0.05):
-            return Oddity(summary, "clock", advice, Weight.SLOWED + 9 * lag, Action.INSPECT_HARDWARE)
+            return Oddity("throttled", summary, "clock", advice, Weight.SLOWED + 9 * lag, Action.INSPECT_HARDWARE)
     if gpu.typical.get("utilisation", 0) < 50:
         return None
     # At its full power limit, a healthy GPU with heavier work than the others runs up to a third slower.
     has_full_limit = gpu.typical.get("power_limit", 0) >= 0.95 * peers.usual("power_limit")
     if gpu.stays_below("clock", (0.6 if has_full_limit and gpu.share_with("sw_power_cap") else 0.88) * clock):
         summary = "the GPU's clock stays below its peers'" if has_full_limit else "a low power limit slows the GPU"
-        return Oddity(summary, "clock", CLOCK_ADVICE, Weight.SLOWED + 9 * lag, Action.FIX_CONFIG)
+        return Oddity("slow-clock", summary, "clock", CLOCK_ADVICE, Weight.SLOWED + 9 * lag, Action.FIX_CONFIG)
     return None
 
 
@@ -118,7 +119,7 @@ def _slow_link(gpu: Gpu, peers: Peers) -> Oddity | None:
             twins = peers.in_same_slot(gpu)
             if gpu.stays_below(figure, usual(twins or peers.job, figure)):
                 summary = f"the GPU's PCIe link is {what} than its peers'"
-                return Oddity(summary, figure, LINK_ADVICE, Weight.BAD_LINK, Action.INSPECT_HARDWARE)
+                return Oddity("slow-link", summary, figure, LINK_ADVICE, Weight.BAD_LINK, Action.INSPECT_HARDWARE)
     return None
 
 
@@ -140,10 +141,11 @@ def _lagging(gpu: Gpu, peers: Peers) -> Oddity | None:
         if any(other.node != gpu.node for other in company) and not (peers.hung and 4 * len(company) < len(alike)):
             return None  # the same stage in another replica
         if gpu.node == peers.nodes[0] and peers.job[0].typical.get(figure, level) < halfway:
-            return Oddity(f"{summary}; rank 0 is probably here, and may be saving a checkpoint", figure, RANK_ADVICE)
+            summary += "; rank 0 is probably here, and may be saving a checkpoint"
+            return Oddity("maybe-lagging", summary, figure, RANK_ADVICE)
         if share > 0.25 and (company or len(peers.nodes) < FEWEST_PEERS):
-            return Oddity(f"{summary}; a light pipeline stage looks the same", figure, RANK_ADVICE)
-        return Oddity(summary, figure, RANK_ADVICE, Weight.ODD_ONE + 4 * (1 - share))
+            return Oddity("maybe-lagging", f"{summary}; a light pipeline stage looks the same", figure, RANK_ADVICE)
+        return Oddity("lagging", summary, figure, RANK_ADVICE, Weight.ODD_ONE + 4 * (1 - share))
     return None
 
 
@@ -152,7 +154,8 @@ def _abandoned(gpu: Gpu, peers: Peers) -> Oddity | None:
     belongs = gpu.allocated or gpu.node in peers.nodes
     if peers.hung and belongs and 2 * len(peers.in_same_slot(gpu)) > len(peers.nodes) - 1:
         summary = "the GPU has no process, and its peers are waiting"
-        return Oddity(summary, "memory_used", "Its rank has ended: read that rank's log.", Weight.ODD_ONE + 5)
+        advice = "Its rank has ended: read that rank's log."
+        return Oddity("rank-ended", summary, "memory_used", advice, Weight.ODD_ONE + 5)
     return None
 
 
@@ -174,7 +177,8 @@ def _result(gpu: Gpu, odd: Oddity, peers: Peers) -> Result:
     return (fail if odd.weight else warn)(
         odd.summary,
         action=odd.action,
-        subject=gpu.label,
+        code=odd.code,
+        component=gpu.component,
         observed=_figures(gpu.typical, odd.figure),
         expected=_figures({name: peers.usual(name) for name in gpu.typical}, odd.figure) if peers.job else None,
         advice=odd.advice,
@@ -187,7 +191,7 @@ def compare_gpus(facts: Sequence[Peer[Gpu]]) -> Iterator[Result | Exhibit]:
     gpus = over_the_same_seconds([peer.fact for peer in facts])
     for node in sorted({peer.node for peer in facts} - {gpu.node for gpu in gpus}):
         advice = "Its login was slow, which may itself be the trouble. Run again with a longer --sample."
-        yield unknown("the node was sampled too late to compare", advice=advice).on(node)
+        yield unknown("the node was sampled too late to compare", code="too-late", advice=advice).on(node)
     models = defaultdict(list)
     for gpu in gpus:
         models[gpu.model].append(gpu)
@@ -220,10 +224,12 @@ def compare_gpus(facts: Sequence[Peer[Gpu]]) -> Iterator[Result | Exhibit]:
 def gpus(node: NodeView, *, sample: Seconds = 10, dcgm: bool = True) -> Outcomes:
     """No GPU of the job differs from its peers for the whole `sample`.
 
-    A GPU fails if it is slowed by heat or power, has a lower clock or a slower PCIe link, or is idle or draws far less
-    power than those that hold as much memory. A difference that pipeline stages or a checkpoint can explain warns at
-    most. The peers are the GPUs that hold memory and, with --job, are the job's; an ended job has none. With `dcgm`,
-    its SM, tensor and DRAM activity are sampled too, where it runs.
+    A GPU fails if it is slowed by heat or power [throttled], has a lower clock [slow-clock] or a slower PCIe link
+    [slow-link], is idle or draws far less power than those that hold as much memory [lagging], or has no process while
+    its peers wait [rank-ended]. A difference that pipeline stages or a checkpoint can explain warns at most
+    [maybe-lagging]. A node that was sampled after the others [too-late] or only once [one-reading] is unknown. The
+    peers are the GPUs that hold memory and, with --job, are the job's; an ended job has none. With `dcgm`, its SM,
+    tensor and DRAM activity are sampled too, where it runs.
     """
     if has_no_gpu(node):
         yield skip("the node has no NVIDIA GPU")
@@ -234,10 +240,11 @@ def gpus(node: NodeView, *, sample: Seconds = 10, dcgm: bool = True) -> Outcomes
     for gpu in (gpu for gpu in found if gpu.allocated is not False):
         if len(gpu.readings) < FEWEST_READINGS:
             advice = "A slow nvidia-smi may itself be the trouble. Run again with a longer --sample."
-            raise Blind(f"nvidia-smi gave only one reading of {gpu.label}", advice)
+            raise Blind(f"nvidia-smi gave only one reading of {gpu.label}", advice, code="one-reading")
         if not {"memory_used", "clock"} <= gpu.typical.keys():
             advice = "Run nvidia-smi on the node. In MIG mode, only root may read a GPU's memory."
-            raise Blind(f"nvidia-smi did not give the memory use or the clock of {gpu.label}", advice)
+            summary = f"nvidia-smi did not give the memory use or the clock of {gpu.label}"
+            raise Blind(summary, advice, code="unreadable")
     if in_job := sum(gpu.in_job for gpu in found):
         yield ok("no GPU stands out", observed=f"{in_job} GPUs, {len(found[0].readings)} readings")
     else:

@@ -102,9 +102,11 @@ def parse_counters(evidence: Evidence) -> Counters:
     return Counters(snapshots)
 
 
-# Kernel threads, the children of process 2, may sleep in state D by design.
+# An XDR adapter's smiN twin carries no traffic. Kernel threads, the children of process 2, may sleep in state D by
+# design.
 _READING = f"""\
 for adapter in "$SYSROOT"/sys/class/infiniband/*; do
+  case ${{adapter##*/}} in smi*) continue ;; esac
   locate "$adapter" && ! is_nvlink_bridge "$adapter" || continue
   for port in "$adapter"/ports/*; do
     for counter in port_xmit_data port_rcv_data {" ".join(ERRORS + FLAPS)}; do

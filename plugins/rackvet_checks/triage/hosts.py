@@ -44,6 +44,7 @@ class Host:
 def _frozen() -> Result:
     return fail(
         "the node stopped answering during the sample",
+        code="frozen",
         action=Action.INSPECT_HARDWARE,
         advice="It took the login, and then could not read its own counters while its peers could. Look at its "
         "console through the BMC.",
@@ -56,6 +57,7 @@ def _stuck(host: Host, is_alone: bool) -> Result:
     return (fail if is_alone and host.is_stalled else warn)(
         "processes are stuck in state D",
         action=Action.WATCH,
+        code="stuck",
         subject="state D",
         observed=", ".join(host.stuck[:4]) + (f" and {len(host.stuck) - 4} more" if len(host.stuck) > 4 else ""),
         advice="They did not run once during the sample. Their wait channel names the cause, usually a file server, a "
@@ -84,6 +86,7 @@ def compare_hosts(peers: Sequence[Peer[Host]]) -> Iterator[Result | Exhibit]:
                     result = (warn if limit.can_be_normal else fail)(
                         limit.summary,
                         action=Action.CHECK_APPLICATION,
+                        code=figure.replace("_", "-"),
                         subject=figure.replace("_", " "),
                         observed=f"{values[node]:.0f}{limit.unit}",
                         expected=f"{level:.0f}{limit.unit}",
@@ -98,9 +101,10 @@ def compare_hosts(peers: Sequence[Peer[Host]]) -> Iterator[Result | Exhibit]:
 def hosts(node: NodeView, *, sample: Seconds = 10) -> Outcomes:
     """No host is overloaded, short of memory or stuck during the `sample`.
 
-    Where the job is running, a load over 150% of the CPUs or memory pressure over 10% fails at
-    three times the peers', and I/O wait over 5% warns. Processes that stay in state D warn, and fail where the job's
-    GPUs do no work and most nodes have none. A node that takes the login and never ends its sample fails.
+    Where the job is running, a load over 150% of the CPUs [load] or memory pressure over 10% [memory-pressure] fails at
+    three times the peers', and I/O wait over 5% warns [io-wait]. Processes that stay in state D warn, and fail where
+    the job's GPUs do no work and most nodes have none [stuck]. A node that takes the login and never ends its sample
+    fails [frozen].
     """
     probe = counter_sample(sample)
     try:

@@ -131,7 +131,7 @@ def describe(peers: Sequence[Peer[Share]]) -> Iterator[Result | Exhibit]:
     for kind, summary in _kinds(shares) if shares else ():
         yield trouble(kind, summary)
         if kind in ADVICE:
-            yield warn(summary, action=Action.CHECK_APPLICATION, advice=ADVICE[kind])
+            yield warn(summary, code=kind, action=Action.CHECK_APPLICATION, advice=ADVICE[kind])
     if (count := len(shares or peers)) < FEWEST_PEERS:
         yield trouble("weak-comparison", f"the comparison is weak: it takes {FEWEST_PEERS} nodes, and has {count}")
 
@@ -144,9 +144,10 @@ def describe(peers: Sequence[Peer[Share]]) -> Iterator[Result | Exhibit]:
 def job(node: NodeView, *, sample: Seconds = 10, roce: bool = False) -> Outcomes:
     """The job as a whole makes progress, over the right network.
 
-    From the `sample` of the job's GPUs, it says whether the job is bound by compute or
-    by memory bandwidth. It warns of a hang, GPUs that are under 60% busy, memory that is 97% full, traffic on Ethernet
-    while the compute fabric idles, and GPUDirect RDMA that is off. Set `roce` where the compute fabric is Ethernet.
+    From the `sample` of the job's GPUs, it says whether the job is bound by compute or by memory bandwidth. It warns of
+    a hang [hang], GPUs that are under 60% busy [starved], memory that is 97% full [memory-full], traffic on Ethernet
+    while the compute fabric idles [ethernet], and GPUDirect RDMA that is off [no-gpudirect]. Set `roce` where the
+    compute fabric is Ethernet.
     """
     sampled = sampled_gpus(node, sample)
     gpus = [gpu for gpu in sampled if gpu.in_job]

@@ -9,6 +9,7 @@ from statistics import median
 from rackvet.api import (
     Action,
     Blind,
+    Component,
     Exhibit,
     Fact,
     NodeView,
@@ -43,18 +44,20 @@ class Traffic:
     is_needed: bool  # the job has every GPU of the node, so it should use every port
 
 
-def _fault(traffic: Traffic, on_its_node: float, on_other_nodes: float) -> tuple[str, str, str, float] | None:
-    """Summary, observed, advice and weight."""
+def _fault(traffic: Traffic, on_its_node: float, on_other_nodes: float) -> tuple[str, str, str, str, float] | None:
+    """Code, summary, observed, advice and weight."""
     cable, lasted = COUNTERS["symbol_error"].advice, f"in {traffic.seconds:.0f} s"
     if traffic.flaps:
-        return "the port's link is flapping", f"{traffic.flaps} drops or retrains {lasted}", cable, Weight.BAD_LINK + 4
+        observed = f"{traffic.flaps} drops or retrains {lasted}"
+        return "flapping", "the port's link is flapping", observed, cable, Weight.BAD_LINK + 4
     if all(traffic.errors) and sum(traffic.errors) >= FEWEST_ERRORS:
-        return "the port takes a stream of errors", f"{sum(traffic.errors)} errors {lasted}", cable, Weight.BAD_LINK
+        observed = f"{sum(traffic.errors)} errors {lasted}"
+        return "errors", "the port takes a stream of errors", observed, cable, Weight.BAD_LINK
     level = min(on_its_node, on_other_nodes)
     if traffic.is_needed and traffic.port.active and level >= BUSY_GBPS and traffic.gbps < level / 10:
         advice = "The node's other ports carry its share. Check NCCL_IB_HCA, and the port's partition and routes."
         observed = f"{traffic.gbps:.1f} Gb/s, against {level:.0f} Gb/s"
-        return "the port is idle while its peers are busy", observed, advice, Weight.ODD_ONE
+        return "idle", "the port is idle while its peers are busy", observed, advice, Weight.ODD_ONE
     return None
 
 
@@ -69,13 +72,14 @@ def compare_ports(peers: Sequence[Peer[Traffic]]) -> Iterator[Result | Exhibit]:
     for peer in peers:
         traffic, port = peer.fact, peer.fact.port
         command = on_node(f"sudo mlxlink -d {shlex.quote(port.device)} -c -m")
-        weight = 0.0
+        part, weight = Component("port", port.name, address=port.address), 0.0
         if fault := _fault(traffic, median(by_node[peer.node]), rails[port.name]):
-            summary, observed, advice, weight = fault
+            code, summary, observed, advice, weight = fault
             result = fail(
                 summary,
                 action=Action.CHECK_FABRIC,
-                subject=port.name,
+                code=code,
+                component=part,
                 observed=observed,
                 advice=advice,
                 command=command,
@@ -85,7 +89,8 @@ def compare_ports(peers: Sequence[Peer[Traffic]]) -> Iterator[Result | Exhibit]:
             yield warn(
                 "the port has dropped its link far more often than its peers, though not during the sample",
                 action=Action.WATCH,
-                subject=port.name,
+                code="many-drops",
+                component=part,
                 observed=drops,
                 expected=round(usual_drops),
                 advice="The counter does not say when. Run the triage again, and see whether it has risen.",
@@ -102,9 +107,10 @@ def compare_ports(peers: Sequence[Peer[Traffic]]) -> Iterator[Result | Exhibit]:
 def ports(node: NodeView, *, sample: Seconds = 10, roce: bool = False) -> Outcomes:
     """No compute port flaps, takes errors or sits idle during the `sample`.
 
-    A port fails if its link drops or retrains, or if it takes errors in both halves of the sample. Where the job has
-    all of a node's GPUs, so does a port with under a tenth of the traffic of both its
-    node's other ports and its namesakes on other nodes. Set `roce` where the compute fabric is Ethernet.
+    A port fails if its link drops or retrains [flapping], or if it takes errors in both halves of the sample [errors].
+    Where the job has all of a node's GPUs, so does a port with under a tenth of the traffic of both its node's other
+    ports and its namesakes on other nodes [idle]. One that has dropped its link far more often than its peers warns
+    [many-drops]. Set `roce` where the compute fabric is Ethernet.
     """
     found = compute_ports(node, ETHERNET if roce else INFINIBAND)
     if not found:

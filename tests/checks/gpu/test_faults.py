@@ -12,6 +12,8 @@ from tests.support.smi import node_with, verdicts
         ({"ecc_errors/volatile/dram_correctable": "300"}, "pass"),
         ({"mig_mode/current_mig": "Enabled", "remapped_rows": "N/A"}, "pass"),
         ({"remapped_rows/remapped_row_pending": "Yes"}, "fail reset-gpu"),
+        ({"remapped_rows/bank_remapper_pending": "Yes"}, "fail reset-gpu"),
+        ({"gpu_virtualization_mode/virtualization_mode": "VGPU", "remapped_rows": "N/A"}, "pass"),
         ({"retired_pages/pending_retirement": "Yes"}, "fail reset-gpu"),
         ({"ecc_errors/channel_repair_pending": "No", "ecc_errors/tpc_repair_pending": "Yes"}, "fail reset-gpu"),
         ({"ecc_errors/volatile/sram_uncorrectable_parity": "1"}, "fail reset-gpu"),
@@ -39,6 +41,8 @@ def test_bad_memory_is_tied_to_its_gpu():
     [
         ({"gpu_recovery_action": "Drain and Reset"}, "fail reset-gpu"),
         ({"gpu_recovery_action": "Reboot"}, "fail reboot"),
+        ({"gpu_recovery_action": "Recover IMEX Domain"}, "fail restart-service"),
+        ({"gpu_recovery_action": None, "product_name": "NVIDIA T400"}, "pass"),
         ({"gpu_recovery_action": "Something New"}, "warn watch"),
         ({"gpu_recovery_action": None, "gpu_reset_status/reset_required": "Yes"}, "fail reset-gpu"),
         ({"gpu_recovery_action": None, "gpu_reset_status/reset_required": "No"}, "pass"),

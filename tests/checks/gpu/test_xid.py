@@ -127,6 +127,11 @@ def test_a_gpu_that_started_later_only_warns(sim_node):
     assert (result.status.value, result.component.index) == ("warn", 3)
 
 
+def test_a_failed_start_hides_no_fatal_error_of_the_driver():
+    results = judge(gpu_xid, live(dmesg(NO_START, "NVRM: uvm encountered global fatal error 0x60")))
+    assert {result.code for result in results} == {"gpu.xid/init-failed", "gpu.xid/needs-reboot"}
+
+
 def test_an_xid_45_is_no_second_event_of_its_cause():
     assert only(judge(gpu_xid, live(dmesg(xid(48), *[torn_down(48)] * 9)))).observed.startswith("Xid 48 x1, last")
 

@@ -1,3 +1,4 @@
+import re
 import time
 
 import pytest
@@ -53,6 +54,21 @@ def test_fallout_is_set_apart_even_if_it_was_logged_a_moment_earlier():
 def test_each_kind_of_fault(line, kind, subject):
     report = ended().log("dgx02", 300, line).report()
     assert ([row["kind"] for row in report["timeline"]], suspects(report)) == ([kind], [("dgx02", subject)])
+
+
+def test_a_failed_start_is_context_for_a_job_that_runs_on_that_gpu():
+    report = Case().log("dgx02", 300, "NVRM: GPU 0000:5c:00.0: RmInitAdapter failed! (0x24:0x72:1500)").report()
+    assert (roles(report), report["findings"]) == ([("dgx02", "context")], [])
+
+
+@pytest.mark.parametrize("where", [r"\A", r"(?=^end$)", r"(?<=\n)(?=\d)"])
+def test_a_warning_in_the_output_of_triages_own_probes_changes_nothing(where):
+    plain, warned = (ended().log("dgx02", 300, LOST).clock_ahead("dgx02", 90) for _ in range(2))
+    for probe in ("gpu-sample", "host-sample", "clocks", "dcgm-dmon"):
+        text = re.sub(where, "at least one library is deprecated\n", warned.output("dgx02", probe), flags=re.MULTILINE)
+        warned.put("dgx02", probe, text)
+    for key in ("results", "timeline", "clock_offsets"):
+        assert warned.report()[key] == plain.report()[key]
 
 
 def test_a_fault_of_the_application_is_first_but_names_no_suspect():
