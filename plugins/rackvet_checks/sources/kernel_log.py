@@ -85,6 +85,7 @@ def this_boot(node: NodeView, *kinds: Kind) -> list[Event]:
         Event(Kind(kind), device, code, detail, count, Moment(first), Moment(last), message)
         for kind, device, code, detail, count, first, last, message in memory["events"]
     ]
+    saved.sort(key=lambda event: event.last.since_boot or 0)  # the memories of several runs may have been joined
     still_logged = {event.key for event in logged}
     return [event for event in saved if event.key not in still_logged] + logged
 

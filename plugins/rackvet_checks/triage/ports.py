@@ -9,7 +9,6 @@ from statistics import median
 from rackvet.api import (
     Action,
     Blind,
-    Component,
     Exhibit,
     Fact,
     NodeView,
@@ -72,14 +71,14 @@ def compare_ports(peers: Sequence[Peer[Traffic]]) -> Iterator[Result | Exhibit]:
     for peer in peers:
         traffic, port = peer.fact, peer.fact.port
         command = on_node(f"sudo mlxlink -d {shlex.quote(port.device)} -c -m")
-        part, weight = Component("port", port.name, address=port.address), 0.0
+        weight = 0.0
         if fault := _fault(traffic, median(by_node[peer.node]), rails[port.name]):
             code, summary, observed, advice, weight = fault
             result = fail(
                 summary,
                 action=Action.CHECK_FABRIC,
                 code=code,
-                component=part,
+                component=port.component,
                 observed=observed,
                 advice=advice,
                 command=command,
@@ -90,7 +89,7 @@ def compare_ports(peers: Sequence[Peer[Traffic]]) -> Iterator[Result | Exhibit]:
                 "the port has dropped its link far more often than its peers, though not during the sample",
                 action=Action.WATCH,
                 code="many-drops",
-                component=part,
+                component=port.component,
                 observed=drops,
                 expected=round(usual_drops),
                 advice="The counter does not say when. Run the triage again, and see whether it has risen.",

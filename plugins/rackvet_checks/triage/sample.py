@@ -134,7 +134,8 @@ def is_hung(gpus: Sequence[Gpu]) -> bool:
 
 
 def weighed(result: Result, node: str, weight: float) -> tuple[Result, Exhibit]:
-    row = {"node": node, "subject": result.subject, "summary": result.summary, "weight": weight}
+    subject = result.subject or (result.component and result.component.name)
+    row = {"node": node, "subject": subject, "summary": result.summary, "weight": weight}
     return result.on(node), Exhibit("suspects", [row])
 
 

@@ -117,6 +117,12 @@ def test_a_lenient_runbook_forgets_nothing_that_a_strict_one_needs(check, messag
     assert statuses(judge(check, live(QUIET, remembered=memory), **strict)) == {"fail"}
 
 
+def test_joined_memories_are_read_in_the_order_of_their_times():
+    memory = remembered(gpu_xid, live(dmesg(recovery("None"), age=90) + dmesg(recovery("Drain P2P"))))
+    memory["events"].reverse()
+    assert statuses(judge(gpu_xid, live(QUIET, remembered=memory))) == {"fail"}
+
+
 def test_a_gpu_that_started_later_only_warns(sim_node):
     result = only(judge(gpu_xid, collect(gpu_xid, sim_node("gpu-init-failed"))))
     assert (result.status.value, result.code) == ("fail", "gpu.xid/init-failed")
