@@ -11,8 +11,11 @@
       changed_when: false
       failed_when: false
 
+    - name: Find the driver
+      ansible.builtin.import_tasks: tasks/find-driver.yml
+
     - name: Turn persistence mode on
       ansible.builtin.command:
-        argv: [nvidia-smi, -pm, "1"]
+        argv: "{{ in_driver + ['nvidia-smi', '-pm', '1'] }}"
       register: modes
       changed_when: modes.stdout_lines | reject('search', 'already|All done') | list | length > 0

@@ -7,9 +7,12 @@
   vars:
     listed: "{{ processes.rc | default(1) == 0 }}"
   tasks:
+    - name: Find the driver
+      ansible.builtin.import_tasks: tasks/find-driver.yml
+
     - name: List the GPU processes
       ansible.builtin.command:
-        argv: [nvidia-smi, "--query-compute-apps=pid,process_name", "--format=csv,noheader"]
+        argv: "{{ in_driver + ['nvidia-smi', '--query-compute-apps=pid,process_name', '--format=csv,noheader'] }}"
       timeout: 30
       register: processes
       changed_when: false

@@ -9,7 +9,11 @@
     bmc: https://{{ address }}:{{ rackvet_bmc.port or 443 }}
     is_off: "{{ system.json.PowerState == 'Off' }}"
     reset: "{{ system.json.Actions['#ComputerSystem.Reset'] }}"
-    can_cycle: "{{ 'PowerCycle' in reset['ResetType@Redfish.AllowableValues'] | default(['PowerCycle']) }}"
+    reset_url: "{{ bmc }}/{{ reset.target.lstrip('/') }}"
+    described: "{{ info.json.Parameters | default([]) | selectattr('Name', 'eq', 'ResetType') | first | default({}) }}"
+    offered: >-
+      {{ reset['ResetType@Redfish.AllowableValues'] | default(described.AllowableValues) | default(['ForceOff', 'On']) }}
+    cycled: "{{ cycle.status | default(400) != 400 }}"
   module_defaults:
     ansible.builtin.uri:
       url_username: "{{ rackvet_bmc.user }}"
@@ -21,6 +25,7 @@
       use_proxy: false
       use_netrc: false
       timeout: 60
+      status_code: [200, 202, 204]
   block:
     - name: List the BMC's systems
       ansible.builtin.uri:
@@ -47,12 +52,58 @@
     - name: Check the power state
       ansible.builtin.import_tasks: refuse-if-on.yml
 
+    - name: Read the reset types that the BMC offers
+      ansible.builtin.uri:
+        url: "{{ bmc }}/{{ reset['@Redfish.ActionInfo'].lstrip('/') }}"
+        status_code: [200, 404]
+      when: "'@Redfish.ActionInfo' in reset"
+      register: info
+
+    # A restart would leave the GPUs powered.
+    - name: Refuse a BMC that cannot cut the power
+      ansible.builtin.assert:
+        that: is_off or offered | intersect(['PowerCycle', 'ForceOff']) | length > 0
+        fail_msg: the BMC offers neither PowerCycle nor ForceOff
+
     - name: Cycle the power
       ansible.builtin.uri:
-        url: "{{ bmc }}/{{ reset.target.lstrip('/') }}"
+        url: "{{ reset_url }}"
+        method: POST
+        body_format: json
+        body: {ResetType: PowerCycle}
+      when: not is_off and 'PowerCycle' in offered
+      register: cycle
+      changed_when: cycle.status != 400
+      failed_when: cycle.status not in [200, 202, 204, 400] # a BMC can list it, and still refuse it
+
+    - name: Switch the power off
+      ansible.builtin.uri:
+        url: "{{ reset_url }}"
+        method: POST
+        body_format: json
+        body: {ResetType: ForceOff}
+      when: not is_off and not cycled
+      changed_when: true
+
+    - name: Wait until the power is off
+      ansible.builtin.uri:
+        url: "{{ bmc }}{{ paths[0] }}"
+      when: not is_off and not cycled
+      register: switched
+      until: switched.json.PowerState | default('') == 'Off'
+      retries: 100
+      delay: 3
+
+    - name: Switch the power on
+      ansible.builtin.uri:
+        url: "{{ reset_url }}"
         method: POST
         body_format: json
         body:
-          ResetType: "{{ 'On' if is_off else 'PowerCycle' if can_cycle else 'ForceRestart' }}"
-        status_code: [200, 202, 204]
+          ResetType: "{{ 'ForceOn' if 'ForceOn' in offered and 'On' not in offered else 'On' }}"
+      when: not cycled
+      register: started
+      until: started.status not in [409, 500, 503] # it is still busy switching off
+      retries: 12
+      delay: 5
       changed_when: true

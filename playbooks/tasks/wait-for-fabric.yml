@@ -1,7 +1,10 @@
 ---
+- name: Find the driver
+  ansible.builtin.import_tasks: find-driver.yml
+
 - name: Wait for the GPUs to join the fabric
   ansible.builtin.command:
-    argv: [nvidia-smi, -q, -x]
+    argv: "{{ in_driver + ['nvidia-smi', '-q', '-x'] }}"
   timeout: 60
   register: report
   until: "'<state>In Progress</state>' not in report.stdout | default('')"

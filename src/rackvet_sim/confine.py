@@ -6,6 +6,7 @@ imitated, and the rest refused. It runs as a script, `confine.py FOLDER -c LINE`
 """
 
 import ast
+import base64
 import json
 import re
 import shlex
@@ -96,6 +97,10 @@ def _answer_module(payload: bytes, stand_ins: Path) -> str:
         return json.dumps({"ansible_facts": {f"ansible_{name}": value for name, value in facts.items()}})
     if module == "command":
         return json.dumps(_run_command(arguments, stand_ins))
+    if module == "slurp" and (file := Path(arguments["src"]).resolve()).is_relative_to(
+        stand_ins.resolve().parent / "root"
+    ):
+        return json.dumps({"content": base64.b64encode(file.read_bytes()).decode(), "encoding": "base64"})
     asks_a_bmc = re.match(r"https://127\.0\.0\.1:\d+/redfish/v1/", str(arguments.get("url")))
     if module == "uri" and asks_a_bmc and stand_ins == Path(CONTROLLER) and not arguments.get("dest"):
         return subprocess.run([sys.executable], input=payload, stdout=subprocess.PIPE).stdout.decode()

@@ -89,9 +89,13 @@ class RedfishServer:
     def act(self, name: str, target: str, authorization: str, body: bytes) -> Reply:
         if not self._admits(authorization):
             return Reply(401)
-        if target != RESET or json.loads(body).get("ResetType") not in RESET_TYPES:
+        reset_type = json.loads(body).get("ResetType")
+        if target != RESET or reset_type not in RESET_TYPES:
             return Reply(400)
-        take_effect(self.cluster, name, "power-cycle")
+        if reset_type == "ForceOff":
+            self.cluster.plant(name, "node-down")
+        elif self.cluster.node(name).has("node-down"):
+            take_effect(self.cluster, name, "power-cycle")
         return Reply(200)
 
     def _admits(self, authorization: str) -> bool:

@@ -9,7 +9,7 @@ from rackvet_sim.parts import bmc
 ROOT = "/redfish/v1"
 SYSTEM = f"{ROOT}/Systems/DGX"
 RESET = f"{SYSTEM}/Actions/ComputerSystem.Reset"
-RESET_TYPES = ("On", "PowerCycle")
+RESET_TYPES = ("On", "ForceOff")  # a DGX H100 may refuse PowerCycle
 CHASSIS = f"{ROOT}/Chassis/DGX"
 MANAGER = f"{ROOT}/Managers/BMC"
 READING_TYPES = {"degrees C": ("Temperature", "Cel"), "RPM": ("Rotational", "RPM"), "Volts": ("Voltage", "V")}
@@ -41,12 +41,16 @@ def resources(node: SimNode) -> Tree:
         DateTime=_stamp(node.now + bmc.CLOCK_AHEAD),
         LogServices=_logs(tree, node),
     )
+    reset_info = tree.add(
+        f"{SYSTEM}/ResetActionInfo", Parameters=[{"Name": "ResetType", "AllowableValues": list(RESET_TYPES)}]
+    )
     system = tree.add(
         SYSTEM,
         Model=node.model.product,
+        SerialNumber=f"1660000{node.number:06d}",
         PowerState="Off" if node.has("node-down") else "On",
         Status=_status(),
-        Actions={"#ComputerSystem.Reset": {"target": RESET, "ResetType@Redfish.AllowableValues": list(RESET_TYPES)}},
+        Actions={"#ComputerSystem.Reset": {"target": RESET, "@Redfish.ActionInfo": reset_info["@odata.id"]}},
         Links={"Chassis": [chassis], "ManagedBy": [manager]},
     )
     baseboard = tree.add(f"{ROOT}/Systems/HGX_Baseboard_0", Status=_status())

@@ -41,6 +41,7 @@ def play(running, tasks, **environment):
 def test_no_task_reaches_this_machine(running, tmp_path):
     touch = f"/usr/bin/touch {tmp_path}/escaped"
     here = {"delegate_to": "localhost"}
+    boot_id = f"{running.cluster.node('dgx01').sysroot}/proc/sys/kernel/random/boot_id"
     probes = {
         "command as root": {"command": touch, "become": True},
         "raw": {"raw": touch},
@@ -48,6 +49,8 @@ def test_no_task_reaches_this_machine(running, tmp_path):
         "reboot": {"ansible.builtin.reboot": {"reboot_command": touch, "reboot_timeout": 1}},
         "service": {"ansible.builtin.service": {"name": "no-such-unit", "state": "started"}, "check_mode": True},
         "package": {"ansible.builtin.apt": {"name": "no-such-package"}, "check_mode": True},
+        "slurp": {"slurp": {"src": __file__}},
+        "fetch": {"fetch": {"src": boot_id, "dest": f"{tmp_path}/escaped", "flat": True}, "become": True},
         "local command": {"command": touch, **here},
         "local connection": {"raw": touch, "connection": "local", "vars": {"ansible_shell_executable": "/bin/sh"}},
         "lookup": {"debug": {"msg": f"{{{{ lookup('ansible.builtin.pipe', '{touch}') }}}}"}},

@@ -27,7 +27,8 @@ def install(node: SimNode) -> None:
     in_use = 'echo "The GPU is in use by another client."; exit 255'
     node.respond("nvidia-smi", "-r -i *", f"if {holders}; then {effect} reset-gpu; else {in_use}; fi")
     node.respond("nvidia-smi", "-pm 1", f"{effect} persistence")
-    node.respond("nvidia-bug-report.sh", "--output-file *", f"{effect} bug-report")
+    report = 'mkdir -p "$ROOT${2%/*}"; echo "a simulated bug report" | gzip >"$ROOT$2.gz"'
+    node.respond("nvidia-bug-report.sh", "--output-file *", f"{report}; {effect} bug-report")
     node.respond("modprobe", "nvidia_peermem", f"{effect} peermem")
     node.respond("chronyc", "burst *", f"{effect} clock")
     for harmless in ("online", "waitsync *", "makestep"):
