@@ -1,4 +1,4 @@
-"""Times the history commands on a year of nightly audits of 128 nodes, and measures the store.
+"""Times the history commands and some SQL on a year of nightly audits of 128 nodes, and measures the store.
 
 Run it with `python benchmarks/history.py`; it needs about 1 GB in the temporary folder. The nodes of two real audits of
 the demo cluster are copied to make the nights. The ratios are to the same command on a store of two nights.
@@ -10,10 +10,14 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
+from rackvet.config.settings import Settings
+from rackvet.engine.replay import replay
+from rackvet.model.choices import Choices
 from rackvet.store.codec import pack_record
 from rackvet.store.database import Database
 from rackvet.store.runs import load_run, save_run
@@ -23,6 +27,13 @@ NODES = [f"dgx{number:03}" for number in range(1, 129)]
 SICK_A_NIGHT = 3
 FAULTS = ("dgx01:xid-79", "dgx02:ib-down", "dgx03:fabric-manager-down", "dgx04:remap-pending")
 COMMANDS = ("history", "history -w dgx003", "history -w dgx[001-128]", "history --lemons", "diff last~1 last")
+QUESTIONS = {
+    "latest value of a field": "SELECT node, name, value FROM latest_measurements WHERE field = 'gpu.vbios'",
+    "its value at a date": """SELECT node, name, value FROM measurements WHERE field = 'gpu.vbios' AND run = (
+        SELECT max(seq) FROM runs WHERE runbook = 'audit' AND started < strftime('%s', 'now', '-200 days'))""",
+    "a part's series by serial": """SELECT started, value FROM measurements
+        WHERE field = 'gpu.vbios' AND serial = (SELECT max(serial) FROM series WHERE kind = 'gpu')""",
+}
 RACKVET = (sys.executable, "-m", "rackvet")
 
 
@@ -47,9 +58,26 @@ def copies(recording):
     return copied
 
 
+def measurements(recording):
+    """For each of NODES, with serials and ids of its own."""
+    sources = list(recording.run.profiles)
+    measured = replay(recording, None, Choices(), Settings()).run.measurements
+
+    def own(part, node):
+        return part and replace(part, id=part.id and part.id + node, serial=part.serial and part.serial + node)
+
+    return tuple(
+        replace(measure, node=node, component=own(measure.component, node))
+        for position, node in enumerate(NODES)
+        for measure in measured
+        if measure.node == sources[position % len(sources)]
+    )
+
+
 def fill(database, healthy, sick, nights):
     chance = random.Random(1)
     well, ill = copies(healthy), copies(sick)
+    measured = measurements(healthy)
     for night in range(nights):
         nodes = well | {node: ill[node] for node in chance.sample(NODES, SICK_A_NIGHT)}
         run = replace(
@@ -58,6 +86,7 @@ def fill(database, healthy, sick, nights):
             started=healthy.run.started - timedelta(days=nights - night),
             profiles=dict.fromkeys(NODES, "dgx-h100"),
             results=tuple(result for results, _ in nodes.values() for result in results),
+            measurements=measured,
         )
         records = {node: record for node, (_, record) in nodes.items()}
         save_run(database, run, healthy.plan, records, {}, retention=NIGHTS * 86400)
@@ -75,6 +104,14 @@ def cpu_seconds(command, database):
     return min(times)
 
 
+def ask(query, database):
+    """The number of rows, and the CPU seconds."""
+    before = time.process_time()
+    with database.reading() as store:
+        rows = store.execute(query).fetchall()
+    return len(rows), time.process_time() - before
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder:
         healthy, sick = real_audits(Path(folder) / "demo")
@@ -86,6 +123,10 @@ def main():
             f"{NIGHTS} runs of {len(healthy.run.checks)} checks on {len(NODES)} nodes: {size / 1e6:.0f} MB, "
             f"{size / NIGHTS / len(NODES) / 1e3:.1f} kB for each node in each run"
         )
+        print(f"{sum(len(m.values) for m in measurements(healthy)) // len(NODES)} measured values for each node")
+        for question, query in QUESTIONS.items():
+            rows, seconds = ask(query, year)
+            print(f"{question:26}{seconds:.2f} s of CPU ({seconds / ask(query, small)[1]:.1f} x two runs), {rows} rows")
         for command in COMMANDS:
             seconds = cpu_seconds(command, year)
             print(f"{command:26}{seconds:.2f} s of CPU ({seconds / cpu_seconds(command, small):.1f} x two runs)")
