@@ -58,7 +58,7 @@ def test_states(state, schedulable, drained, busy):
 
 
 def test_accounting_rows():
-    ran, never = parse_accounting("7_2|9|CANCELLED by 1000|100|160|n[1-2]\n8|8|CANCELLED|None|150|None assigned\n")
+    ran, never = parse_accounting("7_2|9|CANCELLED by 1000|100|160|n[1-2]|90\n8|8|CANCELLED|None|150|None assigned|9\n")
     assert (ran.state, ran.nodes, ran.started, ran.ended) == ("CANCELLED", ("n1", "n2"), 100, 160)
     assert (never.nodes, never.started) == ((), None)
 

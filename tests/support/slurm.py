@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.required import SYSTEM_PATH, free_port, program, wait_until
+from tests.support.slurm_accounting import start_accounting
 
 _SETTINGS = """\
 ClusterName=test
@@ -51,7 +52,7 @@ class SlurmLab:
         self.environment = {"SLURM_CONF": str(self.conf)}
         self.processes = {}
 
-    def start(self, settings):
+    def start(self, settings, accounting=False):
         folder = self.folder
         lines = [_SETTINGS.format(folder=folder, user=getpass.getuser(), port=free_port()), *settings]
         for name in self.names:
@@ -65,18 +66,20 @@ class SlurmLab:
         (folder / "state").mkdir()
         self.run("mungekey", "-c", "-k", "munge.key")
         files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
-        self._spawn("munge", "munged", "-F", f"--socket={folder}/munge.sock", *files)
+        self.spawn("munge", "munged", "-F", f"--socket={folder}/munge.sock", *files)
         wait_until((folder / "munge.sock").exists, "munged listens")
+        if accounting:
+            self.conf.write_text("\n".join([*start_accounting(self), *lines]))
         self.start_controller()
         for name in self.names:
             self.start_node(name)
         self._wait_until_registered()
 
     def start_node(self, name):
-        self._spawn(name, "slurmd", "-D", "-N", name)
+        self.spawn(name, "slurmd", "-D", "-N", name)
 
     def start_controller(self):
-        self._spawn("controller", "slurmctld", "-D")
+        self.spawn("controller", "slurmctld", "-D")
         wait_until(lambda: self.run("scontrol", "ping", check=False).returncode == 0, "slurmctld answers")
 
     def stop(self, name):
@@ -158,7 +161,7 @@ class SlurmLab:
     def _env(self):
         return {"PATH": SYSTEM_PATH, **self.environment}
 
-    def _spawn(self, name, daemon, *arguments):
+    def spawn(self, name, daemon, *arguments):
         with (self.folder / f"{name}.log").open("a") as log:
             self.processes[name] = subprocess.Popen(
                 [program(daemon), *arguments],
@@ -171,7 +174,7 @@ class SlurmLab:
 
 
 @contextmanager
-def running_slurm(nodes=3, *, prolog=None, epilog=None, health_check=None, settings=()):
+def running_slurm(nodes=3, *, prolog=None, epilog=None, health_check=None, settings=(), accounting=False):
     """`nodes` is a number or names, the hooks are paths of programs, and `settings` further lines of slurm.conf.
 
     Logs are `folder/NAME.log`.
@@ -185,7 +188,7 @@ def running_slurm(nodes=3, *, prolog=None, epilog=None, health_check=None, setti
         Path(scratch).chmod(0o755)
         lab = SlurmLab(Path(scratch), nodes)
         try:
-            lab.start([*lines, *settings])
+            lab.start([*lines, *settings], accounting)
             yield lab
         finally:
             lab.close()

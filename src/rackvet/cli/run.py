@@ -52,6 +52,7 @@ def command(
     from rackvet.engine.plan import prepare
     from rackvet.report.commands import describe_plan
     from rackvet.report.notify import notify
+    from rackvet.scheduler.reading import requeue_notices
 
     settings = site_settings(**connection)
     if resume is not None:
@@ -63,6 +64,8 @@ def command(
     else:
         raise click.UsageError("name a RUNBOOK, such as audit")
     for notice in () if quiet else unheeded_variables(plan.runbook, plan.nodes, plan.inventory):
+        warn(notice)
+    for notice in requeue_notices(plan.job):
         warn(notice)
     if dry_run:
         show(describe_plan(plan))

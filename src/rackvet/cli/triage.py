@@ -55,10 +55,14 @@ def command(
     from rackvet.engine.plan import prepare
     from rackvet.engine.triage import run_triage
     from rackvet.report.commands import describe_plan
+    from rackvet.scheduler.reading import requeue_notices
 
     settings = site_settings(**connection)
     times = {name: f"{value:.3f}s" for name, value in (("since", since), ("sample", sample)) if value}
+    selection = replace(selection, failed_attempt=True)
     plan = prepare(runbook, selection, replace(choices, variables={**choices.variables, **times}), settings)
+    for notice in requeue_notices(plan.job):
+        warn(notice)
     if dry_run:
         show(describe_plan(plan))
         return 0

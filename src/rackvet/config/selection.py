@@ -21,6 +21,7 @@ class Selection:
     exclude: tuple[str, ...] = ()
     local: bool = False
     job: str | None = None
+    failed_attempt: bool = False  # of a job that was requeued, in place of the latest
 
 
 def select_nodes(

@@ -55,3 +55,5 @@ class SchedulerJob:
     gpus: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # indexes by node, where the scheduler says
     number: str | None = None  # Slurm's plain number: an array task's own, or a heterogeneous job's first
     components: Mapping[str, int] = field(default_factory=dict)  # by node, in a heterogeneous job
+    restarts: int = 0  # how often it was requeued
+    is_earlier_attempt: bool = False  # all of this is about an attempt that failed, and not the latest

@@ -23,8 +23,11 @@ class Scheduler(Protocol):
     def nodes(self, own_job: str | None = None) -> dict[str, NodeState]:
         """Every node, read afresh. The caller's allocation is `own_job`, else the job that rackvet runs in."""
 
-    def job(self, job_id: str) -> SchedulerJob:
-        """Raises ConfigError for a job that is unknown or has not started."""
+    def job(self, job_id: str, *, failed: bool = False) -> SchedulerJob:
+        """Raises ConfigError for a job that is unknown or has not started.
+
+        Of a requeued job, it is the attempt that failed if `failed` is set or the present one has yet to start.
+        """
 
     def drain(self, node: str, reason: str) -> None:
         """Running work goes on. This overwrites an earlier reason, whoever gave it."""

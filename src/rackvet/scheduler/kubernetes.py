@@ -29,7 +29,8 @@ class Kubernetes:
         pods = self._get(kubernetes_objects.pods_by_node, "pods", "--all-namespaces", _NOT_ENDED)
         return self._get(lambda nodes: kubernetes_objects.node_states(nodes, pods), "nodes", "--show-managed-fields")
 
-    def job(self, job_id: str) -> SchedulerJob:
+    def job(self, job_id: str, *, failed: bool = False) -> SchedulerJob:
+        """The pods of every attempt count."""
         named = _JOB.fullmatch(job_id)
         if not named:
             raise ConfigError(f"{job_id[:40]!r} is not the name of a Kubernetes Job; write it like train or team/train")

@@ -1,7 +1,7 @@
 """The one reading of the scheduler that a run takes."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rackvet.config.inventory import read_inventory
 from rackvet.config.selection import Selection, expand_all
@@ -34,11 +34,17 @@ def read_scheduler(
         if job_id is not None:
             raise ConfigError(f"--job needs a scheduler, but {why_not}; name the job's nodes with -w instead")
         return None, None
-    job = None if job_id is None else scheduler.job(job_id.strip())
+    job = None if job_id is None else scheduler.job(job_id.strip(), failed=selection.failed_attempt and not by_srun)
     cluster = _read_nodes(scheduler, job)
     if by_srun and job and isinstance(scheduler, Slurm):
         _refuse_unfit_allocation(scheduler, cluster, job)
     return cluster, job
+
+
+def requeue_notices(job: SchedulerJob | None) -> Iterator[str]:
+    if job and job.restarts:
+        which = f"the attempt that ended as {job.state}" if job.is_earlier_attempt else "only its latest attempt"
+        yield f"job {job.id} was requeued, and this looks at {which}, on {fold(job.nodes)}"
 
 
 def named_nodes(nodesets: Sequence[str], settings: Settings) -> set[str]:

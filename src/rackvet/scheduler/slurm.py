@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import replace
 
 from rackvet.model.errors import ConfigError
@@ -9,6 +10,7 @@ from rackvet.model.nodeset import valid_name
 from rackvet.model.scheduling import NodeState, SchedulerJob
 from rackvet.scheduler import slurm_output
 from rackvet.scheduler.interface import DEADLINE_SECONDS, SchedulerError, ask, one_line
+from rackvet.scheduler.slurm_attempts import failed_attempt, latest_records
 from rackvet.scheduler.slurm_output import JobPart
 
 _JOB_ID = re.compile(r"[1-9][0-9]{0,9}([_+][0-9]{1,10})?")
@@ -32,7 +34,7 @@ class Slurm:
                 states[node] = replace(states[node], busy=True, jobs=tuple(job.id for job in jobs), own_job=own)
         return states
 
-    def job(self, job_id: str) -> SchedulerJob:
+    def job(self, job_id: str, *, failed: bool = False) -> SchedulerJob:
         if not _JOB_ID.fullmatch(job_id):
             raise ConfigError(f"{job_id[:40]!r} is not a Slurm job id; write it like 4711, 4711_3 or 4711+0")
         parts = self._job_parts(job_id)
@@ -41,9 +43,17 @@ class Slurm:
             parts = [part for part in parts if part.number == job_id == os.environ.get("SLURM_JOB_ID")]
             if not parts:
                 raise ConfigError(f"job {job_id} is an array; name one of its tasks, as in --job {job_id}_1")
+        restarts = max(part.restarts for part in parts)
+        present = parts
+        if restarts and (failed or not any(part.nodes for part in parts)):
+            with suppress(SchedulerError):  # accounting that is down leaves the present attempt, and the user is told
+                records = self._accounting(job_id) or []
+                parts = [failed_attempt(part, records) for part in parts]
         starts = [part.started for part in parts if part.nodes and part.started]
         if not starts:
-            raise ConfigError(f"job {job_id} has no nodes, since it is {parts[0].state}; name nodes with -w instead")
+            requeued = " after a requeue, and sacct gave no attempt of it that failed" if restarts else ""
+            why = f"since it is {parts[0].state}{requeued}"
+            raise ConfigError(f"job {job_id} has no nodes, {why}; name nodes with -w instead")
         ends = [part.ended for part in parts if part.ended]
         gpus: dict[str, tuple[int, ...]] = {}
         for part in parts:
@@ -57,6 +67,8 @@ class Slurm:
             gpus=gpus,
             number=parts[0].leader or parts[0].number,
             components={node: part.component for part in parts if part.leader for node in part.nodes},
+            restarts=restarts,
+            is_earlier_attempt=parts != present,
         )
 
     def hides_other_gpus(self) -> bool:
@@ -79,15 +91,22 @@ class Slurm:
                 raise
         unknown = f"Slurm does not know job {job_id}"
         instead = "name its nodes with -w instead"
+        records = self._accounting(job_id)
+        if records is None:
+            raise ConfigError(f"{unknown}, and keeps no record of old jobs; {instead}")
+        if not records:
+            raise ConfigError(f"{unknown}; check the id, or {instead}")
+        return latest_records(records)
+
+    def _accounting(self, job_id: str) -> list[JobPart] | None:
+        """Every record with this id, or None where Slurm keeps none."""
         try:
-            rows = self._ask("sacct", "-X", "-n", "-P", "-j", job_id, "-o", slurm_output.ACCOUNTING_FIELDS)
+            rows = self._ask("sacct", "-D", "-X", "-n", "-P", "-j", job_id, "-o", slurm_output.ACCOUNTING_FIELDS)
         except SchedulerError as error:
             if "accounting storage is disabled" in str(error):
-                raise ConfigError(f"{unknown}, and keeps no record of old jobs; {instead}") from None
+                return None
             raise
-        if parts := slurm_output.parse_accounting(rows):
-            return parts
-        raise ConfigError(f"{unknown}; check the id, or {instead}")
+        return slurm_output.parse_accounting(rows)
 
     def _update(self, node: str, *changes: str) -> None:
         if valid_name(node).upper() == "ALL":

@@ -15,7 +15,7 @@ from rackvet.model.scheduling import NodeState
 from rackvet.scheduler.interface import SchedulerError
 
 QUEUE_FORMAT = "%i|%A|%U|%N"
-ACCOUNTING_FIELDS = "JobID,JobIDRaw,State,Start,End,NodeList"
+ACCOUNTING_FIELDS = "JobID,JobIDRaw,State,Start,End,NodeList,Submit"
 _OUT_OF_SERVICE = {"DOWN", "FUTURE", "UNKNOWN", "ERROR", "NOT_RESPONDING", "INVALID_REG", "DRAIN", "FAIL"}
 _PARKED = {"POWER_DOWN", "POWERING_DOWN", "POWERED_DOWN", "POWERING_UP", "REBOOT_REQUESTED", "REBOOT_ISSUED"}
 _NOT_ENDED = {"PENDING", "CONFIGURING", "RUNNING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING"}
@@ -41,6 +41,8 @@ class JobPart:
     gpus: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     leader: str | None = None  # of a heterogeneous job
     component: int = 0
+    restarts: int = 0
+    submitted: float | None = None  # a requeue sets it anew
 
 
 def parse_nodes(text: str) -> dict[str, NodeState]:
@@ -100,6 +102,10 @@ def parse_job(text: str) -> list[JobPart]:
         ended = None if state in _NOT_ENDED else _time(times[2])  # until then, EndTime is the time limit
         in_array = bool(re.match(r"JobId=\d+ ArrayJobId=", record))
         part = JobPart(_value(record, "JobId"), in_array, state, nodes, _time(times[1]), ended, gpus)
+        restarts = re.search(r"^ +Requeue=\d Restarts=(\d+)", record, re.MULTILINE)
+        part = replace(
+            part, restarts=int(restarts[1]) if restarts else 0, submitted=_time(_value(record, "SubmitTime"))
+        )
         within = re.match(r"JobId=\d+ HetJobId=(\d+) HetJobOffset=(\d+)", record)
         parts.append(replace(part, leader=within[1], component=int(within[2])) if within else part)
     return parts
@@ -109,10 +115,11 @@ def parse_accounting(text: str) -> list[JobPart]:
     """Reads sacct with ACCOUNTING_FIELDS."""
     parts = []
     for line in text.splitlines():
-        row = re.fullmatch(r"([^|]+)\|(\d+)\|([A-Z_]+)[^|]*\|([^|]*)\|([^|]*)\|([^|]*)", line)
+        row = re.fullmatch(r"([^|]+)\|(\d+)\|([A-Z_]+)[^|]*\|([^|]*)\|([^|]*)\|([^|]*)\|([^|]*)", line)
         if not row:
             raise _unrecognised("sacct", line)
-        parts.append(JobPart(row[2], "_" in row[1], row[3], _hosts(row[6]), _time(row[4]), _time(row[5])))
+        part = JobPart(row[2], "_" in row[1], row[3], _hosts(row[6]), _time(row[4]), _time(row[5]))
+        parts.append(replace(part, submitted=_time(row[7])))
     return parts
 
 

@@ -1,0 +1,68 @@
+"""A job that Slurm requeued: against a real slurmdbd, and on rows in the form that it prints."""
+
+import pytest
+
+from rackvet.model.errors import ConfigError
+from rackvet.scheduler import SchedulerError
+from rackvet.scheduler.reading import requeue_notices
+from rackvet.scheduler.slurm import Slurm
+from tests.support.commands import rackvet
+from tests.support.required import capture, wait_until
+from tests.support.slurm import running_slurm
+
+YEAR = 365 * 86400
+
+
+def test_triage_finds_the_attempt_that_failed_and_an_audit_the_one_that_runs(tmp_path, monkeypatch):
+    (tmp_path / "config.yml").write_text("scheduler: slurm")
+    monkeypatch.setenv("RACKVET_CONFIG", str(tmp_path / "config.yml"))
+    with running_slurm(2, accounting=True) as lab, lab.in_use():
+        job = lab.start_job("dgx01")
+        lab.run("scontrol", "update", "NodeName=dgx01", "State=DOWN", "Reason=lost")
+        wait_until(lambda: "NODE_FAIL" in lab.run("sacct", "-D", "-X", "-j", job).stdout, "the attempt is recorded")
+        lab.wait_for_job(job, "PENDING")
+        waiting = Slurm().job(job)
+        lab.run("scontrol", "update", f"JobId={job}", "ReqNodeList=dgx02", "StartTime=now")
+        lab.wait_for_job(job, "RUNNING")
+        triage, audit = (rackvet(*words, "--job", job, "--dry-run") for words in (["triage"], ["run", "audit"]))
+    assert (waiting.nodes, waiting.state, waiting.restarts) == (("dgx01",), "NODE_FAIL", 1)
+    assert "the attempt that ended as NODE_FAIL, on dgx01" in triage.err
+    assert "only its latest attempt, on dgx02" in audit.err
+
+
+def answering(monkeypatch, scontrol, sacct):
+    def ask(self, program, *_):
+        if isinstance(answer := {"scontrol": scontrol, "sacct": sacct}[program], Exception):
+            raise answer
+        return answer
+
+    monkeypatch.setattr(Slurm, "_ask", ask)
+
+
+def rows(*attempts):
+    return "".join(f"7|7|{state}|{start}|{start + 50}|{node}|{start}\n" for state, start, node in attempts)
+
+
+@pytest.mark.parametrize(
+    ("attempts", "node", "restarts"),
+    [
+        ([("NODE_FAIL", 100, "a"), ("COMPLETED", 151, "b")], "a", 1),
+        ([("REQUEUED", 100, "a"), ("FAILED", 151, "b")], "b", 1),
+        ([("NODE_FAIL", 100, "a"), ("PREEMPTED", 151, "b"), ("COMPLETED", 202, "c")], "a", 2),
+        ([("PREEMPTED", 100, "a"), ("COMPLETED", 151, "b")], "b", 1),
+        ([("NODE_FAIL", 100, "a"), ("COMPLETED", YEAR, "b")], "b", 0),  # an older job had the same id
+        ([("FAILED", 100, "a"), ("COMPLETED", 151, "b")], "b", 0),
+    ],
+)
+def test_a_job_that_the_controller_has_forgotten(monkeypatch, attempts, node, restarts):
+    answering(monkeypatch, SchedulerError("Invalid job id specified"), rows(*attempts))
+    failed = Slurm().job("7", failed=True)
+    assert (failed.nodes, failed.restarts, bool(list(requeue_notices(failed)))) == ((node,), restarts, bool(restarts))
+    assert Slurm().job("7").nodes == (attempts[-1][2],)
+
+
+def test_with_no_accounting_the_error_says_that_it_was_requeued(monkeypatch):
+    disabled = SchedulerError("Slurm accounting storage is disabled")
+    answering(monkeypatch, capture("lab/slurm/show-job-prolog-failed.txt"), disabled)
+    with pytest.raises(ConfigError, match="PENDING after a requeue"):
+        Slurm().job("2")
