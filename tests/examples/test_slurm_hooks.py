@@ -131,3 +131,21 @@ def test_a_broken_installation_drains_nothing(tmp_path, example, broken):
     executable(tmp_path / "logger", f'#!/bin/sh\necho "$@" >{tmp_path}/log\n')
     assert subprocess.run([install(tmp_path, example)], env={}, capture_output=True).returncode == 0
     assert "not checked: rackvet exited" in (tmp_path / "log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("sinfo", "scontrol", "cause"),
+    [
+        ("exit 127", "true", "sinfo exited 127"),
+        ("echo Unable to contact slurm controller >&2; exit 1", "true", "sinfo exited 1: Unable to contact"),
+        ("true", "true", "sinfo does not list dgx01"),
+        ("echo a warning >&2; echo 'row|dgx01|none'", "echo Invalid user id; exit 1", "scontrol exited 1: Invalid"),
+    ],
+)
+def test_the_health_check_logs_an_unfit_node_that_it_could_not_drain(tmp_path, sinfo, scontrol, cause):
+    gate = "echo 'rackvet gate: fail: gpu.count: 7 of 8 GPUs'"
+    tools = {"rackvet": gate, "sinfo": sinfo, "scontrol": scontrol, "logger": f'echo "$@" >{tmp_path}/log'}
+    for name, script in tools.items():
+        executable(tmp_path / name, f"#!/bin/sh\n{script}\n")
+    assert subprocess.run([install(tmp_path, "health-check.sh")], env={"SLURMD_NODENAME": "dgx01"}).returncode == 1
+    assert f"unfit (gpu.count: 7 of 8 GPUs), but not drained: {cause}" in (tmp_path / "log").read_text()
