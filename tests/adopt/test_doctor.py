@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import yaml
 
 from rackvet_sim import demo
 from rackvet_sim.cluster import Cluster
@@ -93,3 +94,52 @@ def test_a_tool_that_others_can_replace_gets_no_rule(login):
     (login.node.bin / "dmesg").chmod(0o777)
     rules = [line for line in login.rackvet("doctor", "--sudoers").out.splitlines() if "dmesg" in line]
     assert [line.startswith("# No rule for") for line in rules] == [True]
+
+
+@pytest.fixture
+def local_doctor(tmp_path, monkeypatch):
+    """Doctor on this machine, for a runbook of shell checks and one plugin's load."""
+    (tmp_path / "plugins").mkdir()
+    (tmp_path / "plugins" / "load.py").write_text(
+        f"""
+from rackvet.api import Probe, check, ok
+
+def probe(tool):
+    return Probe("load", "touch {tmp_path}/ran", str, variant=tool, busy_command="true", tools=(tool, "no-such-twin"))
+
+@check("load", probes=[probe])
+def load(node, *, tool: str):
+    "A load."
+    yield ok("fine")
+"""
+    )
+    (tmp_path / "config.yml").write_text("{plugins: plugins, scheduler: none}")
+    monkeypatch.setenv("RACKVET_CONFIG", str(tmp_path / "config.yml"))
+    monkeypatch.setenv("RACKVET_STATE_DIR", str(tmp_path))
+
+    def doctor(checks, *options):
+        (tmp_path / "site.yml").write_text(yaml.safe_dump({"checks": checks}))
+        return rackvet("doctor", tmp_path / "site.yml", "--local", *options)
+
+    return doctor
+
+
+@pytest.mark.parametrize(("tool", "code"), [("sh", 0), ("/bin/sh", 0), ("no-such-tool", 3), ("/etc/passwd", 3)])
+def test_doctor_looks_up_a_load_tool_and_does_not_run_it(local_doctor, tmp_path, tool, code):
+    done = local_doctor([{"id": "soak", "use": "load", "with": {"tool": tool}}])
+    assert (done.code, f"soak needs {tool} or no-such-twin" in done.out) == (code, bool(code)), done.out + done.err
+    assert "soak: doctor runs no load" in done.out and not (tmp_path / "ran").exists()
+
+
+def test_a_shell_check_that_needs_root_gets_a_rule_or_a_comment(local_doctor):
+    commands = ["as_root cat /proc/a:b | wc -l", "as_root /usr/bin/head -1 /x", 'as_root cat "$f"', "as_root ls /x/*"]
+    rules = local_doctor([{"id": f"c{n}", "run": run} for n, run in enumerate(commands)], "--sudoers").out
+    allowed = [line.partition("NOPASSWD: ")[2].rpartition("bin/")[2] for line in rules.splitlines() if line[0] != "#"]
+    assert sorted(allowed) == ["cat /proc/a\\:b", "head -1 /x"]
+    assert '# No rule for `cat "$f"`' in rules and "# No rule for `ls /x/*`" in rules
+
+
+def test_doctor_counts_the_checks_behind_a_fault_however_indirectly(local_doctor):
+    chain = [{"id": "b", "run": "true", "needs": ["a"]}, {"id": "c", "run": "true", "needs": ["b"]}]
+    done = local_doctor([{"id": "a", "run": "false"}, {"id": "harmless", "run": "exit 2"}, *chain])
+    assert (done.code, done.out.count("BLIND"), "Affects a, and 2 checks behind it." in done.out) == (3, 1, True)

@@ -18,6 +18,7 @@ Row = dict[str, str]
 _PATH = re.compile(r"(/[\w+-][\w.+-]*)+", re.ASCII)
 _SYSTEM_FOLDERS = ("/usr/bin/", "/usr/sbin/", "/usr/local/bin/", "/usr/local/sbin/", "/bin/", "/sbin/")
 _USER = re.compile(r"[a-z_][\w.-]*", re.ASCII)  # in capitals, sudoers would take it for an alias or for ALL
+_NOT_LITERAL = re.compile(r"""[$`'"*?~\n]""")  # only a rule with wildcards would cover it
 
 # A rule for a file that someone else can replace would hand them root.
 _LOCATE = """\
@@ -43,7 +44,7 @@ def root_commands(plan: Plan) -> list[str]:
 
 def plan_lookup(plan: Plan) -> Plan:
     """The same nodes, asked only who logs in and where the tools are."""
-    tools = sorted({command.split()[0] for command in root_commands(plan)})
+    tools = sorted({command.split()[0] for command in root_commands(plan) if not _NOT_LITERAL.search(command)})
     probe = Probe("root-tools", f"set -- {shlex.join(tools)}\n{_LOCATE}", _parse)
 
     @check("root-tools", probes=[probe], fleet=_rows)
@@ -52,7 +53,7 @@ def plan_lookup(plan: Plan) -> Plan:
         yield ok("looked up")
 
     logins = [step for step in plan.steps if step.judges_the_login]
-    return replace(plan, steps=(*logins, Step(locate.name, locate, probes=(probe,))))
+    return replace(plan, steps=(*logins, Step(locate.name, locate, probes=(probe,))), variants=())
 
 
 def _parse(evidence: Evidence) -> list[Row]:
@@ -75,7 +76,7 @@ def sudoers_rules(plan: Plan, lookup: Run) -> str:
     logins = {row["user"] for row in rows}
     users = sorted(filter(_USER.fullmatch, logins - {"root"}))
     lines = [
-        f"# What the probes of the {plan.runbook.name} runbook run as root. They only read.",
+        f"# What the probes of the {plan.runbook.name} runbook run as root. The built-in ones only read.",
         "# Install it on each node with: visudo -cf FILE && install -m 440 FILE /etc/sudoers.d/rackvet",
         *(f"# Not asked: {line}" for line in unasked),
     ]
@@ -87,12 +88,17 @@ def sudoers_rules(plan: Plan, lookup: Run) -> str:
 
 
 def _rules(command: str, users: str, rows: Sequence[Row]) -> Iterator[str]:
+    if _NOT_LITERAL.search(command):
+        yield plain(
+            f"# No rule for `{command}`: the shell decides its words. Put it in a script that only root writes."
+        )
+        return
     tool, _, arguments = command.partition(" ")
     # With no arguments at all, sudoers would allow any.
     exactly = re.sub(r"[\\:,=#]", r"\\\g<0>", arguments) or '""'
     places = defaultdict(list)
     for row in rows:
-        if row["path"].endswith(f"/{tool}"):
+        if row["path"] == tool or row["path"].endswith(f"/{tool}"):
             places[row["path"], row["kind"] == "safe" and bool(_PATH.fullmatch(row["path"]))].append(row["node"])
     if not places:
         yield f"# No node has {tool}."

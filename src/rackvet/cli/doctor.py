@@ -22,7 +22,8 @@ def command(
 ) -> int:
     """Say what works, which checks would be blind, and how to fix that.
 
-    It tries the passive checks of RUNBOOK (the audit unless given), and stores nothing. Exits 3 if any is blind.
+    It tries the passive checks of RUNBOOK (the audit unless given), looks up the tools of its load tests, and stores
+    nothing. Exits 3 if any check is blind.
 
     \b
     Examples:
@@ -33,10 +34,13 @@ def command(
     from rackvet.adopt.sudoers import plan_lookup, sudoers_rules
     from rackvet.config.settings import settings_path
     from rackvet.engine.audit import run_plan
+    from rackvet.engine.node_variables import unheeded_variables
     from rackvet.engine.plan import prepare
 
     settings = site_settings(**connection)
     plan = prepare(runbook, selection, Choices(), settings)
+    for notice in unheeded_variables(plan.runbook, plan.nodes, plan.inventory):
+        warn(notice)
     tried = plan_lookup(plan) if sudoers else passive_part(plan)
     with progress(len(plan.nodes)) as advance:
         run = run_plan(tried, settings, seconds=deadline, on_node_done=advance, store=False, warn=warn).run
