@@ -13,7 +13,7 @@ from rackvet.config.settings import RepairLimits
 from rackvet.model.errors import ConfigError
 from rackvet.model.node import Node
 from rackvet.model.run import Run
-from rackvet.repair import guards, node_repair, operation
+from rackvet.repair import drain_ownership, guards, node_repair, operation
 from rackvet.store.database import Database
 from rackvet.store.locks import locked
 from tests.support.commands import rackvet
@@ -135,6 +135,71 @@ def test_an_older_run_does_not_drain_a_node_that_has_passed_since(site, schedule
     site.audit()
     assert "has passed since" in rackvet("drain", "last~1", "--apply").out
     assert untouched(site, scheduler)
+
+
+@both
+def test_no_action_on_a_run_from_the_future(site, scheduler, command, monkeypatch):
+    site.audit("dgx01")
+    a_year_ago = time.time() - 365 * 86400
+    monkeypatch.setattr(guards.time, "time", lambda: a_year_ago)
+    done = rackvet(command, "last", "--apply")
+    assert (done.code, "in the future" in done.err) == (2, True)
+    assert untouched(site, scheduler)
+
+
+@both
+def test_no_action_on_the_nodes_behind_a_dead_switch(site, scheduler, command):
+    for node in ("dgx01", "dgx02", "dgx03"):
+        site.plant(node, "rack", "switch")
+    site.audit("dgx01", "dgx02")
+    done = rackvet(command, "last", "--apply")
+    assert "dgx[01-03]  rack: the switch is dead; no action, since it is about the switch leaf1" in done.out
+    assert "over the cap" not in done.out and untouched(site, scheduler)
+    site.audit("dgx04")  # which is on another switch
+    done = rackvet(command, "last", "-w", "dgx04", "--apply")
+    assert (done.code, {node for node, _, _ in site.journal()}) == (0, {"dgx04"})
+
+
+@pytest.mark.parametrize(("behind", "resumed"), [("dgx01", False), ("dgx02", True)])
+def test_a_dead_switch_keeps_only_its_own_nodes_drained(site, scheduler, behind, resumed):
+    site.audit("dgx01")
+    rackvet("drain", "last", "--apply")
+    site.mend("dgx01")
+    site.plant(behind, "rack", "switch")
+    rackvet("resume", "-w", "dgx[01-02]", "--apply")
+    assert (not scheduler.drained) == resumed
+
+
+def race(scheduler, monkeypatch, rival):
+    """Another account's rackvet drains a node in the same moment as ours."""
+    drain = scheduler.drain
+    monkeypatch.setattr(scheduler, "drain", lambda *ours: (drain(rival, "rackvet: theirs"), drain(*ours)))
+    monkeypatch.setattr(drain_ownership, "RIVAL_SECONDS", 0.01)
+
+
+@both
+@pytest.mark.parametrize("rival", ["dgx01", "dgx03"])
+def test_a_drain_that_raced_past_the_cap_is_withdrawn(site, scheduler, monkeypatch, command, rival):
+    site.audit("dgx02")
+    race(scheduler, monkeypatch, rival)
+    done = rackvet(command, "last", "--apply")
+    assert (done.code, "over the cap of 1" in done.out, list(scheduler.drained), site.played) == (1, True, [rival], [])
+    assert ("dgx02", "drain", "failed") in site.journal()
+
+
+def test_the_first_node_by_name_keeps_its_drain_when_the_rival_withdraws(site, scheduler, monkeypatch):
+    site.audit("dgx02")
+    race(scheduler, monkeypatch, "dgx03")
+    monkeypatch.setattr(drain_ownership, "RIVAL_SECONDS", 60)
+    monkeypatch.setattr(drain_ownership.time, "sleep", lambda _: scheduler.resume("dgx03"))
+    assert (rackvet("drain", "last", "--apply").code, list(scheduler.drained)) == (0, ["dgx02"])
+
+
+def test_a_withdrawn_take_over_gives_the_old_reason_back(site, scheduler, monkeypatch):
+    site.audit("dgx02")
+    scheduler.drain("dgx02", "bad fan")
+    race(scheduler, monkeypatch, "dgx01")
+    assert (rackvet("drain", "last", "--take-over", "--apply").code, scheduler.drained["dgx02"]) == (1, "bad fan")
 
 
 @pytest.mark.parametrize("command", [["drain", "last"], ["repair", "last"], ["resume", "-w", "dgx01"]])

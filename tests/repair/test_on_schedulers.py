@@ -1,5 +1,6 @@
 """Against real slurmctld, slurmd and munged, and a real kube-apiserver."""
 
+import os
 import subprocess
 
 import pytest
@@ -8,6 +9,7 @@ from rackvet.scheduler.slurm import Slurm
 from rackvet_sim import demo
 from tests.support.commands import PROGRAM, rackvet
 from tests.support.kubernetes import running_kubernetes
+from tests.support.required import program
 from tests.support.slurm import running_slurm
 
 
@@ -90,6 +92,31 @@ def test_a_check_that_fails_everywhere_drains_nothing(slurm, site):
     site.audit(*site.names)
     assert [rackvet(command, "last", "--apply").code for command in ("drain", "repair")] == [1, 1]
     assert (reasons(slurm), site.played) == ({}, [])
+
+
+def test_two_state_folders_cannot_race_past_the_cap(slurm, site, tmp_path, monkeypatch):
+    """Each scontrol holds its drain until the other has one to make, so both have counted before either drains."""
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "scontrol").write_text(
+        f"""#!/bin/sh
+case $* in *State=DRAIN*)
+  touch {tmp_path}/"$2"
+  until [ -e {tmp_path}/NodeName=dgx02 ] && [ -e {tmp_path}/NodeName=dgx03 ]; do sleep 0.01; done
+esac
+exec {program("scontrol")} "$@"
+"""
+    )
+    (tmp_path / "bin" / "scontrol").chmod(0o755)
+    commands = []
+    for node in ("dgx02", "dgx03"):
+        monkeypatch.setenv("RACKVET_STATE_DIR", str(tmp_path / node))
+        site.audit(node)
+        commands.append(([PROGRAM, "drain", "last", "-w", node, "--apply"], dict(os.environ)))
+    path = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
+    racing = [subprocess.Popen(words, env=env | path, stdout=subprocess.PIPE, text=True) for words, env in commands]
+    said = "".join(process.communicate()[0] for process in racing)
+    assert (sorted(process.returncode for process in racing), len(reasons(slurm))) == ([0, 1], 1), said
+    assert "was put back" in said
 
 
 def test_with_the_controller_down_nothing_changes(slurm, site, monkeypatch):

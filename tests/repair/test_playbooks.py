@@ -2,6 +2,7 @@
 
 import os
 import zipfile
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -86,7 +87,7 @@ def bench(running):
 
 
 def test_the_table_names_real_checks_probes_and_playbooks(bench):
-    every = [*rules().repairs, *rules().evidence]
+    every = [*rules().repairs, *rules().evidence, *rules().hindrances]
     assert {rule.check for rule in every if "*" not in rule.check} <= load_checks(None).keys()
     assert {probe for probe, _ in rules().identity.values()} <= {"identity"} | {
         probe.key for step in bench.plan.steps for probe in step.probes
@@ -125,14 +126,20 @@ def test_a_node_whose_gpus_are_in_use_is_not_idle(bench):
         bench.play(shipped_playbook("require-idle"))
 
 
-def test_a_playbook_that_does_nothing_is_no_repair(bench, tmp_path):
-    (tmp_path / "ours.yml").write_text("- {hosts: login, tasks: [ping: ]}")
+@pytest.mark.parametrize(
+    "play", ["{hosts: login, tasks: [ping: ]}", "{hosts: all, tasks: [{debug: {msg: hello}}, {ping: , when: false}]}"]
+)
+def test_a_playbook_that_does_nothing_is_no_repair(bench, tmp_path, play):
+    (tmp_path / "ours.yml").write_text(f"- {play}")
     with pytest.raises(Stopped, match="ran no task"):
         bench.play(tmp_path / "ours.yml")
 
 
 def test_hardware_to_replace_gets_a_summary_for_the_vendor(bench, monkeypatch):
-    monkeypatch.setattr(outage, "run_playbook", lambda *_: None)
+    def fetch(ansible, playbook, node, variables, *_):
+        Path(variables["bug_report_folder"], "report.log.gz").touch()
+
+    monkeypatch.setattr(outage, "run_playbook", fetch)
     bench.cluster.plant(NODE, "remap-failed")
     rackvet("run", "audit")
     done = rackvet("repair", "last", "--apply")
@@ -149,6 +156,10 @@ def test_hardware_to_replace_gets_a_summary_for_the_vendor(bench, monkeypatch):
         "EVIDENCE",
     ):
         assert fact in summary
+    evidence = summary.partition("\nEVIDENCE\n")[2]
+    assert "<remapped_row_failure>Yes" in evidence and "<remapped_row_failure>No" not in evidence
+    assert [other.uuid in evidence for other in bench.cluster.node(NODE).gpus] == [index == 3 for index in range(8)]
+    assert f"{path.with_suffix('')}/report.log.gz" in summary
     assert f"evidence/{NODE}.json" in zipfile.ZipFile(path.with_suffix(".zip")).namelist()
 
 

@@ -17,7 +17,7 @@ import json
 import os
 from pathlib import Path
 
-from rackvet.api import Action, CommonCause, Evidence, Fact, Probe, Result, Status, check, fail, ok
+from rackvet.api import Action, CommonCause, Evidence, Fact, Group, Probe, Result, Status, check, fail, ok
 
 SHARED = CommonCause("the rack is unwell", Action.CHECK_FABRIC, "Look at the rack.", min_nodes=2)
 FAULTS = Probe(
@@ -30,15 +30,19 @@ FAULTS = Probe(
 
 def odd_ones(peers):
     if len(peers) > 2:
-        yield from (fail("it differs", action=Action.RESTART_SERVICE).on(peer.node) for peer in peers if peer.fact)
+        odd = (peer.node for peer in peers if peer.fact == "odd")
+        yield from (fail("it differs", action=Action.RESTART_SERVICE).on(node) for node in odd)
+    if behind := tuple(peer.node for peer in peers if peer.fact == "switch"):
+        dead = fail("the switch is dead", action=Action.CHECK_FABRIC, explains=("planted",))
+        yield dead.within(Group("switch", "leaf1", behind))
 
 
 @check("planted", probes=[FAULTS], fleet=odd_ones)
 def planted(node, *, name: str):
-    """Reports what the test has planted. The status odd fails only beside two other nodes."""
+    """Reports what the test has planted. The status odd fails only beside two other nodes, and switch a group."""
     status, action, summary = node.read(FAULTS).get(name, ["pass", None, None])
-    yield Fact(status == "odd")
-    if status in ("pass", "odd"):
+    yield Fact(status)
+    if status in ("pass", "odd", "switch"):
         yield ok("fine")
     else:
         yield Result(Status(status), summary, action=Action(action), common_cause=SHARED if name == "rack" else None)

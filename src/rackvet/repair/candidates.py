@@ -32,7 +32,7 @@ class Candidate:
 
 
 def fault_of(recording: Recording, result: Result) -> Fault:
-    check = recording.plan.checks.get(result.check)
+    check = recording.plan.check_on(str(result.node), result.check)
     return replace(
         Fault.of(result),
         params=json.dumps(check.params) if check else None,

@@ -51,7 +51,8 @@ class Examiner:
         groups = {group: expand(members, {}) for group, members in recording.plan.groups.items()}
         self.inventory = replace(self.inventory, groups={**groups, **self.inventory.groups})
         profiles = recording.plan.set_profiles
-        self.nodes = {node.name: replace(node, profile=profiles.get(node.name, node.profile)) for node in nodes}
+        then = (replace(node, profile=profiles.get(node.name, node.profile)) for node in nodes)
+        self.nodes = {node.name: recording.plan.as_it_was(node) for node in then}
         stored = Document(
             f"the runbook of run {recording.run.id}", {**recording.plan.runbook, "extends": settings.repair.runbook}
         )
@@ -67,10 +68,12 @@ class Examiner:
         passive = [s.id for s in self.runbook.steps if not s.is_intrusive]
         faults = [fault for fault in (*candidate.faults, *earlier) if fault.check in self.steps]
         run = self._look(candidate, faults, passive).run
+        node = self.nodes[candidate.node]
+        whole = make_plan(self.runbook, [node], self.inventory, Choices(), self._settings)
         lacking = "it was also drained for this check of another runbook; use `rackvet resume --runbook`"
         return obstacles(run, self.runbook, candidate.node, faults) + [
             Result(Status.UNKNOWN, lacking, node=candidate.node, check=check)
-            for check in unchecked(self.runbook.steps, earlier)
+            for check in unchecked(whole.steps_for(node), earlier)
         ]
 
     def _look(self, candidate: Candidate, faults: Sequence[Fault], more_checks: Sequence[str]) -> Recording:

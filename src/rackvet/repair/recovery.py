@@ -43,13 +43,13 @@ def recovered(database: Database, recording: Recording, failures: Collection[Res
 
 def _statuses(later: Recording, earlier: Recording, failure: Result) -> set[Status]:
     """Empty if the later run lacks the check, or ran it another way."""
-    check = failure.check
-    then, now = earlier.plan.checks.get(check), later.plan.checks.get(check)
+    node, check = str(failure.node), failure.check
+    then, now = earlier.plan.check_on(node, check), later.plan.check_on(node, check)
     if not (then and now) or later.run.kind != "run":
         return set()
     if (check_name(later.plan, check), now.params) != (check_name(earlier.plan, check), then.params):
         return set()
-    return {result.status for result in later.run.results if (result.node, result.check) == (failure.node, check)}
+    return {result.status for result in later.run.results if (result.node, result.check) == (node, check)}
 
 
 def _could_see(run: Run, failure: Result) -> bool:

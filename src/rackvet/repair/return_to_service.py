@@ -7,6 +7,7 @@ from rackvet.config.selection import Selection
 from rackvet.engine.plan import Plan, prepare
 from rackvet.model.choices import Choices
 from rackvet.model.journal import Deed, Fault
+from rackvet.model.node import Node
 from rackvet.model.nodeset import fold
 from rackvet.model.recording import Recording
 from rackvet.repair.checking import describe, obstacles, unchecked
@@ -70,12 +71,12 @@ def resume(
     holder = _Drains(ownership) if ownership else _Repairs(operation.journal)
     faults: dict[str, list[Fault]] = {}
     in_service = []
-    for node in (node.name for node in plan.nodes if node.name not in plan.partners):
-        with operation.attending(node):
-            if (held := holder.hold(node)) is None:
-                in_service.append(node)
+    for chosen in (node for node in plan.nodes if node.name not in plan.partners):
+        with operation.attending(chosen.name):
+            if (held := holder.hold(chosen.name)) is None:
+                in_service.append(chosen.name)
             else:
-                faults[node] = _plan(operation, plan, node, held, is_default=runbook is None)
+                faults[chosen.name] = _plan(operation, plan, chosen, held, is_default=runbook is None)
     if in_service:
         operation.say(fold(in_service), holder.not_held)
     if not operation.is_applied(bool(faults)):
@@ -95,13 +96,13 @@ def resume(
             operation.say(node, f"resumed: it passed {run.runbook} in run {run.id}")
 
 
-def _plan(operation: Operation, plan: Plan, node: str, hold: _Hold, *, is_default: bool) -> list[Fault]:
+def _plan(operation: Operation, plan: Plan, node: Node, hold: _Hold, *, is_default: bool) -> list[Fault]:
     """Returns the faults that have to be seen gone."""
-    if is_default and (checks := ", ".join(unchecked(plan.steps, hold.faults))):
+    if is_default and (checks := ", ".join(unchecked(plan.steps_for(node), hold.faults))):
         raise Stopped(
             f"was drained for {checks}, which {plan.runbook.name} lacks or runs another way; name a --runbook"
         )
-    operation.claim(node)
-    operation.say(node, f"will run {plan.runbook.name}, and resume on a pass{hold.remark}")
+    operation.claim(node.name)
+    operation.say(node.name, f"will run {plan.runbook.name}, and resume on a pass{hold.remark}")
     # A load cannot be run on peers that are in service, so whoever names such a runbook takes its word.
     return [replace(fault, by_peers=fault.by_peers and not plan.is_intrusive) for fault in hold.faults]

@@ -1,0 +1,71 @@
+"""What counts as having recovered since a run, and what `last` leaves out."""
+
+import pytest
+
+from tests.support.commands import rackvet
+
+
+def drains_after_one_more_run(scheduler):
+    assert rackvet("drain", "last~1", "--apply").code == 0
+    return list(scheduler.drained) == ["dgx01"]
+
+
+@pytest.mark.parametrize(
+    ("entry", "is_recovery"),
+    [
+        ("{id: service, use: planted, with: {name: service}}", True),
+        ("{id: cable, use: planted, with: {name: cable}}", False),
+        ("{id: service, use: planted, with: {name: milder}}", False),
+    ],
+)
+@pytest.mark.parametrize("runbook", ["toy", "nightly"])
+def test_only_the_same_check_is_a_recovery_under_any_runbook(site, scheduler, runbook, entry, is_recovery):
+    site.audit("dgx01")
+    site.mend("dgx01")
+    (site.folder / "later.yml").write_text(f"name: {runbook}\nchecks: [{entry}]")
+    assert rackvet("run", site.folder / "later.yml", "-w", "dgx01").code == 0
+    assert drains_after_one_more_run(scheduler) != is_recovery
+
+
+@pytest.mark.parametrize("status", ["skip", "unknown", "warn"])
+def test_only_a_pass_is_a_recovery(site, scheduler, status):
+    site.audit("dgx01")
+    site.plant("dgx01", status=status)
+    site.audit()
+    assert drains_after_one_more_run(scheduler)
+
+
+def test_a_pass_with_no_peers_is_no_recovery_from_a_fault_that_needs_them(site, scheduler):
+    site.plant("dgx01", status="odd")
+    site.audit()
+    assert rackvet("run", site.runbook, "-w", "dgx01").code == 0
+    assert drains_after_one_more_run(scheduler)
+
+
+def test_the_reason_names_only_what_has_not_recovered(site, scheduler):
+    site.plant("dgx01", "cable", summary="it is cut")
+    site.audit("dgx01")
+    site.mend("dgx01")
+    rackvet("run", site.runbook, "-w", "dgx01", "--only", "service")
+    assert drains_after_one_more_run(scheduler)
+    assert scheduler.drained["dgx01"].startswith("rackvet: cable: it is cut (run")
+
+
+def test_a_repair_is_a_recovery_until_the_fault_is_seen_again(site, scheduler):
+    site.audit("dgx01")
+    assert [rackvet(command, "last", "--apply").code for command in ("repair", "drain")] == [0, 0]
+    assert not scheduler.drained
+    site.audit("dgx01")
+    assert drains_after_one_more_run(scheduler)
+
+
+@pytest.mark.parametrize("command", ["drain", "repair"])
+@pytest.mark.parametrize("narrower", [["-w", "dgx01"], ["-w", "dgx01,dgx03", "--only", "cable"]])
+def test_a_narrow_last_run_is_named_with_what_it_did_not_look_at(site, scheduler, command, narrower):
+    site.audit("dgx03")
+    run = rackvet("run", site.runbook, *narrower, "--format", "json").json["run"]["id"]
+    first, *rest = rackvet(command, "last").out.splitlines()
+    assert run in first and "dgx" in first
+    assert rest[0].startswith("dgx03  service: it has stopped; still open") and rest[1:] == ["Nothing to do."]
+    rackvet("silence", "dgx03", "service", "--until", "1d", "--reason", "known")
+    assert "still open" not in rackvet(command, "last").out
