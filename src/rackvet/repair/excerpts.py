@@ -47,7 +47,8 @@ def _blocks(lines: Sequence[str]) -> list[list[str]]:
     """Each is a line, with the deeper lines after it and the line that closes them."""
     blocks: list[list[str]] = []
     for line in lines:
-        if blocks and (_depth(line) > _depth(blocks[-1][0]) or line.lstrip().startswith(_ENDS_BLOCK)):
+        deeper = _depth(line) - _depth(blocks[-1][0]) if blocks else -1
+        if deeper > 0 or (deeper == 0 and line.lstrip().startswith(_ENDS_BLOCK)):
             blocks[-1].append(line)
         else:
             blocks.append([line])
