@@ -110,7 +110,7 @@ def _gpu_result(node: NodeView, gpu: Component, xids: list[Xid], bystanders: int
     observed = ", ".join(f"{name} x{count or 1}" for name, count in counts.items()) + _when(node, xids[-1].event)
     codes = {xid.code for xid in xids}
     explains: tuple[str, ...] = (*SYMPTOMS, "nvlink.*") if codes & {*NVLINK} else SYMPTOMS
-    if OFF_THE_BUS in codes or lead.category == "start":
+    if OFF_THE_BUS in codes or any(xid.category == "start" for xid in xids):
         explains = SYMPTOMS_OF_A_LOST_GPU
         observed += f"; fallout on {bystanders} more" if bystanders else ""
     action, advice = REMEDIES[lead.category]

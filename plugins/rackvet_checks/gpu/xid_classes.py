@@ -19,8 +19,8 @@ CODES = {
     "application": "application",
     "watch": "watch",
     "restart-imex": "imex-domain",
+    "start": "init-failed",  # below the Xids, which say why
     "reset": "needs-reset",
-    "start": "init-failed",
     "reboot": "needs-reboot",
     "inspect": "needs-inspection",
     "replace": "needs-replacement",

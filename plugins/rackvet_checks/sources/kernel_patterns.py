@@ -49,7 +49,7 @@ STAMP = f"(({_JOURNAL}) ([^ :]+ )?kernel: ({_SECONDS})?|{_LEVEL}({_DMESG})|{_KMS
 
 # Only the kernel's log has these.
 KERNELS_OWN = (
-    "Linux version [0-9]|:[0-9][0-9][-+0-9:.Z]* +([-_.a-zA-Z0-9]+ +)?kernel: "
+    "^Linux version [0-9]|:[0-9][0-9][-+0-9:.Z]* +([-_.a-zA-Z0-9]+ +)?kernel: "
     r'|_TRANSPORT[" :=]+kernel|"dmesg": *\['
 )
 

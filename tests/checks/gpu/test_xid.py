@@ -43,6 +43,7 @@ def verdict(check, node, **params):
         ([recovery("Recover IMEX Domain")], "restart-service", True),
         ([recovery("Recover IMEX Domain"), recovery("None")], "pass", False),
         ([NO_START], "reboot", True),
+        ([xid(62), NO_START], "reset-gpu", True),
         (["NVRM: rm_init_adapter failed for device bearing minor number 0"], "reboot", True),
         (["NVRM: The NVIDIA probe routine failed for 1 device(s)."], "reboot", True),
         (["NVRM: The NVIDIA probe routine was not called for 1 device(s)."], "pass", False),
