@@ -10,6 +10,7 @@ import pytest
 from rackvet.config import programs
 from rackvet.config.host_vars import make_node
 from rackvet.config.inventory import read_inventory
+from rackvet.model.errors import ConfigError
 from tests.support.required import CHECKOUT, wait_until
 
 
@@ -165,3 +166,15 @@ def test_an_interrupt_ends_the_script_too(write, monkeypatch, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         read_inventory(script(write, f"echo $$ >{pid_file}; exec sleep 100"))
     assert wait_until(ended, "the script has ended")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_utf_16_is_named_as_the_cause(write, encoding):
+    with pytest.raises(ConfigError, match=r"hosts\.ini: this file is in UTF-16.*save it as UTF-8"):
+        read_inventory(write("hosts.ini", "[dgx]\ndgx01\n".encode(encoding)))
+
+
+def test_utf_16_in_group_vars_is_named_too(write):
+    write("group_vars/dgx.yml", "ansible_user: ops\n".encode("utf-16"))
+    with pytest.raises(ConfigError, match=r"dgx\.yml: this file is in UTF-16"):
+        read_inventory(write("hosts.ini", "[dgx]\ndgx01\n"))

@@ -6,7 +6,6 @@ import os
 import shlex
 import signal
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -16,6 +15,7 @@ from typing import Any
 from rackvet.collect.openssh import NEVER_PROMPT, verbosity
 from rackvet.collect.ssh_config import SshConfig
 from rackvet.config.programs import ansible_environment
+from rackvet.config.scratch import Scratch
 from rackvet.model.node import Node
 
 Event = Mapping[str, Any]
@@ -55,16 +55,18 @@ class Ansible:
         """
         import ansible_runner
 
-        with tempfile.TemporaryDirectory(prefix="rackvet-ansible-", ignore_cleanup_errors=True) as scratch:
+        with Scratch("ansible") as folder:
+            scratch = str(folder.path)
             watcher = _Watcher(on_event, should_stop, Path(scratch, "pid"))
             hosts = {node.name: {**self._connection(node, scratch), **variables} for node, variables in nodes.items()}
-            own_inventory = Path(scratch, "hosts.json")
-            own_inventory.write_text(json.dumps({GROUP: {"hosts": hosts}}))
+            own_inventory = folder.add_secret("hosts.json", json.dumps({GROUP: {"hosts": hosts}}).encode())
             for name, content in (files or {}).items():
                 Path(scratch, name).write_bytes(content)
             if not isinstance(playbook, str):
                 Path(scratch, "play.json").write_text(json.dumps(playbook))
                 playbook = str(Path(scratch, "play.json"))
+            Path(scratch, "env").mkdir()  # with suppress_env_files, ansible-runner drops its `settings` argument
+            Path(scratch, "env/settings").write_text(json.dumps({"pexpect_timeout": 0.2, "suppress_output_file": True}))
             inventories = [f"--inventory={path}" for path in (self._inventory, own_inventory) if path]
             ansible_runner.run(
                 private_data_dir=scratch,
@@ -82,7 +84,6 @@ class Ansible:
                     "MAX_EVENT_RES": str(2**30),
                     **(environment or {}),
                 },
-                settings={"pexpect_timeout": 0.2},
                 suppress_env_files=True,
                 quiet=True,
                 event_handler=watcher.handle,

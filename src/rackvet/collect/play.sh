@@ -4,6 +4,7 @@
 
 scratch=$1
 shift
+rm -f "$scratch"/artifacts/*/command # ansible-runner's copy of the environment, which may hold secrets
 trap 'kill $ansible; wait $ansible' TERM
 trap 'kill $ansible; wait $ansible; orphaned=yes' USR1
 ansible-playbook "$@" &

@@ -4,7 +4,6 @@ import codecs
 import json
 import math
 import re
-import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,9 +12,11 @@ from typing import Any
 
 import yaml
 
-from rackvet.config.inventory_errors import explain_failure, variable_files
+from rackvet.config.inventory_errors import explain_failure, refuse_utf16, variable_files
 from rackvet.config.programs import list_inventory
+from rackvet.config.scratch import Scratch
 from rackvet.config.vault import Vault
+from rackvet.model.deadline import doing
 from rackvet.model.errors import ConfigError
 from rackvet.model.nodeset import MAX_NODES, valid_name
 
@@ -32,11 +33,10 @@ class Inventory:
     hosts: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
     groups: dict[str, list[str]] = field(default_factory=dict)
     source: str | None = None  # what to give Ansible's -i
-    scratch: "tempfile.TemporaryDirectory[str] | None" = None  # holds `source`, if that is a cleaned copy
+    scratch: Scratch | None = None  # holds `source`, if that is a cleaned copy
 
 
 def read_inventory(path: Path) -> Inventory:
-    scratch = tempfile.TemporaryDirectory(prefix="rackvet-inventory-")
     try:
         if not path.exists():
             raise ConfigError(f"the inventory {path} does not exist; to name nodes directly, use -w")
@@ -45,11 +45,14 @@ def read_inventory(path: Path) -> Inventory:
             _refuse_huge_range(file, content)
         for file in (*contents, *variable_files(path)):
             _refuse_alias_bomb(file, file.read_bytes())
-        source = _readable_by_ansible(path, contents, Path(scratch.name)).absolute()
+        refuse_utf16([path])
+        source, scratch = _readable_by_ansible(path, contents)
     except OSError as error:
         raise ConfigError(f"{error.filename}: {error.strerror}") from None
-    done = list_inventory([source])
+    with doing(f"Ansible read the inventory {path}"):
+        done = list_inventory([source])
     if done.returncode:
+        refuse_utf16([*contents, *variable_files(path)])
         raise ConfigError(explain_failure(path, done.stderr.replace(str(source), str(path))))
 
     listing = _decode(path, done.stdout)
@@ -91,17 +94,18 @@ def _members(group: str, listing: dict[str, Any]) -> set[str]:
     )
 
 
-def _readable_by_ansible(path: Path, contents: Mapping[Path, bytes], scratch: Path) -> Path:
+def _readable_by_ansible(path: Path, contents: Mapping[Path, bytes]) -> tuple[Path, Scratch | None]:
     """Ansible trips over a byte-order mark. So it gets a copy without one, beside links to group_vars."""
     marked = {file: content for file, content in contents.items() if content.startswith(codecs.BOM_UTF8)}
     if not marked:
-        return path
+        return path.absolute(), None
+    scratch = Scratch("inventory")
     for entry in _folder_of(path).iterdir():
         if entry in marked:
-            (scratch / entry.name).write_bytes(marked[entry].removeprefix(codecs.BOM_UTF8))
+            scratch.add_secret(entry.name, marked[entry].removeprefix(codecs.BOM_UTF8))
         else:
-            (scratch / entry.name).symlink_to(entry.absolute())
-    return scratch if path.is_dir() else scratch / path.name
+            (scratch.path / entry.name).symlink_to(entry.absolute())
+    return scratch.path if path.is_dir() else scratch.path / path.name, scratch
 
 
 def _refuse_huge_range(file: Path, content: bytes) -> None:

@@ -2,13 +2,17 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import yaml
 
+from rackvet.model.errors import ConfigError
+
 _END = r"(?= \[(?:WARNING|ERROR)\]| Origin: | Failed to parse inv|$)"
 _QUOTING = re.compile(r"(got:|host definition|section entry:|for the tag) '?(.*)")  # what follows may be a password
 _FILLER = re.compile(r"^Failed to parse inventory: |^We were unable .*(?=Syntax Error)| The error appears to be.*")
+_UTF16 = re.compile(rb"\xff\xfe|\xfe\xff|\0?(?:[^\0]\0){3}")  # with its mark, or without
 _HINTS = {
     "host range": "; Ansible writes a range as dgx[01:16]",
     "Invalid host pattern": "; if this is YAML, the file's name has to end in .yml",
@@ -19,6 +23,12 @@ def variable_files(inventory: Path) -> list[Path]:
     """Those in group_vars and host_vars."""
     found = sorted((inventory if inventory.is_dir() else inventory.parent).glob("*_vars/**/*"))
     return [file for file in found if os.access(file, os.R_OK) and file.is_file()]
+
+
+def refuse_utf16(files: Iterable[Path]) -> None:
+    for file in files:
+        if file.is_file() and _UTF16.match(file.read_bytes()):
+            raise ConfigError(f"{file}: this file is in UTF-16, which Ansible cannot read; save it as UTF-8")
 
 
 def explain_failure(path: Path, complaints: str) -> str:

@@ -1,12 +1,12 @@
 """Values encrypted inline with ansible-vault, which ansible-inventory lists as they are."""
 
 import json
-import tempfile
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
 from rackvet.config.programs import list_inventory
+from rackvet.config.scratch import Scratch
+from rackvet.model.deadline import doing
 
 
 class Vault:
@@ -26,10 +26,9 @@ class Vault:
             "hosts.json": {"all": {"hosts": hosts}},
             "decrypt.yml": {"plugin": "ansible.builtin.constructed", "compose": {"plain": "'=' ~ secret"}},
         }
-        with tempfile.TemporaryDirectory(prefix="rackvet-vault-") as folder:
-            for name, content in sources.items():
-                Path(folder, name).write_text(json.dumps(content))
-            done = list_inventory([Path(folder, name) for name in sources], ANSIBLE_INVENTORY_ENABLED="auto,yaml")
+        with Scratch("vault") as scratch, doing("Ansible opened the vault"):
+            files = [scratch.add_secret(name, json.dumps(content).encode()) for name, content in sources.items()]
+            done = list_inventory(files, ANSIBLE_INVENTORY_ENABLED="auto,yaml")
         if done.returncode:
             return {}
         listing = json.loads(done.stdout, object_hook=lambda value: value.get("__ansible_unsafe", value))
