@@ -5,6 +5,7 @@ import click
 
 from rackvet.cli.options import choice_options, config_option, seconds, site_settings
 from rackvet.model.choices import Choices
+from rackvet.model.errors import ConfigError
 
 if TYPE_CHECKING:
     from rackvet.engine.gate import Decision
@@ -33,7 +34,12 @@ def command(budget: float, observe: bool, runbook: str, choices: Choices) -> int
 
     def decide() -> "Decision":
         from rackvet.engine.gate import check_this_node
+        from rackvet.model.deadline import OutOfTime, time_limit
 
-        return check_this_node(runbook, choices, site_settings(), ends)
+        try:
+            with time_limit(ends - time.monotonic()):  # a plugin's regular expression would stall keep_gate's timer
+                return check_this_node(runbook, choices, site_settings(), ends)
+        except OutOfTime:
+            raise ConfigError("the budget was spent") from None
 
     return keep_gate(decide, ends, observe=observe)

@@ -142,7 +142,16 @@ def choice_options(command: Command) -> Command:
 
 
 def connection_options(command: Command) -> Command:
-    """The command gets `deadline`, and a `connection` for `site_settings`."""
+    """The command gets `deadline`, which counts from its start, and a `connection` for `site_settings`."""
+
+    @wraps(command)
+    def within_deadline(**arguments: Any) -> Any:
+        from rackvet.model.deadline import whole_command
+
+        with whole_command(arguments["deadline"]):
+            return command(**arguments)
+
+    bounded = cast(Command, within_deadline)
     transports = click.Choice(["ssh", "openssh", "ansible", "srun", "clush"], case_sensitive=False)
     return gathered(
         "connection",
@@ -151,4 +160,4 @@ def connection_options(command: Command) -> Command:
         click.option("--ssh-config", type=FILE, help="In place of ~/.ssh/config."),
         click.option("--fanout", type=click.IntRange(1), metavar="N", help="Nodes at a time.  [default: 64]"),
         click.option("--deadline", metavar="TIME", callback=seconds, help="End the whole run by then, such as 10m."),
-    )(command)
+    )(bounded)

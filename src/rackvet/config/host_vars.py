@@ -3,8 +3,8 @@
 import os
 import re
 import shlex
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
 from ipaddress import IPv6Address
 from typing import Any
@@ -13,11 +13,13 @@ from rackvet.config.inventory import Unsafe
 from rackvet.config.programs import user_path
 from rackvet.config.typed_text import typed_variable
 from rackvet.config.vault import Encrypted
+from rackvet.model.deadline import OutOfTime, time_limit
 from rackvet.model.errors import ConfigError
 from rackvet.model.node import Bmc, Node
 from rackvet.model.nodeset import valid_name
 
 _MAX_DEPTH = 10
+TEMPLATE_SECONDS = 2  # of processor time
 _STORED = ("rackvet_vars", "rackvet_labels")
 
 
@@ -164,15 +166,28 @@ class _HostVars:
         if chain[-1] in chain[:-1] or len(chain) > _MAX_DEPTH:
             raise ConfigError(f"{chain[-1]} refers to itself, or is more than {_MAX_DEPTH} templates deep")
         try:
-            template, wanted = _compile(source)
-            known = wanted & self._variables.keys()
-            return str(template.render({name: self._resolve(self._variables[name], (*chain, name)) for name in known}))
+            with _in_time(chain[-1]):
+                template, wanted = _compile(source)
+            known = {
+                name: self._resolve(self._variables[name], (*chain, name)) for name in wanted & self._variables.keys()
+            }
+            with _in_time(chain[-1]):
+                return str(template.render(known))
         except ConfigError:
             raise
         except Exception as error:  # a template can raise anything
             may_be_secret = "password" in chain[0] and not re.fullmatch(r"\{\{ \w+ \}\}", source)
             why = "if it is plain text, mark it !unsafe" if may_be_secret else error
             raise ConfigError(f"{chain[-1]} is a template that rackvet cannot render: {why}") from None
+
+
+@contextmanager
+def _in_time(name: str) -> Iterator[None]:
+    try:
+        with time_limit(TEMPLATE_SECONDS, cpu=True):
+            yield
+    except OutOfTime:
+        raise ConfigError(f"{name} is a template that did not finish in time; look for a loop in it") from None
 
 
 @cache

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import yaml
 from pydantic import NonNegativeFloat, NonNegativeInt, TypeAdapter, ValidationError
 
+from rackvet.config.patterns import search
 from rackvet.config.shipped import shipped
 from rackvet.model.errors import ConfigError, suggest
 from rackvet.model.node import Profile
@@ -17,10 +19,15 @@ _NUMBER = NonNegativeInt | NonNegativeFloat
 _KINDS: dict[type, Any] = {int: _NUMBER, float: _NUMBER, list: list[str]}
 
 
+@cache
+def _shipped_files() -> Mapping[str, Mapping[str, Any]]:
+    paths = sorted(shipped("inventory/profiles").iterdir())
+    return {path.stem: yaml.load(path.read_bytes(), _LOADER) for path in paths}
+
+
 def load_profiles(site: Mapping[str, Mapping[str, Any]]) -> dict[str, Profile]:
     """A site entry changes the shipped profile of its name, or adds a new one, which detection tries first."""
-    paths = sorted(shipped("inventory/profiles").iterdir())
-    files = {path.stem: yaml.load(path.read_bytes(), _LOADER) for path in paths}
+    files = _shipped_files()
     site = {name.lower(): _validated(name.lower(), changes, files) for name, changes in site.items()}
     written = {name: {**files.get(name, {}), **site.get(name, {})} for name in (*site, *files)}
 
@@ -66,5 +73,10 @@ def find_profile(profiles: Mapping[str, Profile], name: str) -> Profile:
 
 
 def detect_profile(profiles: Mapping[str, Profile], product: str) -> Profile:
-    matching = (p for p in profiles.values() if p.product and re.search(p.product, product, re.IGNORECASE))
-    return next(matching, profiles[GENERIC])
+    """Raises Blind if a site's pattern is too slow."""
+    ours = {file.get("product") for file in _shipped_files().values()}
+
+    def matches(pattern: str) -> bool:
+        return bool((re.search if pattern in ours else search)(re.compile(pattern, re.IGNORECASE), product))
+
+    return next((p for p in profiles.values() if p.product and matches(p.product)), profiles[GENERIC])

@@ -25,6 +25,7 @@ from rackvet.api import (
 )
 from rackvet.api import check as declare
 from rackvet.config.document import Strict
+from rackvet.config.patterns import search
 from rackvet.config.shell_words import root_commands
 from rackvet.model.check import SUDO_REFUSED, Check
 
@@ -153,7 +154,7 @@ def _unmet(expect: Expect, evidence: Evidence, output: str) -> Iterator[Result]:
         if text in output:
             line = next((line for line in output.splitlines() if text in line), output)
             yield _fail(evidence, "text-present", f"the output contains {text!r}", line, None)
-    if expect.matches and not expect.matches.search(output):
+    if expect.matches and not search(expect.matches, output):
         yield _fail(evidence, "no-match", "the output does not match the pattern", output, expect.matches.pattern)
     if expect.number:
         found = re.fullmatch(r"([-+]?(?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?) ?%?", output)

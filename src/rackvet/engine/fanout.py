@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from rackvet.config.settings import Settings
 from rackvet.engine.plan import Plan
 from rackvet.engine.rounds import play_next
 from rackvet.engine.waves import NodeOutcome, Walk, audit_node
+from rackvet.model.deadline import OutOfTime, run_ends_in, unless_frozen
 from rackvet.model.node import Node
 from rackvet.model.probe import LOGIN, Evidence, Probe
 from rackvet.model.recording import NodeRecord
@@ -45,7 +47,7 @@ def audit_nodes(
     long_run: LongRun,
 ) -> tuple[dict[str, NodeOutcome], bool]:
     """Each node's outcome, and whether the run was interrupted. `on_done` is called from the nodes' threads."""
-    deadline = time.monotonic() + (seconds or math.inf)
+    deadline = run_ends_in(seconds or math.inf)
     cancelled = threading.Event()
     with Routes(
         settings.transport, settings.ssh_config, plan.inventory.source, deadline, cancelled, plan.job
@@ -53,13 +55,15 @@ def audit_nodes(
         collector = Collector(routes, sudo=settings.sudo, deadline=deadline, cancelled=cancelled)
         leases = routes.enter_context(NodeLeases(long_run.id, collector))
         fanout = _Fanout(plan, leases, long_run, memories, on_done)
+        alive = routes.enter_context(unless_frozen())
         running: list[Future[None]] = []
         try:
             running.append(in_background(partial(fanout.run, settings.fanout)))
             while wait(running, 0.2).not_done and time.monotonic() < deadline:
-                pass
+                alive()
         except KeyboardInterrupt:
             cancelled.set()
+            run_ends_in(0)
         for node in leases.nodes:
             long_run.on_stage(node.name, "stopping the load", leases.seconds_to_release)
         _wind_down(running, leases)
@@ -73,7 +77,8 @@ def _wind_down(running: Sequence[Future[None]], leases: NodeLeases) -> None:
     while True:
         try:
             for finished in wait(running, ends - time.monotonic()).done:
-                finished.result()
+                with suppress(OutOfTime):  # it came a moment after the check's end
+                    finished.result()
             return
         except KeyboardInterrupt:
             if not leases.nodes or all(future.done() for future in running):

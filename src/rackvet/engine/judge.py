@@ -10,6 +10,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from rackvet.model.check import Exhibit, Fact, NodeView, Peer, Remember, Round, wanted_by
+from rackvet.model.deadline import stoppable
 from rackvet.model.parts import Label, Measure
 from rackvet.model.probe import Blind
 from rackvet.model.result import USUAL_CODES, Action, Result, Status
@@ -44,17 +45,20 @@ class Shown:
 def judge_node(step: Step, view: NodeView) -> Judgement:
     judgement = Judgement()
     try:
-        for outcome in step.check.judge(view, **step.params):
-            if isinstance(outcome, Fact):
-                judgement.facts.append(Peer(view.name, view.profile.name, outcome.value, view.labels, view.variables))
-            elif isinstance(outcome, Measure):
-                judgement.measures.append(_readable(outcome, view.name))
-            elif isinstance(outcome, Label):
-                judgement.labels[str(outcome.name)] = str(outcome.value)
-            elif isinstance(outcome, Remember):
-                judgement.memory = json.loads(json.dumps(outcome.value))
-            else:
-                judgement.results.append(_sign(outcome, step, view.name))
+        with stoppable(step.id):
+            for outcome in step.check.judge(view, **step.params):
+                if isinstance(outcome, Fact):
+                    judgement.facts.append(
+                        Peer(view.name, view.profile.name, outcome.value, view.labels, view.variables)
+                    )
+                elif isinstance(outcome, Measure):
+                    judgement.measures.append(_readable(outcome, view.name))
+                elif isinstance(outcome, Label):
+                    judgement.labels[str(outcome.name)] = str(outcome.value)
+                elif isinstance(outcome, Remember):
+                    judgement.memory = json.loads(json.dumps(outcome.value))
+                else:
+                    judgement.results.append(_sign(outcome, step, view.name))
     except Blind as blind:
         judgement.blind = blind.with_traceback(None)  # the traceback would keep the node's evidence alive
     except (Exception, SystemExit) as error:
@@ -70,13 +74,14 @@ def judge_fleet(step: Step, peers: Sequence[Peer[Any]], shown: Shown) -> list[Re
         return []
     try:
         results = []
-        for outcome in fleet(peers, **wanted_by(fleet, step.params)):
-            if isinstance(outcome, Exhibit):
-                shown.exhibits.setdefault(str(outcome.name), []).extend(_as_json(list(outcome.rows)))
-            elif isinstance(outcome, Measure):
-                shown.measures.append(_readable(outcome, outcome.node))
-            else:
-                results.append(_sign(replace(outcome, by_peers=True), step, outcome.node))
+        with stoppable(step.id):
+            for outcome in fleet(peers, **wanted_by(fleet, step.params)):
+                if isinstance(outcome, Exhibit):
+                    shown.exhibits.setdefault(str(outcome.name), []).extend(_as_json(list(outcome.rows)))
+                elif isinstance(outcome, Measure):
+                    shown.measures.append(_readable(outcome, outcome.node))
+                else:
+                    results.append(_sign(replace(outcome, by_peers=True), step, outcome.node))
         return results
     except Blind as blind:
         return [unknown_result(blind, step, None)]
@@ -93,7 +98,8 @@ def judge_rounds(step: Step, judgements: Mapping[str, Judgement], answer: Callab
     try:
         test = rounds([peer for found in judgements.values() for peer in found.facts], **wanted_by(rounds, step.params))
         while True:
-            outcome, reply = test.send(reply), None
+            with stoppable(step.id):
+                outcome, reply = test.send(reply), None
             if isinstance(outcome, Round):
                 played += 1
                 reply = answer(played, outcome)

@@ -1,5 +1,6 @@
 """One node's way through a plan: collect what is ready, judge it, and go on to what that allows."""
 
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -141,7 +142,11 @@ def _view(plan: Plan, node: Node, record: NodeRecord, earlier: NodeView | None =
     identity = Identity("", None, None)
     with suppress(Blind, KeyError, ValueError):
         identity = IDENTITY.parse(view.evidence(IDENTITY))
-    profile = plan.profiles[node.profile] if node.profile else detect_profile(plan.profiles, identity.product)
+    try:
+        profile = plan.profiles[node.profile] if node.profile else detect_profile(plan.profiles, identity.product)
+    except Blind as blind:  # no check may pass by the wrong profile
+        unidentified = Evidence(IDENTITY.command, exit_status=None, not_run=f"the profile is not known: {blind}")
+        return replace(view, _evidence=ChainMap({IDENTITY.key: unidentified}, record.evidence))
     return replace(view, profile=profile, uptime=identity.uptime, boot_id=identity.boot_id)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from rackvet.config.programs import find_program
+from rackvet.model.deadline import time_left
 from rackvet.model.errors import NothingChecked
 from rackvet.model.scheduling import NodeState, SchedulerJob
 
@@ -37,6 +38,7 @@ class Scheduler(Protocol):
 
 
 def ask(command: Sequence[str], deadline: float, environment: Mapping[str, str] | None = None, stdin: str = "") -> str:
+    deadline = min(deadline, round(time_left() / 2, 1))  # a run can do without the scheduler, if it has time left
     name = command[0]
     program = find_program(name)
     if not program:
