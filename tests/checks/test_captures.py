@@ -124,6 +124,12 @@ TABLE = [
     ("kernel/*-oom-killer.log", KERNEL, "warn; host.kernel check-application oom"),
     ("kernel/syslog-*", KERNEL, "unknown; gpu.xid fix-config"),  # it has no line of the kernel's
     ("kernel/*", KERNEL, "pass"),
+    (
+        "nvidia-bug-report/535-*",
+        KERNEL,
+        "fail; gpu.xid check-application GPU 0000:1a:00.0; gpu.xid reset-gpu GPU 0000:68:00.0",
+    ),
+    ("nvidia-bug-report/580-*", KERNEL, "warn; gpu.xid watch GPU 0000:0a:00.0"),  # its earlier boots count too
     ("lspci/*-vvv.part1.txt", bridges_with_acs, "00:0c.0 00:0e.0"),
     ("lspci/*-vvv.part2.txt", bridges_with_acs, "82:00.0 82:01.0 82:02.0 82:03.0"),
     (
