@@ -107,7 +107,7 @@ def parse_counters(evidence: Evidence) -> Counters:
 _READING = f"""\
 for adapter in "$SYSROOT"/sys/class/infiniband/*; do
   case ${{adapter##*/}} in smi*) continue ;; esac
-  locate "$adapter" && ! is_nvlink_bridge "$adapter" || continue
+  locate "$adapter" && ! is_smi "$adapter" && ! is_nvlink_bridge "$adapter" || continue
   for port in "$adapter"/ports/*; do
     for counter in port_xmit_data port_rcv_data {" ".join(ERRORS + FLAPS)}; do
       set -- "$@" "${{port#"$SYSROOT"/}}/counters/$counter"
