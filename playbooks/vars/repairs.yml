@@ -51,11 +51,3 @@ idle_check: require-idle
 # For the vendor's summary, what no check measures: a probe, and a regular expression for its output whose groups make a line.
 identity:
   Product: [identity, 'product=(.+)']
-  System serial: [release, 'DGX_SERIAL_NUMBER="?([^"\n]+)']
-  Drives (model, serial): [smartctl, '(?s)"model_name": "([^"]*)".*?"serial_number": "([^"]*)"']
-  Adapter firmware: [ib-sysfs, '/([^/\n]+)/fw_ver:(\S+)']
-  Driver: [nvidia-module, 'NVRM version:.* (\d+(?:\.\d+)+) ']
-  Fabric Manager: [fabric-manager, 'version is : (\S+)']
-  DCGM: [dcgm-version, 'version: (\S+)']
-  System: [release, '(?:PRETTY_NAME|KERNEL)="?([^"\n]+)']
-  DGX OS releases: [release, '_VERSION="?([^"\n]+)']

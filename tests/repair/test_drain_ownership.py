@@ -3,6 +3,7 @@
 import pytest
 
 from rackvet.repair.checking import Examiner
+from rackvet.store.database import Database
 from tests.support.commands import rackvet
 
 COMMANDS = [["drain", "last"], ["repair", "last"], ["resume", "-w", "dgx01"]]
@@ -161,3 +162,11 @@ def test_the_audit_alone_does_not_resume_a_node_that_failed_another_runbook(site
     assert resume("--runbook", nightly).code == 1
     site.mend("dgx01")
     assert (resume("--runbook", nightly).code, scheduler.drained) == (0, {})
+
+
+def test_a_drain_whose_journal_row_is_damaged_is_left_alone_and_stops_nothing_else(site, scheduler, drained):
+    with Database().writing() as store:
+        store.execute("UPDATE journal SET entry = '{bad'")
+    site.mend("dgx01")
+    assert (resume().code, list(scheduler.drained)) == (1, ["dgx01"])
+    assert (resume("--take-over").code, scheduler.drained) == (0, {})

@@ -19,7 +19,7 @@ def test_real_reports_are_cut_to_one_gpus_whole_section():
         gpus = [Component("gpu", f"GPU {n}", address=address) for n, (address, _) in enumerate(sections)]
         cut = excerpt(report, gpus[-1:], gpus)
         assert cut.count("<gpu id=") == 1
-        assert sections[-1][1].split() == cut.split()[2:-1]
+        assert sections[-1][1].split() == cut.partition("</gpu>")[0].split()[2:]
 
 
 def test_a_log_is_cut_to_the_lines_that_name_the_gpu_in_any_form():

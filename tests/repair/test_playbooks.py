@@ -150,8 +150,9 @@ def test_hardware_to_replace_gets_a_summary_for_the_vendor(bench, monkeypatch):
     for fact in (
         gpu.serial,
         gpu.uuid,
-        "Driver: 570.124.06",
-        "System serial: 166",
+        "driver 570.124.06",
+        "serial 166",
+        "dcgm ",
         "collect-bug-report, done",
         "EVIDENCE",
     ):

@@ -63,7 +63,7 @@ def test_a_repair_is_a_recovery_until_the_fault_is_seen_again(site, scheduler):
 @pytest.mark.parametrize("narrower", [["-w", "dgx01"], ["-w", "dgx01,dgx03", "--only", "cable"]])
 def test_a_narrow_last_run_is_named_with_what_it_did_not_look_at(site, scheduler, command, narrower):
     site.audit("dgx03")
-    run = rackvet("run", site.runbook, *narrower, "--format", "json").json["id"]
+    run = rackvet("run", site.runbook, *narrower, "--format", "json").json["run_id"]
     first, *rest = rackvet(command, "last").out.splitlines()
     assert run in first and "dgx" in first
     assert rest[0].startswith("dgx03  service: it has stopped; still open") and rest[1:] == ["Nothing to do."]

@@ -37,7 +37,7 @@ def decisions(cluster, monkeypatch, salts):
     rackvet("silence", "dgx02", "gpu.memory", "--until", "1d", "--reason", "known")
     cluster.mend(*MENDED.split(":"))
     report = audit(salts[1])
-    findings = {(f["code"], str(f["nodes"]), f["change"], bool(f["silence"])) for f in report["findings"]}
+    findings = {(f["code"], str(f["nodes"]), f["change"], bool(f["silenced"])) for f in report["findings"]}
     plan = rackvet("repair", "last", "--strict", "--max-nodes", 2).out
     return findings, [found["check"] for found in report["cleared"]], re.findall(r"run ([a-z-]+),", plan)
 

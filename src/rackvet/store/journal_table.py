@@ -18,10 +18,11 @@ def write_entry(database: Database, entry: Entry, number: int | None = None) -> 
 
 
 def load_journal(database: Database, nodes: Collection[str] | None = None) -> list[Entry]:
-    """Oldest first."""
+    """Oldest first. A drain whose row is damaged is then taken for someone else's, and left alone."""
     with database.reading() as store:
         rows = store.execute("SELECT node, entry FROM journal ORDER BY id")
-        return [from_json(Entry, entry) for node, entry in rows if nodes is None or node in nodes]
+        wanted = (entry for node, entry in rows if nodes is None or node in nodes)
+        return [entry for row in wanted if (entry := database.intact("journal", from_json, Entry, row))]
 
 
 def later_runs(database: Database, run: Run, nodes: Collection[str]) -> list[str]:
