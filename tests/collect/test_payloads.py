@@ -4,10 +4,18 @@ import shlex
 
 import pytest
 
+from rackvet.api import Evidence, Fact, Round, ok
 from rackvet.collect.script import Script
+from rackvet.config.profiles import load_profiles
+from rackvet.engine.plan import Plan
+from rackvet.engine.rounds import play_next
+from rackvet.engine.waves import Walk
+from rackvet.model.check import Check
 from rackvet.model.errors import ConfigError
 from rackvet.model.node import Node
 from rackvet.model.probe import Payload, without_digests
+from rackvet.model.recording import NodeRecord
+from rackvet.model.step import Step
 from tests.support.collecting import HELLO, collect, private, probe
 
 
@@ -71,3 +79,24 @@ def test_a_name_has_to_be_plain(name):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(ConfigError, match="gone cannot be read"):
         Script(Node("n1"), [probe("p", "true", files=(Payload("tool", tmp_path / "gone"),))])
+
+
+def test_a_changed_file_repeats_a_round_in_a_resumed_run_but_not_in_a_replay(payload):
+    node, record = Node("n1"), NodeRecord(0)
+
+    def play(text, collect):
+        def rounds(peers):
+            found = yield Round({"n1": probe("p", "true", files=(payload("tool", text),))})
+            yield ok(found["n1"].stdout).on("n1")
+
+        step = Step("pair", Check("pair", lambda view: [Fact(1)], (), rounds=rounds), {}, ())
+        walk = Walk(plan := Plan(None, (step,), (node,), load_profiles({}), {}), node, record)
+        walk.advance()
+        play_next(plan, [walk], collect)
+        return [result.summary for result in walk.judgements["pair"].results]
+
+    def answering(word):
+        return lambda probes: {node: Evidence(probes[node].recorded_command, word)}
+
+    assert play("old", answering("first")) == play("old", answering("second")) == play("new", None) == ["first"]
+    assert play("new", answering("second")) == ["second"]

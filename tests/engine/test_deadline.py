@@ -3,13 +3,17 @@
 import json
 import re
 import signal
+import subprocess
+import sys
 
 import pytest
 
 from rackvet.config.host_vars import make_node
 from rackvet.config.patterns import search
+from rackvet.model.deadline import whole_command
 from rackvet.model.errors import ConfigError
 from rackvet.model.probe import Blind
+from rackvet.scheduler.interface import SchedulerError, ask
 from tests.support.collecting import PATIENCE, Sleeper, report_of, start_cli
 from tests.support.required import wait_until
 
@@ -129,3 +133,16 @@ def test_a_plugin_that_freezes_python_ends_the_process(start, tmp_path):
     process = start([{"use": "site.loop"}], "--deadline", "8s", plugins=plugin(tmp_path, BACKTRACK, node="spin()"))
     assert "looping.py" in process.communicate(timeout=PATIENCE * 2)[1]
     assert process.returncode == -signal.SIGVTALRM
+
+
+def test_the_gate_lets_the_job_through_past_a_plugin_that_backtracks(tmp_path):
+    (tmp_path / "config.yml").write_text(json.dumps({"plugins": plugin(tmp_path, BACKTRACK, node="spin()")}))
+    (tmp_path / "book.yml").write_text("checks: [{use: site.loop}]")
+    gate = [sys.executable, "-m", "rackvet", "gate", "--runbook", tmp_path / "book.yml"]
+    done = subprocess.run([*gate, "--config", tmp_path / "config.yml"], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, "the budget was spent" in done.stdout) == (0, True)
+
+
+def test_a_scheduler_that_hangs_leaves_the_run_some_time():
+    with whole_command(2), pytest.raises(SchedulerError, match="gave no answer"):
+        ask(str(Sleeper()).split(), 600)
