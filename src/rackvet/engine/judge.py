@@ -186,7 +186,8 @@ def _sign(result: Result, step: Step, node: str | None) -> Result:
     if code := result.code or USUAL_CODES.get(result.status):
         stamps["code"] = f"{step.check.name}/{code}"
     if about := result.component:
-        stamps |= {"subject": result.subject or about.name, "part": result.part or about.id or about.serial}
+        subject = about.name if result.subject is None else result.subject or None  # "" asks for none
+        stamps |= {"subject": subject, "part": result.part or about.id or about.serial}
     elif result.group:
         stamps["subject"] = result.subject or result.group.name
     if result.status in (Status.WARN, Status.FAIL):
