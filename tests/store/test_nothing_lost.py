@@ -8,6 +8,7 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
+from rackvet.store.codec import pack
 from rackvet.store.database import Database
 from rackvet.store.outbox import queue_message, waiting_messages
 from rackvet.store.silences import active_silences
@@ -112,7 +113,7 @@ def test_a_damaged_memory_is_dropped_with_one_warning(site):
 def test_a_memory_that_its_check_cannot_read_is_replaced(site):
     site.run()
     with closing(sqlite3.connect(site.store)) as store, store:
-        store.execute("""UPDATE memories SET memories = '{"site.log": 5}'""")
+        store.execute("UPDATE memories SET memories = ?", [pack({"site.log": 5})])
     assert (site.found(), site.found()) == ([("site.log", "unknown")], [])
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
-from rackvet.store.codec import from_json, to_json
+from rackvet.store.codec import pack, to_json, unpack
 from rackvet.store.database import Database
 
 SHARED = ""  # in place of a runbook's name
@@ -25,7 +25,7 @@ def load_memories(database: Database, runbook: str = SHARED) -> dict[str, dict[s
     """By node."""
     with database.reading() as store:
         rows = store.execute("SELECT node, memories FROM memories WHERE runbook = ?", [runbook])
-        return {node: decoded(database, row) for node, row in rows}
+        return {node: _decoded(database, row) for node, row in rows}
 
 
 def write_memories(
@@ -35,11 +35,11 @@ def write_memories(
     query = "SELECT memories, CAST(written AS REAL) FROM memories WHERE runbook = ? AND node = ?"
     for node, found in memories.items():
         for name in (SHARED, runbook):
-            row, written = store.execute(query, [name, node]).fetchone() or (b"{}", 0)
-            there = decoded(database, row)
+            row, written = store.execute(query, [name, node]).fetchone() or (None, 0)
+            there = {} if row is None else _decoded(database, row)
             kept = with_shared(there, found, written > started) if name == SHARED else {**there, **found.own}
-            if kept or row != b"{}":
-                store.execute("REPLACE INTO memories VALUES (?, ?, ?, ?)", [name, node, started, to_json(kept)])
+            if kept or row is not None:
+                store.execute("REPLACE INTO memories VALUES (?, ?, ?, ?)", [name, node, started, pack(kept)])
 
 
 def with_shared(there: Mapping[str, Any], found: Remembered, is_overtaken: bool = False) -> dict[str, Any]:
@@ -76,5 +76,5 @@ def _row_name(row: Any) -> bytes:
     return to_json(name or row)
 
 
-def decoded(database: Database, row: bytes) -> dict[str, Any]:
-    return database.intact("memories", from_json, dict[str, Any], row) or {}
+def _decoded(database: Database, row: bytes) -> dict[str, Any]:
+    return database.intact("memories", unpack, dict[str, Any], row) or {}

@@ -9,9 +9,9 @@ from rackvet.model.changes import for_parts
 from rackvet.model.recording import RecordedPlan
 from rackvet.model.result import Silence
 from rackvet.store import retention
-from rackvet.store.codec import from_json, to_json, unpack
+from rackvet.store.codec import from_json, pack, to_json, unpack
 from rackvet.store.database import Database
-from rackvet.store.memories import SHARED, decoded, joined
+from rackvet.store.memories import SHARED, joined
 from rackvet.store.problems import all_open_problems
 
 
@@ -29,10 +29,12 @@ def _share_memories(database: Database, store: sqlite3.Connection) -> None:
     names = {runbook: _check_names(database, store, runbook) for runbook in {row[0] for row in rows}}
     shared: dict[str, dict[str, Any]] = defaultdict(dict)
     for runbook, node, row in rows:
-        for check, memory in reversed(decoded(database, row).items()):  # so the first entry of a check wins
+        own = database.intact("memories", from_json, dict[str, Any], row) or {}
+        store.execute("UPDATE memories SET memories = ? WHERE runbook = ? AND node = ?", [pack(own), runbook, node])
+        for check, memory in reversed(own.items()):  # so the first entry of a check wins
             name = names[runbook].get(check, check)
             shared[node][name] = joined(shared[node].get(name), memory)
-    store.executemany("REPLACE INTO memories VALUES (?, ?, 0, ?)", [(SHARED, n, to_json(m)) for n, m in shared.items()])
+    store.executemany("REPLACE INTO memories VALUES (?, ?, 0, ?)", [(SHARED, n, pack(m)) for n, m in shared.items()])
 
 
 def _check_names(database: Database, store: sqlite3.Connection, runbook: str) -> dict[str, str]:
