@@ -67,5 +67,10 @@ def test_a_narrow_last_run_is_named_with_what_it_did_not_look_at(site, scheduler
     first, *rest = rackvet(command, "last").out.splitlines()
     assert run in first and "dgx" in first
     assert rest[0].startswith("dgx03  service: it has stopped; still open") and rest[1:] == ["Nothing to do."]
-    rackvet("silence", "dgx03", "service", "--until", "1d", "--reason", "known")
-    assert "still open" not in rackvet(command, "last").out
+
+
+def test_a_silenced_failure_is_not_told_of_as_still_open(site, scheduler):
+    site.audit("dgx03")
+    assert rackvet("silence", "dgx03", "service", "--until", "1d", "--reason", "known").code == 0
+    rackvet("run", site.runbook, "-w", "dgx01")
+    assert rackvet("drain", "last").out.splitlines()[1:] == ["Nothing to do."]
