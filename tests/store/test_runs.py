@@ -19,7 +19,7 @@ from rackvet.model.result import Action
 from rackvet.store.codec import pack_record
 from rackvet.store.database import Database, StoreError
 from rackvet.store.memories import Remembered, load_memories
-from rackvet.store.node_history import load_events, load_stories, rank_lemons
+from rackvet.store.node_history import load_events, load_histories, rank_lemons
 from rackvet.store.runs import list_runs, load_run, save_run
 from tests.support.offline import NO_PLAN, result, run_of
 from tests.support.required import wait_until
@@ -157,9 +157,9 @@ def test_lemons_count_episodes_and_follow_a_gpu_that_moves(database):
     lemons = rank_lemons(load_events(database, 0))
     assert [(lemon.name, lemon.failures) for lemon in lemons] == [("GPU-a", 3), ("n2", 2)]
 
-    (story,) = load_stories(database, {"n1", "never-run"}, 0)
-    assert (story.latest, story.counts) == ("pass", {"fail": 1, "pass": 5})
-    assert [event.result.change.value for event in story.events] == ["new", "cleared"]
+    (past,) = load_histories(database, {"n1", "never-run"}, 0)
+    assert (past.latest, past.counts) == ("pass", {"fail": 1, "pass": 5})
+    assert [event.result.change.value for event in past.events] == ["new", "cleared"]
 
 
 @pytest.mark.parametrize(("after", "repaired", "lemons"), [("pass", False, 0), ("fail", True, 0), ("fail", False, 1)])

@@ -3,7 +3,7 @@ import time
 import click
 
 from rackvet.cli.options import config_option, nodes_option, seconds, site_settings
-from rackvet.cli.output import answer_option, show_answer, warn
+from rackvet.cli.output import answer_option, show_answer
 from rackvet.model.errors import ConfigError
 
 
@@ -20,7 +20,7 @@ from rackvet.model.errors import ConfigError
 def command(
     include: tuple[str, ...], lemons: bool, since: float | None, limit: int, measure: bool, format_name: str
 ) -> None:
-    """List the stored runs, or with -w tell the nodes' stories. What rackvet did to the nodes follows.
+    """List the stored runs, or with -w tell the nodes' histories. What rackvet did to the nodes follows.
 
     \b
     Examples:
@@ -30,9 +30,8 @@ def command(
     """
     from rackvet.report import history
     from rackvet.report.journal_view import with_journal
-    from rackvet.store.database import StoreError
     from rackvet.store.journal_table import load_journal
-    from rackvet.store.node_history import load_events, load_stories, rank_lemons
+    from rackvet.store.node_history import load_events, load_histories, rank_lemons
     from rackvet.store.runs import list_runs
     from rackvet.store.waiting import caught_up
 
@@ -49,17 +48,13 @@ def command(
         from rackvet.scheduler.reading import named_nodes
 
         nodes = named_nodes(include, site_settings())
-    try:
-        journal = load_journal(database, nodes)
-    except StoreError as error:
-        warn(f"what rackvet did to the nodes is left out: {error}")
-        journal = []
+    journal = load_journal(database, nodes)
     if lemons:
         answer = history.lemons(rank_lemons(load_events(database, oldest, nodes), journal)[:limit])
     elif nodes:
-        if not (stories := load_stories(database, nodes, oldest)):
+        if not (histories := load_histories(database, nodes, oldest)):
             raise ConfigError(f"no stored run has {', '.join(include)}")
-        answer = history.stories(stories)
+        answer = history.histories(histories)
     else:
         answer = history.runs([run for run in list_runs(database, limit) if run.started.timestamp() >= oldest])
     if not lemons:

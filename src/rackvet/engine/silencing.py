@@ -14,7 +14,7 @@ from rackvet.model.errors import ConfigError, suggest
 from rackvet.model.nodeset import fold
 from rackvet.model.result import Silence
 from rackvet.scheduler.reading import named_nodes
-from rackvet.store.node_history import load_stories
+from rackvet.store.node_history import load_histories
 from rackvet.store.problems import all_open_problems
 from rackvet.store.runs import known_checks
 from rackvet.store.waiting import caught_up
@@ -33,7 +33,7 @@ def make_silence(
     covered = EVERY_NODE
     if nodeset.lower() != EVERY_NODE:
         nodes = named_nodes([nodeset], settings)
-        if strangers := nodes - {story.node for story in load_stories(database, nodes, 0)}:
+        if strangers := nodes - {past.node for past in load_histories(database, nodes, 0)}:
             warn(f"no stored run has {fold(strangers)}; if the name is misspelt, this silences nothing")
         covered = fold(nodes)
     with database.reading() as store:

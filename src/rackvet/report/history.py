@@ -11,7 +11,7 @@ from rackvet.model.result import Change, Silence
 from rackvet.model.run import Run
 from rackvet.report import wording
 from rackvet.report.json_report import cleared_of, findings_of, plain, result_of, silence_of, timestamp
-from rackvet.store.node_history import Event, Lemon, Story
+from rackvet.store.node_history import Event, Lemon, NodeHistory
 
 
 def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
@@ -70,7 +70,7 @@ def _with_subject(result: Mapping[str, Any]) -> str:
     return f"{subject}: {result['summary']}" if subject and subject not in result["summary"] else str(result["summary"])
 
 
-def stories(found: Sequence[Story]) -> tuple[dict[str, Any], str]:
+def histories(found: Sequence[NodeHistory]) -> tuple[dict[str, Any], str]:
     data = {s.node: {"status": s.latest, "counts": s.counts, "events": [_event(e) for e in s.events]} for s in found}
     paragraphs = [
         f"{s.node}: {s.latest} in its last run; {wording.tally(s.counts)} in all\n"

@@ -1,4 +1,4 @@
-"""What the history says of nodes over many runs: each one's story, and the repeat offenders."""
+"""What the history says of nodes over many runs: each one's history, and the repeat offenders."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -22,7 +22,7 @@ class Event:
 
 
 @dataclass(frozen=True)
-class Story:
+class NodeHistory:
     node: str
     counts: Counter[str]  # of runs, by the node's status
     latest: str
@@ -59,7 +59,7 @@ def _event(run_id: str, runbook: str, started: float, result: bytes, since: floa
     return Event(str(run_id), str(runbook), when, from_json(Result, result), float(since or 0))
 
 
-def load_stories(database: Database, nodes: Collection[str], since: float) -> list[Story]:
+def load_histories(database: Database, nodes: Collection[str], since: float) -> list[NodeHistory]:
     """For those of the nodes that were in a run."""
     statuses = defaultdict(list)
     query = "SELECT node, status FROM runs JOIN statuses ON statuses.run = seq WHERE started >= ? ORDER BY seq"
@@ -70,7 +70,7 @@ def load_stories(database: Database, nodes: Collection[str], since: float) -> li
     events = defaultdict(list)
     for event in load_events(database, since, nodes):
         events[event.result.node].append(event)
-    return [Story(n, Counter(statuses[n]), statuses[n][-1], events[n]) for n in sorted(statuses, key=natural_key)]
+    return [NodeHistory(n, Counter(statuses[n]), statuses[n][-1], events[n]) for n in sorted(statuses, key=natural_key)]
 
 
 def rank_lemons(events: Sequence[Event], journal: Iterable[Entry] = ()) -> list[Lemon]:
