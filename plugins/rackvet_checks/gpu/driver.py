@@ -5,6 +5,7 @@ import re
 from rackvet.api import Action, Blind, Evidence, Measure, NodeView, Outcomes, Probe, Result, fail, ok, on_node, warn
 from rackvet_checks.common.gpus import gpu_check, gpus_on_bus
 from rackvet_checks.sources.nvidia_module import KERNEL_MODULE
+from rackvet_checks.sources.nvidia_operator import reading_driver_files
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, smi_messages
 from rackvet_checks.sources.rows import lines_before_end
 from rackvet_checks.sources.versions import DOTTED, Version, matches_pin, version_key
@@ -27,9 +28,7 @@ def parse_files(evidence: Evidence) -> dict[str, str]:
     return {row[1] or "module": row[2] for row in rows if row}
 
 
-DRIVER_FILES = Probe(
-    "nvidia-driver-files",
-    """\
+_LIST_FILES = """\
 for name in libnvidia-ml libcuda; do
   for link in "$SYSROOT"/usr/lib/x86_64-linux-gnu/$name.so.1 "$SYSROOT"/usr/lib/aarch64-linux-gnu/$name.so.1 \\
     "$SYSROOT"/usr/lib64/$name.so.1; do
@@ -38,9 +37,8 @@ for name in libnvidia-ml libcuda; do
 done
 echo "module $(modinfo ${SYSROOT:+-b "$SYSROOT"} -F version nvidia)"
 echo end
-""",
-    parse_files,
-)
+"""
+DRIVER_FILES = reading_driver_files(Probe("nvidia-driver-files", _LIST_FILES, parse_files))
 
 
 def _unusable(code: str, summary: str, action: Action, advice: str, observed: object = None) -> Result:

@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt, StringConstraints
 
 from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, fail, ok, skip, warn
 from rackvet_checks.common.gpus import RESET_ADVICE, about, gpu_check, read_gpus, unreadable
-from rackvet_checks.sources.nvidia_smi import Gpu
+from rackvet_checks.sources.nvidia_smi import Gpu, smi_probe
 
 MigProfile = Annotated[str, StringConstraints(pattern=r"^([0-9]+c\.)?[0-9]+g\.[0-9]+gb\S*$")]
 MigLayout = list[MigProfile] | dict[NonNegativeInt, list[MigProfile]]
@@ -22,7 +22,7 @@ def parse_instances(evidence: Evidence) -> dict[str, list[str]]:
     return dict(zip(pieces[::2], lists, strict=True))
 
 
-MIG_INSTANCES = Probe("nvidia-smi-list", "nvidia-smi -L", parse_instances, lane="gpu-driver")
+MIG_INSTANCES = smi_probe("nvidia-smi-list", "-L", parse_instances)
 
 
 def _instances_probe(mig_layout: MigLayout | None) -> Probe[dict[str, list[str]]] | None:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from rackvet.api import Blind, Component, Evidence, Probe
-from rackvet_checks.sources.nvidia_smi import require_success
+from rackvet_checks.sources.nvidia_smi import require_success, smi_probe
 
 T = TypeVar("T")
 
 NO_LINKS = re.compile(r"all links are inactive|not supported for Devices in MIG mode|does not have or support", re.I)
+_NOT_AVAILABLE = 3  # nvidia-smi's exit status for an operation that the device does not have
 _HEADER = re.compile(r"GPU (\d+): (.{1,100}) \(UUID: ([\w.-]+)\)")
 _LINK_LINE = re.compile(r"Link \d.*")
 _REMARK = re.compile(r"^\W*(\S+: )?(warn(ing)?|note|notice|info|ld\.so)\b", re.IGNORECASE)
@@ -41,7 +42,8 @@ def _without_remarks(text: str) -> str:
 
 def in_view(evidence: Evidence) -> list[Listing]:
     """The GPUs that have NVLinks, up or down. Of a GPU without any, older drivers print nothing."""
-    require_success(evidence)
+    if evidence.exit_status != _NOT_AVAILABLE:
+        require_success(evidence)
     before, *fields = _HEADER.split(evidence.stdout)
     if _LINK_LINE.search(before) or not (fields or _has_none(_without_remarks(before))):
         raise Blind("the output of `nvidia-smi nvlink` was not recognised")
@@ -73,5 +75,5 @@ def reading(listing: Probe[Any], parse: Callable[[Evidence], T]) -> Probe[T]:
     return replace(listing, parse=parse)
 
 
-STATUS_LISTING = Probe("nvlink-status", "nvidia-smi nvlink -s", in_view, timeout=30, lane="gpu-driver")
-ERROR_LISTING = Probe("nvlink-errors", "nvidia-smi nvlink -e", in_view, timeout=30, lane="gpu-driver")
+STATUS_LISTING = smi_probe("nvlink-status", "nvlink -s", in_view)
+ERROR_LISTING = smi_probe("nvlink-errors", "nvlink -e", in_view)

@@ -55,11 +55,11 @@ def lacks_nvlink(node: NodeView) -> bool:
     if node.profile["nvlinks_per_gpu"] or not smi:
         return False
     listed = node.get(STATUS_LISTING if node.has(STATUS_LISTING) else ERROR_LISTING)
-    if any("<inactive>" not in line for gpu in listed or () for line in gpu.links):
+    if listed is None or any("<inactive>" not in line for gpu in listed for line in gpu.links):
         return False
     if not any(wired_links(gpu.name or "") for gpu in smi.gpus):
         return True
-    if listed is None or sum(gpu.fabric.state is not None for gpu in smi.gpus) > 1:  # a fabric is made of NVLinks
+    if sum(gpu.fabric.state is not None for gpu in smi.gpus) > 1:  # a fabric is made of NVLinks
         return False
     return not listed or _is_part_of_a_board(smi.gpus)
 

@@ -13,7 +13,6 @@ from rackvet.api import (
     Evidence,
     NodeView,
     Outcomes,
-    Probe,
     Result,
     check,
     fail,
@@ -24,7 +23,7 @@ from rackvet.api import (
 )
 from rackvet_checks.common.gpus import has_no_gpu, naming_gpus
 from rackvet_checks.nvlink.status import BOOT_GRACE, allow_for_boot, in_mig_mode, require_all_gpus, unbridged
-from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, require_success
+from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, require_success, smi_probe
 from rackvet_checks.sources.pci import PCI_DEVICES
 
 _UNDERLINE = re.compile(r"\x1b?\[\d+m")
@@ -71,7 +70,7 @@ def parse_topology(evidence: Evidence) -> Topology:
     return Topology(paths, gpus, tuple(label for label in labels if label not in gpus))
 
 
-TOPOLOGY = Probe("nvidia-topo", "nvidia-smi topo -m", parse_topology, timeout=30, lane="gpu-driver")
+TOPOLOGY = smi_probe("nvidia-topo", "topo -m", parse_topology)
 
 
 @check("nvlink.topology", probes=[TOPOLOGY, NVIDIA_SMI, PCI_DEVICES])

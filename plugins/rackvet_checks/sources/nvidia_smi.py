@@ -2,11 +2,16 @@
 
 import html
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 from xml.etree.ElementTree import Element, fromstring
 
 from rackvet.api import Blind, Component, Evidence, Probe
+from rackvet_checks.sources.nvidia_operator import running_nvidia_smi
 from rackvet_checks.sources.versions import find_version
+
+T = TypeVar("T")
 
 LOST = "GPU is lost"
 NEEDS_RESET = "GPU requires reset"
@@ -351,6 +356,11 @@ def smi_messages(evidence: Evidence) -> str:
     return f"{_PROCESS_NAME.sub('', evidence.stdout)}\n{evidence.stderr}"
 
 
+def smi_probe(name: str, arguments: str, parse: Callable[[Evidence], T], *, ping: str | None = None) -> Probe[T]:
+    """These run in turn, so that a wedged driver costs one timeout."""
+    return running_nvidia_smi(Probe(name, f"nvidia-smi {arguments}", parse, timeout=30, lane="gpu-driver", ping=ping))
+
+
 def require_success(evidence: Evidence) -> None:
     if evidence.exit_status:
         said = (evidence.stdout + evidence.stderr).strip().partition("\n")[0][:120]
@@ -375,4 +385,4 @@ def parse_smi(evidence: Evidence) -> Smi:
     return Smi(driver, cuda, log.integer("attached_gpus"), gpus)
 
 
-NVIDIA_SMI = Probe("nvidia-smi", "nvidia-smi -q -x", parse_smi, timeout=30, lane="gpu-driver", ping="nvidia-smi -L")
+NVIDIA_SMI = smi_probe("nvidia-smi", "-q -x", parse_smi, ping="nvidia-smi -L")

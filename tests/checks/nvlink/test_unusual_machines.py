@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from rackvet.api import Evidence
 from rackvet.testing import run_check
 from rackvet_checks.nvlink.errors import errors
 from rackvet_checks.nvlink.fabric import fabric
@@ -68,6 +69,18 @@ def test_each_model_is_compared_with_its_own(other):
     for index in (2, 3):
         text = text.replace(f"GPU {index}: {A100}", f"GPU {index}: NVIDIA RTX A6000")
     assert run_check(links, text).status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("output", "status"),
+    [
+        (Evidence("", listing(NO_SUPPORT), exit_status=3), "skip"),
+        (Evidence("", "garbage\n"), "unknown"),
+        (Evidence("", exit_status=None, timed_out=True), "unknown"),
+    ],
+)
+def test_a_card_is_skipped_only_on_evidence(output, status):
+    assert run_check(links, {"nvlink-status": output, "nvidia-smi": gpus(1, DISPLAY_CARD)}).status == status
 
 
 def test_a_board_with_one_silent_gpu_does_not_pass():
