@@ -11,6 +11,7 @@ from rackvet_sim import demo
 from rackvet_sim.cluster import Cluster
 from tests.support.collecting import private
 from tests.support.commands import rackvet
+from tests.support.operator import move_driver_to_the_operator
 from tests.support.required import absent, program
 from tests.support.sshd import Sshd
 
@@ -88,6 +89,20 @@ def test_an_ordinary_user_with_exactly_the_printed_rules_has_no_unknown(login):
     report = login.rackvet("run", "audit", "--format", "json").json
     assert report["findings"] == []
     assert {r["status"] for r in report["results"] if r["check"] in ("gpu.xid", "host.nvme", "bmc.sensors")} == {"pass"}
+
+
+def test_the_printed_rules_reach_the_gpu_operators_driver(login):
+    folder = move_driver_to_the_operator(login.node)
+
+    def codes():
+        report = login.rackvet(
+            "run", "audit", "--only", "gpu.driver", "--only", "nvlink.links", "--format", "json"
+        ).json
+        return {result["code"].partition("/")[2] for result in report["results"] if result["status"] != "pass"}
+
+    assert "sudo-refused" in codes()
+    login.allow(login.rackvet("doctor", "--sudoers").out.replace("/run/nvidia/driver", str(folder)))
+    assert codes() == set()
 
 
 def test_a_tool_that_others_can_replace_gets_no_rule(login):

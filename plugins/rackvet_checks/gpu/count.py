@@ -7,6 +7,7 @@ from dataclasses import replace
 from rackvet.api import (
     Action,
     Blind,
+    Component,
     Fact,
     NodeView,
     Outcomes,
@@ -39,9 +40,12 @@ COMMAND = on_node("nvidia-smi -L; lspci -d 10de:")
 def _missing(smi: Smi | None, found: int | None, expected: int | None, addresses: Sequence[str] = ()) -> Result:
     lost = {gpu.address: gpu for gpu in (smi.gpus if smi else ()) if gpu.lost}
     names = [lost[address].identity if address in lost else f"bus id {address}" for address in addresses]
+    parts = [lost[at].component if at in lost else Component("gpu", f"GPU at {at}", address=at) for at in addresses]
     return fail(
         "a GPU is lost" if found is None or expected is None else f"{found} of {expected} GPUs",
         code="missing",
+        component=parts[0] if len(parts) == 1 else None,
+        subject="" if len(parts) == 1 else None,  # it stays one finding, whichever GPUs are away
         action=Action.REBOOT,
         observed=found,
         expected=expected,

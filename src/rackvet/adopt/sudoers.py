@@ -30,6 +30,7 @@ only_root_writes() {
 }
 id -un
 for tool; do
+  case $tool in chroot:*) [ ! -x "$SYSROOT${tool#*:}" ] || echo "chroot ${tool#*:}"; continue ;; esac
   path=$(command -v "$tool") || continue
   if only_root_writes "$path" && only_root_writes "$(readlink -f "$path")"; then kind=safe; else kind=unsafe; fi
   printf '%s %s\\n' "$kind" "$path"
@@ -42,9 +43,16 @@ def root_commands(plan: Plan) -> list[str]:
     return sorted({command for step in plan.every_step for probe in step.probes for command in probe.root})
 
 
+def _chrooted(command: str) -> str | None:
+    """Where the host sees the program of `chroot /FOLDER /PROGRAM`. Few sites have it, and only they need its rule."""
+    found = re.match(r"chroot (/\S+) (/\S+)", command)
+    return found[1] + found[2] if found else None
+
+
 def plan_lookup(plan: Plan) -> Plan:
     """The same nodes, asked only who logs in and where the tools are."""
     tools = sorted({command.split()[0] for command in root_commands(plan) if not _NOT_LITERAL.search(command)})
+    tools += sorted({f"chroot:{program}" for program in map(_chrooted, root_commands(plan)) if program})
     probe = Probe("root-tools", f"set -- {shlex.join(tools)}\n{_LOCATE}", _parse)
 
     @check("root-tools", probes=[probe], fleet=_rows)
@@ -82,8 +90,10 @@ def sudoers_rules(plan: Plan, lookup: Run) -> str:
     ]
     if not users:
         lines.append(f"# The login is {plain(sorted(logins))}. Put the account that needs these in place of rackvet.")
+    present = {None, *(row["path"] for row in rows if row["kind"] == "chroot")}
     for command in root_commands(plan):
-        lines += _rules(command, ", ".join(users) or "rackvet", rows)
+        if _chrooted(command) in present:
+            lines += _rules(command, ", ".join(users) or "rackvet", [row for row in rows if row["kind"] != "chroot"])
     return "\n".join(dict.fromkeys(lines))
 
 

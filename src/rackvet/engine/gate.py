@@ -115,7 +115,15 @@ def _pings(probes: Sequence[Probe[Any]], wait: float) -> list[Probe[Any]]:
     if wait < _FAIR_WAIT:
         return []
     return [
-        Probe(f"{probe.name}-ping", probe.ping, str, timeout=min(probe.timeout, wait), grace=_GRACE, lane=probe.lane)
+        Probe(
+            f"{probe.name}-ping",
+            probe.ping,
+            str,
+            timeout=min(probe.timeout, wait),
+            grace=_GRACE,
+            lane=probe.lane,
+            setup=probe.setup,
+        )
         for probe in probes
         if probe.ping
     ]

@@ -45,6 +45,6 @@ def _terms(probes: Sequence[Probe[Any]], changed_timeouts: Sequence[float]) -> d
         "root": tuple(dict.fromkeys(command for probe in probes for command in probe.root)),
         **{
             name: next(filter(None, (getattr(probe, name) for probe in probes)), getattr(probes[0], name))
-            for name in ("lane", "ping", "busy_command")
+            for name in ("lane", "ping", "busy_command", "setup")
         },
     }

@@ -29,6 +29,12 @@ def test_a_missing_gpu_fails(smi, on_bus, profile, summary):
 def test_a_lost_gpu_is_named_for_the_vendor():
     result = only(judge(gpu_count, node_with({"temperature/gpu_temp": "GPU is lost"}, on=[1])))
     assert "serial 1650000001001, bus id 0000:2c:00.0" in result.advice
+    assert (result.subject, result.component.index, result.component.serial) == (None, 1, "1650000001001")
+
+
+def test_a_gpu_that_only_the_bus_shows_is_known_by_its_address():
+    result = only(judge(gpu_count, view({"nvidia-smi": report(gpus=7), "pci-devices": bus(8)})))
+    assert (result.subject, result.component.address) == (None, "0000:bc:00.0")
 
 
 def test_more_gpus_than_the_profile_has_is_a_wrong_profile():
