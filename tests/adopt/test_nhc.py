@@ -1,17 +1,23 @@
+import getpass
+import subprocess
+from pathlib import Path
+
 import pytest
 import yaml
 
 from tests.support.commands import rackvet
+from tests.support.required import program
 
 FILES = {
     "proc/cpuinfo": "".join(f"processor\t: {n}\nphysical id\t: {n // 4}\ncore id\t\t: {n % 2}\n\n" for n in range(8)),
-    "proc/meminfo": "MemTotal: 2113000000 kB\nMemFree: 1048576 kB\nSwapTotal: 0 kB\n",
+    "proc/meminfo": "MemTotal: 2113000000 kB\nMemFree: 48576 kB\nCached: 1000000 kB\n"
+    "SwapCached: 9999999 kB\nSwapTotal: 0 kB\n",
     "proc/mounts": "/dev/md0 / ext4 rw,relatime 0 0\nfs1:/home /home nfs4 ro,hard,errors=rw 0 0\n",
     "proc/loadavg": "12.50 3.00 1.00 2/900 4000\n",
     "sys/class/net/eth0/mtu": "1500\n",
     "sys/class/infiniband/mlx5_0/ports/1/state": "4: ACTIVE\n",
     "sys/class/infiniband/mlx5_0/ports/1/rate": "400 Gb/sec (4X NDR)\n",
-    "etc/motd": "welcome\nto dgx 7\n",
+    "etc/motd": "welcome\n  to dgx 7 \n",
 }
 # A line, and the status that its checks give on the node above.
 LINES = [
@@ -26,22 +32,32 @@ LINES = [
     ("check_hw_ib 400 mlx5_0:1", "pass"),
     ("check_hw_ib 400", "pass"),
     ("check_hw_ib 40 mlx5_0:1", "fail"),
-    ("check_hw_ib 400 mlx5_1:1", "unknown"),
+    ("check_hw_ib 400 mlx5_1:1", "fail"),
     ("check_hw_eth eth0  # a comment", "pass"),
+    ("check_hw_eth 'eth*'", "pass"),
+    ("check_hw_eth 'ib*'", "fail"),
     ("check_hw_eth eth1", "fail"),
     ("check_fs_mount_rw -t 'ext?' -f /", "pass"),
     ("check_fs_mount_rw -f /home", "fail"),
     ("check_fs_mount_ro /home 'fs1:*' /^nfs/", "pass"),
     ("check_fs_mount -t '!nfs*' -f /home", "fail"),
     ("check_fs_mount -0 -r -f /scratch", "warn"),
+    ("check_fs_mount -t '!nfs*' -f /scratch", "fail"),
+    ("check_fs_mount -t nfs4 -F /home", "pass"),
+    ("check_fs_size / 1k", "pass"),
+    ("check_fs_size / '' 1k", "fail"),
     ("check_fs_free / 1k", "pass"),
     ("check_fs_free / 900P", "fail"),
     ("check_fs_used / 100%", "pass"),
     ("check_cmd_output -m '/^a[[:space:]]b$/' -m '!*c*' echo a b", "pass"),
     ("check_cmd_output -m '!/b/' -e 'echo a | tr a b'", "fail"),
+    ("check_cmd_output -m a sh -c 'echo a; exit 3'", "fail"),
     ("check_cmd_status -t 9 -r 1 false", "pass"),
     ("check_cmd_status -r 0 false", "fail"),
     ("check_file_test -r -f -! -d /etc/motd", "pass"),
+    ("check_file_test -! -d -c /etc/motd", "pass"),
+    ("check_file_test -! -d -f /etc/motd", "fail"),
+    ("check_file_contents /etc/motd 'to dgx 7'", "pass"),
     ("check_file_test -d /etc/motd", "fail"),
     ("check_file_contents /etc/motd '/dgx [0-9]$/' 'wel*'", "pass"),
     ("check_file_contents /etc/motd wel", "fail"),
@@ -50,6 +66,16 @@ LINES = [
     ("check_ps_blacklist no-such-daemon", "pass"),
     ("check_ps_loadavg 13 4", "pass"),
     ("check_ps_loadavg 12", "fail"),
+    ("check_ps_loadavg 13 3", "fail"),
+    (f"check_ps_service -u {getpass.getuser()} -m 'nhcd:' nhcd", "pass"),
+    (f"check_ps_service -u '!{getpass.getuser()}' -m 'nhcd:' nhcd", "fail"),
+    ("check_ps_service nhcd", "fail"),
+    ("check_ps_service -f -m '*/sbin/nhcd -D*' nhcd", "pass"),
+    ("check_ps_service -f -m '/no-such-daemon/' nhcd", "fail"),
+    ("check_ps_service -E true -m 'nhcd:' nhcd", "fail"),
+    ("check_ps_daemon nhcd '' -D", "pass"),
+    ("check_ps_daemon nhcd '' -X", "fail"),
+    ("check_ps_blacklist /usr/sbin/nhcd", "fail"),
 ]
 
 
@@ -58,7 +84,15 @@ def imported(tmp_path, text):
     return rackvet("import-nhc", tmp_path / "nhc.conf")
 
 
-def test_the_imported_checks_pass_and_fail_as_their_lines_mean(tmp_path):
+@pytest.fixture
+def daemon():
+    """A process that has rewritten its command line, as sshd does."""
+    program("ps")
+    with subprocess.Popen(["nhcd: /usr/sbin/nhcd -D [listener]"], executable="cat", stdin=subprocess.PIPE):
+        yield
+
+
+def test_the_imported_checks_pass_and_fail_as_their_lines_mean(tmp_path, daemon):
     for name, content in FILES.items():
         (tmp_path / "root" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "root" / name).write_text(content)
@@ -102,6 +136,9 @@ def test_targets(tmp_path, target, nodes):
         ("* || check_hw_physmem lots lots", "not a size"),
         ("* || check_hw_eth 'eth0", "quote"),
         ("* ||", "no check"),
+        ("* || check_gpu_count 8 rocm", "takes 1"),
+        ("* || check_ps_service -u '/^svc/' sshd", "pattern of users"),
+        ("* || check_file_contents /etc/motd '@(a|b)'", "extended globs"),
         ("dgx[017-048] || check_hw_eth eth0", "add braces"),
         ("@gpu@ || check_hw_eth eth0", "external matcher"),
         ("check_hw_eth eth0", "target || check"),
@@ -142,3 +179,34 @@ def test_a_file_as_people_save_it(tmp_path):
 def test_a_file_with_nothing_to_import_is_an_error(tmp_path):
     done = imported(tmp_path, "# only comments\n")
     assert (done.code, done.out) == (2, "")
+
+
+def test_the_process_match_of_the_case_is_on_the_first_word():
+    done = rackvet("import-nhc", Path(__file__).parents[1] / "data/cases/nhc-process-match.conf")
+    entry = yaml.safe_load(done.out)["checks"][1]
+    assert (entry["expect"], done.err) == ({"matches": "^sshd:$"}, "")
+    assert "-u root -o args= | awk '{print $1}'" in entry["run"]
+
+
+@pytest.mark.parametrize(
+    ("function", "right", "wrong"),
+    [
+        ("check_gpu_count", 8, 9),
+        ("check_nv_gpu_count", 8, 4),
+        ("check_nvme_count", 10, 8),
+        ("check_nv_pcie_link_width", 16, 8),
+    ],
+)
+def test_a_count_is_kept_whatever_the_profile_says(tmp_path, sim_node, function, right, wrong):
+    sim = sim_node()
+    environment = {**sim.environment, "SYSROOT": str(sim.sysroot)}
+    for number in (right, wrong):
+        entry = yaml.safe_load(imported(tmp_path, f"* || {function} {number}\n").out)["checks"][1]
+        found = subprocess.check_output(["sh", "-c", entry["run"]], env=environment, text=True).strip()
+        assert (found == entry["expect"]["equals"]) == (number == right)
+
+
+def test_a_function_that_a_check_replaces_is_said_to_be_replaced(tmp_path):
+    said = imported(tmp_path, "* || check_hw_mcelog\n* || check_gpu_ecc 20000000 10000\n").err
+    assert "nhc.conf:1: host.kernel takes its place" in said
+    assert "nhc.conf:2: dropped its arguments (20000000 10000)" in said

@@ -11,8 +11,8 @@ from typing import Any
 
 import yaml
 
-from rackvet.adopt.nhc.functions import FUNCTIONS
-from rackvet.adopt.nhc.syntax import Call, NotCarried, logical_lines, node_set, parse_call
+from rackvet.adopt.nhc.functions import FUNCTIONS, Entries
+from rackvet.adopt.nhc.syntax import Call, NotCarried, amount, logical_lines, node_set, parse_call
 from rackvet.config.document import Document, read_at_most
 from rackvet.config.plugins import load_checks
 from rackvet.config.runbook import load_runbook
@@ -71,24 +71,20 @@ def _translate(line: str) -> tuple[Call, list[dict[str, Any]]]:
         raise NotCarried("it is not of the form `target || check`")
     call = parse_call(check.strip())
     nodes = node_set(target.strip(), call.notes)
-    if call.function in FUNCTIONS:
-        stem = call.function.removeprefix("check_")
-        # A finding would otherwise show only the pattern or the number that the line became.
-        written = plain(shlex.join([call.function, *call.arguments]))
-        remedy = {"advice": f"This stands for NHC's {written}"}
-        entries = [
-            {**entry, "id": f"nhc.{stem}.{entry['id']}", "remedy": dict(remedy)}
-            for entry in FUNCTIONS[call.function](call)
-        ]
-    else:
-        entries = [_equivalent(call)]
+    stem = call.function.removeprefix("check_")
+    # A finding would otherwise show only the pattern or the number that the line became.
+    advice = f"This stands for NHC's {plain(shlex.join([call.function, *call.arguments]))}"
+    entries = [
+        {**entry, "id": f"nhc.{stem}.{entry['id']}", "remedy": {"advice": advice}} if "run" in entry else entry
+        for entry in FUNCTIONS.get(call.function, _equivalent)(call)
+    ]
     if not entries:
         raise NotCarried("it checks nothing")
     policy = {**({"nodes": nodes} if nodes else {}), **({} if call.is_fatal else {"severity": "warn"})}
     return call, [{**entry, **policy} for entry in entries]
 
 
-def _equivalent(call: Call) -> dict[str, Any]:
+def _equivalent(call: Call) -> Entries:
     known = _equivalents()["functions"]
     if call.function not in known:
         close = get_close_matches(call.function, [*known, *FUNCTIONS], n=1, cutoff=0.85)  # all start with check_
@@ -99,10 +95,16 @@ def _equivalent(call: Call) -> dict[str, Any]:
     entry: dict[str, Any] = {"id": match["use"], "use": match["use"]}
     if "with" in match:
         entry["with"] = {match["with"]: call.positional(1, 1)[0]}
-    elif call.arguments:
-        call.notes.append(f"dropped its arguments: {match['use']} goes by the node's profile and its own rule")
+    elif "number" in match:
+        number = amount(call.positional(1, 1)[0], is_size=False)
+        yield {"id": "", "run": match["number"], "expect": {"equals": str(number)}}
+    else:
+        dropped = f"dropped its arguments ({' '.join(call.arguments)}): " if call.arguments else ""
+        call.notes.append(
+            f"{dropped}{match['use']} takes its place, by its own rule, and may only warn where NHC failed"
+        )
     call.notes += [match["note"]] if "note" in match else []
-    return entry
+    yield entry
 
 
 def _named(entries: list[dict[str, Any]], taken: set[str]) -> list[dict[str, Any]]:

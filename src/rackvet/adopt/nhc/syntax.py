@@ -124,10 +124,13 @@ def pattern(matches: Sequence[tuple[str, str]]) -> str:
         negated, body = match.startswith("!"), match.removeprefix("!")
         if len(body) > 2 and body[0] == body[-1] == "/":
             line = re.sub(r"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], found[0]), body[1:-1])
+            line = re.sub(r"\\[<>]", r"\\b", line)
             if prefix:  # the value starts after it, so that is where ^ has to match
                 line = f"^{prefix}.*?(?:" + re.sub(r"(?<![\[\\])\^", f"(?<={prefix})", line) + ")"
         elif body.startswith("{"):
             raise NotCarried("it matches against a range")
+        elif re.search(r"[@+*?]\(|!\(", match):
+            raise NotCarried("it matches against one of bash's extended globs")
         else:
             pieces = re.split(r"([*?]|\[[^\]]+\])", body)
             wild = {"*": ".*", "?": "."}
