@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from rackvet.api import LOGIN, Blind, Evidence, check
 from rackvet.config.plugins import load_checks
 from rackvet.engine.judge import conclude, judge_node
-from rackvet_sim.cluster import Cluster, declared
+from rackvet_sim.cluster import Cluster, declared, known_faults
 from rackvet_sim.redfish import RedfishServer
 from tests.support.judging import collect, statuses, step
 from tests.support.redfish import ask, bmc_on
@@ -29,6 +29,13 @@ WORTHLESS = [
     *(Evidence("", text) for text in ("", "\n", "{}\n", "[]\n", "total 4\n-rw-r--r-- 1 ops ops 0 notes\n")),
     Evidence("", "", "Segmentation fault\n", 139),
 ]
+FOREIGN = [
+    "Warning: something odd happened\n",
+    "WARNING: kmod 29.1 is deprecated, version 30.2 (error 5)\n",
+    "/bin/bash: warning: setlocale: LC_ALL: cannot change locale (en_US.UTF-8)\n",
+]
+# The faults that a single reading of the node's own probes shows.
+FAULTS = [fault for fault in known_faults().values() if fault.runs_to_show == 1 and not fault.needs_a_job]
 
 
 @pytest.fixture(scope="module")
@@ -132,3 +139,58 @@ def test_no_check_passes_with_no_evidence(healthy, each):
         results = conclude(each, {node.name: judge_node(each, node)})
         assert "pass" not in statuses(results), evidence
         assert not [result for result in results if "the check raised" in result.summary]
+
+
+def with_foreign_lines(evidence):
+    """Each line on stderr, and on stdout at the start, at the end and at some places between."""
+    lines = evidence.stdout.splitlines(keepends=True)
+    for line in FOREIGN:
+        yield "on stderr", line, replace(evidence, stderr=evidence.stderr + line)
+        between = Random(line).sample(range(len(lines)), min(len(lines), 6))
+        for place in {0, len(lines), *between}:
+            yield f"at line {place}", line, replace(evidence, stdout="".join([*lines[:place], line, *lines[place:]]))
+
+
+def assert_foreign_lines_mislead_no_check(node, probe, evidence, steps):
+    clean = with_only(node, probe, evidence)
+
+    def verdict(each, node):
+        """Beside two nodes with clean output, so that a misread value shows as a difference."""
+        views = {node.name: node, "a": replace(clean, name="a"), "b": replace(clean, name="b")}
+        results = conclude(each, {name: judge_node(each, view) for name, view in views.items()})
+        assert not [result for result in results if "the check raised" in result.summary]
+        return {(r.status.value, r.code, r.subject) for r in results if r.node == node.name}
+
+    expected = {each.id: verdict(each, clean) for each in steps}
+    for where, line, noisy in with_foreign_lines(evidence):
+        misread = with_only(clean, probe, noisy)
+        if misread.get(probe) is not None and misread.get(probe) == clean.get(probe):
+            continue
+        for each in steps:
+            found = verdict(each, misread)
+            known = {result for result in found if result[0] != "unknown"}
+            story = f"{each.id} gives {found}, not {expected[each.id]}, with {line!r} {where} of {probe.key}"
+            assert known <= expected[each.id], story
+            assert known == expected[each.id] or known != found, story
+
+
+@pytest.mark.parametrize("probe", PROBES.values(), ids=PROBES)
+def test_a_foreign_line_in_healthy_output_is_ignored_or_unknown(healthy, probe):
+    steps = [each for each in STEPS if probe.key in {used.key for used in each.probes}]
+    assert_foreign_lines_mislead_no_check(healthy, probe, whole(healthy, probe), steps)
+
+
+@pytest.mark.parametrize(
+    ("fault", "each"),
+    [
+        pytest.param(fault, each, id=fault.name)
+        for fault in FAULTS
+        for each in STEPS
+        if each.id == fault.check and any(not probe.fetch and probe is not LOGIN for probe in each.probes)
+    ],
+)
+def test_a_foreign_line_hides_no_fault(sim_node, fault, each):
+    probes = [probe for probe in each.probes if probe is not LOGIN]
+    node = collect(check("test.probes", probes=probes)(lambda node: ()), sim_node(fault.name), timeout=3)
+    for probe in filter(node.has, probes):
+        assert_foreign_lines_mislead_no_check(node, probe, node._evidence[probe.key], [each])

@@ -5,9 +5,11 @@ from dataclasses import replace
 import pytest
 
 from rackvet.api import ClusterState, Evidence, NodeState
+from rackvet.engine.judge import judge_node
+from rackvet.scheduler.kubernetes_objects import node_states
 from rackvet_checks.software.schedulers import k8s_node, slurm_node
 from rackvet_sim.cluster import Cluster
-from tests.support.judging import collect, judge, only, view
+from tests.support.judging import collect, judge, only, step, view
 
 EIGHT = {"gpu": 8}
 OURS = {"drained": True, "schedulable": False, "reason": "rackvet: gpu.xid: Xid 79"}
@@ -97,3 +99,27 @@ def test_skipped_without_that_scheduler_and_unknown_when_it_is_down(check, own, 
     clusters = (None, ClusterState(other), ClusterState(own), ClusterState(own, problem="no answer"))
     found = [only(judge(check, view({}, cluster=cluster))).status.value for cluster in clusters]
     assert found == ["skip", "skip", "skip", "unknown"]
+
+
+def kubernetes_node(labels, allocatable):
+    status = {"conditions": [{"type": "Ready", "status": "True"}], "allocatable": allocatable}
+    return node_states([{"metadata": {"name": "dgx01", "labels": labels}, "status": status}], {})["dgx01"]
+
+
+@pytest.mark.parametrize("resource", ["nvidia.com/gpu", "nvidia.com/gpu.shared"])
+@pytest.mark.parametrize(
+    ("replicas", "offered", "expected"),
+    [("10", "80", "pass"), ("10", "70", "fail"), ("10", "0", "fail"), ("1", "8", "pass"), ("0", "8", "pass")],
+)
+def test_the_replicas_of_a_time_sliced_gpu_count_as_one(healthy, resource, replicas, offered, expected):
+    state = kubernetes_node({"nvidia.com/gpu.replicas": replicas}, {resource: offered})
+    assert status(k8s_node, healthy, state) == expected
+
+
+def test_the_scheduler_gives_labels(healthy):
+    def labels(check, scheduler, state):
+        return judge_node(step(check), replace(healthy, cluster=ClusterState(scheduler, {"dgx01": state}))).labels
+
+    assert labels(slurm_node, "slurm", NodeState("IDLE", groups=("long", "batch"))) == {"partition": "batch,long"}
+    state = kubernetes_node({"topology.kubernetes.io/rack": "r7", "topology.kubernetes.io/zone": "su2", "a": "b"}, {})
+    assert labels(k8s_node, "kubernetes", state) == {"rack": "r7", "unit": "su2"}
