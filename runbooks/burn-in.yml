@@ -4,8 +4,8 @@ description: Hours of load on drained nodes, to accept them when they are new or
 shows: [certificate]
 extends: audit
 
-# A tool is a name on the PATH of the login, or a path on the node. A check whose tool is missing is skipped,
-# but gpu.burn is unknown with neither gpu-burn nor DCGM.
+# A tool is a name on the PATH of the login, or a path on the node. With `must_run`, a test whose tool is missing is
+# unknown, so the node is not accepted. To do without a test, use --skip or `enabled: false`.
 vars:
   level: 3                  # of dcgm.diag: 3 or 4
   duration: 1h              # of gpu.burn
@@ -25,27 +25,32 @@ checks:
     unless_failed: ["*"]
 
   - use: dcgm.diag
+    with: {must_run: true}
     needs: [burnin.ready]
   - use: nccl.all_reduce
-    with: {tool: "{{ all_reduce_perf }}"}
+    with: {tool: "{{ all_reduce_perf }}", must_run: true}
     needs: [burnin.ready]
   - use: gpu.bandwidth
-    with: {tool: "{{ nvbandwidth }}"}
+    with: {tool: "{{ nvbandwidth }}", must_run: true}
     needs: [burnin.ready]
   - use: gpu.burn
     with: {tool: "{{ gpu_burn }}", duration: "{{ duration }}"}
     needs: [burnin.ready]
   - use: container.gpu
-    with: {image: "{{ container_image }}", command: "{{ container_command }}", launcher: "{{ container_launcher }}"}
+    with:
+      image: "{{ container_image }}"
+      command: "{{ container_command }}"
+      launcher: "{{ container_launcher }}"
+      must_run: true
     needs: [burnin.ready]
 
   # Between nodes, which wait for each other here.
   - use: ib.bandwidth
-    with: {tool: "{{ ib_write_bw }}", roce: "{{ roce }}"}
+    with: {tool: "{{ ib_write_bw }}", roce: "{{ roce }}", must_run: true}
     needs: [burnin.ready]
     partners: "{{ partners }}"
   - use: nccl.multi_node
-    with: {tool: "{{ all_reduce_perf_mpi }}", roce: "{{ roce }}"}
+    with: {tool: "{{ all_reduce_perf_mpi }}", roce: "{{ roce }}", must_run: true}
     needs: [burnin.ready]
     unless_failed: [dcgm.diag, nccl.all_reduce, gpu.burn, ib.bandwidth]   # it would only hold its group back
     partners: "{{ partners }}"

@@ -85,15 +85,29 @@ def test_the_page_is_a_certificate(burnt):
 
 
 def test_one_node_with_partners_and_a_missing_tool(tmp_path):
-    options = ["--var", "partners=dgx[01-02]", "--var", "nvbandwidth=/no/nvbandwidth", "-o", tmp_path / "page.html"]
+    options = [
+        "-w",
+        "dgx02",
+        "--format",
+        "json",
+        "--var",
+        "partners=dgx[01-02]",
+        "--var",
+        "nvbandwidth=/no/nvbandwidth",
+    ]
     with in_demo(2, []):
-        done = rackvet("run", "burn-in", "-w", "dgx02", "--format", "json", *options)
+        done = rackvet("run", "burn-in", *options)
         assert rackvet("replay", "last", "--format", "json").json["results"] == done.json["results"]
-    assert (done.code, done.json["findings"]) == (0, [])
+        on_purpose = rackvet("run", "burn-in", *options, "--skip", "gpu.bandwidth", "-o", tmp_path / "page.html")
+    assert (done.code, [(f["check"], f["status"]) for f in done.json["findings"]]) == (
+        3,
+        [("gpu.bandwidth", "unknown")],
+    )
+    assert "/no/nvbandwidth was not found; build" in done.json["findings"][0]["summary"]
     partner = statuses_of(done.json, "dgx01")
     assert [stage for stage in STAGES if partner[stage] == "pass"] == ["ib.bandwidth", "nccl.multi_node"]
     assert [stage for stage in STAGES if statuses_of(done.json, "dgx02")[stage] != "pass"] == ["gpu.bandwidth"]
-    assert "gpu.bandwidth did not run on dgx02: /no/nvbandwidth was not found; build" in done.err
+    assert (on_purpose.code, on_purpose.json["findings"]) == (0, [])
     page = (tmp_path / "page.html").read_text()
     assert re.findall(r"<b>(dgx\d+)</b> dgx-h100\s+(.*?)\s*</summary>", page) == [
         ("dgx02", "passed the tests that ran; 1 did not")

@@ -13,6 +13,7 @@ from rackvet.api import (
     Action,
     Blind,
     CommonCause,
+    Component,
     Evidence,
     NodeView,
     Outcomes,
@@ -53,6 +54,7 @@ ALL_LOST = CommonCause(
     min_nodes=2,
     min_share=1.0,
     node_status=Status.UNKNOWN,
+    code="all-lost",
 )
 
 
@@ -68,9 +70,9 @@ def _parse_boot_id(evidence: Evidence) -> str:
 BOOT_ID = Probe("boot-id", 'cat "$SYSROOT/proc/sys/kernel/random/boot_id"', _parse_boot_id, "after")
 
 
-def _new(what: str, **details: Any) -> Result:
+def _new(code: str, what: str, **details: Any) -> Result:
     details = {"action": Action.INSPECT_HARDWARE, "advice": ADVICE, "explains": SYMPTOMS, **details}
-    return fail(f"{what} under load", **details)
+    return fail(f"{what} under load", code=code, **details)
 
 
 def _rise(before: Mapping[str, int], now: Mapping[str, int]) -> Counter[str]:
@@ -102,39 +104,43 @@ def _kernel_log(node: NodeView) -> Iterator[Result]:
             what = None if xid.category == "ignore" else f"Xid {xid.code} ({xid.meaning})"
         if what:
             command = on_node("sudo dmesg -T | tail -n 60")
-            yield _new(f"a new {what}", subject=event.device or None, observed=event.message[:160], command=command)
+            yield _new(
+                "logged", f"a new {what}", subject=event.device or None, observed=event.message[:160], command=command
+            )
 
 
 def _gpus(node: NodeView, tolerated: int) -> Iterator[Result]:
     if node.evidence(after(NVIDIA_SMI)).timed_out:
-        yield _new("the GPU driver hung", command=on_node("sudo dmesg -T | tail -n 60"))
+        yield _new("driver-hangs", "the GPU driver hung", command=on_node("sudo dmesg -T | tail -n 60"))
         return
     now = {gpu.address: gpu for gpu in node.read(after(NVIDIA_SMI)).present}
     for was in node.read(NVIDIA_SMI).present:
         advice = f"{ADVICE} The GPU has {was.identity}."
         if not (gpu := now.get(was.address)):
-            yield _new("a GPU was lost", advice=advice, **about(was))
+            yield _new("gpu-lost", "a GPU was lost", advice=advice, **about(was))
             continue
         counts = (
-            ("uncorrected ECC errors", was.memory.uncorrected, gpu.memory.uncorrected, 0),
-            ("corrected ECC errors", was.memory.corrected, gpu.memory.corrected, tolerated),
-            ("PCIe replays", was.pcie.replays, gpu.pcie.replays, max(tolerated, FEWEST_EVENTS - 1)),
+            ("uncorrected-ecc", "uncorrected ECC errors", was.memory.uncorrected, gpu.memory.uncorrected, 0),
+            ("corrected-ecc", "corrected ECC errors", was.memory.corrected, gpu.memory.corrected, tolerated),
+            ("pcie-replays", "PCIe replays", was.pcie.replays, gpu.pcie.replays, max(tolerated, FEWEST_EVENTS - 1)),
         )
-        for what, before, count, allowed in counts:
+        for code, what, before, count, allowed in counts:
             if (by := _rise({what: before or 0}, {what: count or 0})[what]) > allowed:
-                yield _new(f"new {what}", observed=f"+{by}", advice=advice, **about(was))
+                yield _new(code, f"new {what}", observed=f"+{by}", advice=advice, **about(was))
 
 
 def _nvlinks(node: NodeView, tolerated: int) -> Iterator[Result]:
+    known = {gpu.uuid: gpu.component for gpu in node.read(NVIDIA_SMI).gpus}
     now = {gpu.uuid: gpu.counts for gpu in node.read(after(NVLINK_ERRORS))}
     for was in node.read(NVLINK_ERRORS):
-        details = {"subject": was.label, "part": was.uuid, "command": on_node("nvidia-smi nvlink -e")}
+        gpu = known.get(was.uuid, Component("gpu", was.label, id=was.uuid))
+        details = {"component": gpu, "subject": was.label, "command": on_node("nvidia-smi nvlink -e")}
         if was.counts is not None and was.uuid in now:
             counts = now[was.uuid]
             if counts is None:
-                yield _new("a GPU's NVLinks went down", **details)
+                yield _new("nvlink-down", "a GPU's NVLinks went down", **details)
             elif (rise := _rise(was.counts, counts)).total() > tolerated:
-                yield _new("new NVLink errors", observed=_listed(rise), **details)
+                yield _new("nvlink-errors", "new NVLink errors", observed=_listed(rise), **details)
     smi = node.get(after(NVIDIA_SMI))
     if smi and len(now) < min(len(node.read(NVLINK_ERRORS)), len(smi.present)):
         yield unknown("not every GPU's NVLink errors could be read again", advice="Run `nvidia-smi nvlink -e` there.")
@@ -143,11 +149,18 @@ def _nvlinks(node: NodeView, tolerated: int) -> Iterator[Result]:
 def _ports(node: NodeView, tolerated: int, roce: bool) -> Iterator[Result]:
     now = {port.name: port for port in node.read(after(IB_SYSFS))}
     for was in compute_ports(node, ETHERNET if roce else INFINIBAND):
-        details: Any = {"subject": was.name, "action": Action.CHECK_FABRIC, "advice": COUNTERS["symbol_error"].advice}
+        details: Any = {
+            "component": was.component,
+            "action": Action.CHECK_FABRIC,
+            "advice": COUNTERS["symbol_error"].advice,
+        }
         port = now.get(was.name)
         if not port or (was.active and not port.active) or (port.rate or 0) < (was.rate or 0):
             yield _new(
-                "a compute port lost its link or its rate", explains=("ib.bandwidth", "nccl.multi_node"), **details
+                "port-degraded",
+                "a compute port lost its link or its rate",
+                explains=("ib.bandwidth", "nccl.multi_node"),
+                **details,
             )
             continue
         if was.active and not (was.counters and port.counters):
@@ -155,11 +168,17 @@ def _ports(node: NodeView, tolerated: int, roce: bool) -> Iterator[Result]:
         rise = _rise(was.counters, port.counters)
         rise.pop("port_xmit_discards", None)  # congestion, which the tests cause
         if rise["link_downed"] or rise.total() > tolerated:
-            yield _new("new link errors", observed=_listed(rise), explains=("nccl.multi_node",), **details)
+            yield _new(
+                "port-errors", "new link errors", observed=_listed(rise), explains=("nccl.multi_node",), **details
+            )
         elif any(port.counters.get(name) == 2**counter.bits - 1 for name, counter in COUNTERS.items()):
             advice = "Clear it with `perfquery -R -C DEVICE`, and run the burn-in again."
             yield warn(
-                "a saturated port counter hides new errors", action=Action.WATCH, subject=was.name, advice=advice
+                "a saturated port counter hides new errors",
+                code="saturated",
+                action=Action.WATCH,
+                component=was.component,
+                advice=advice,
             )
 
 
@@ -167,23 +186,32 @@ def _ports(node: NodeView, tolerated: int, roce: bool) -> Iterator[Result]:
 def errors(node: NodeView, *, max_corrected: NonNegativeInt = 0, roce: bool = False) -> Outcomes:
     """No error appeared between burnin.ready and the end of the load.
 
-    Reads the kernel log and the counters again. A crash or reboot, a lost GPU or link, or a new Xid, SXid, AER, memory,
-    ECC, NVLink or compute port error fails, even if every benchmark passed. `max_corrected` is how many corrected ECC,
-    NVLink or port errors one device may gain. Set `roce` where the compute fabric is Ethernet.
+    Reads the kernel log and the counters again. Even if every benchmark passed, it fails for a crash [node-lost] or a
+    reboot [rebooted]; a new Xid, SXid, AER or memory error in the log [logged]; a hung driver [driver-hangs]; a lost
+    GPU [gpu-lost], NVLink [nvlink-down] or port [port-degraded]; and a counter that rose [uncorrected-ecc]
+    [corrected-ecc] [pcie-replays] [nvlink-errors] [port-errors]. A port counter that is full warns [saturated]. It is
+    unknown if every node is lost [all-lost], or burnin.ready did not run [no-baseline].
+
+    `max_corrected` is how many corrected ECC, NVLink or port errors one device may gain. Set `roce` where the compute
+    fabric is Ethernet.
     """
     if node.get(IDLE) is None:
-        raise Blind("there is no reading from before the load", "Give this check `needs: [burnin.ready]`.")
+        raise Blind(
+            "there is no reading from before the load", "Give this check `needs: [burnin.ready]`.", code="no-baseline"
+        )
     if (login := node.get(LOST_LOGIN)) and login.trouble in (Trouble.REFUSED, Trouble.NO_ROUTE, Trouble.TIMEOUT):
         advice = "It may have crashed or lost power. Look at its console and event log through its BMC."
         details: Any = {"observed": login.trouble.value, "advice": advice, "common_cause": ALL_LOST}
-        yield _new("the node stopped answering", explains=(*SYMPTOMS, "ib.bandwidth"), **details)
+        yield _new("node-lost", "the node stopped answering", explains=(*SYMPTOMS, "ib.bandwidth"), **details)
         return
     if node.boot_id and node.read(BOOT_ID) != node.boot_id:
         advice = (
             "Read the end of the last boot's log and the BMC's event log. Power supplies and heat are the usual causes."
         )
         command = on_node("journalctl -b -1 -n 60")
-        yield _new("the node rebooted", advice=advice, command=command, explains=(*SYMPTOMS, "ib.bandwidth"))
+        yield _new(
+            "rebooted", "the node rebooted", advice=advice, command=command, explains=(*SYMPTOMS, "ib.bandwidth")
+        )
         return
     readings = [_kernel_log(node), _ports(node, max_corrected, roce)]
     if not has_no_gpu(node):

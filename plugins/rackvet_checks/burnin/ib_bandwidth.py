@@ -4,16 +4,16 @@ import shlex
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
-
-from pydantic import Field
+from typing import Any
 
 from rackvet.api import (
     Action,
     Blind,
     CommonCause,
+    Component,
     Exhibit,
     Fact,
+    Measure,
     NodeView,
     Outcomes,
     Peer,
@@ -29,17 +29,16 @@ from rackvet.api import (
     unknown,
     warn,
 )
+from rackvet_checks.burnin.members import Lacking, groups_of, lacking, port_rate, ports_to_test
 from rackvet_checks.burnin.pairing import MOST_RETESTS, End, Pair, Rail, ring_rounds
 from rackvet_checks.burnin.perftest import FIRST_TCP_PORT, FLAGS, Build, Outcome, build_probe, round_probe
-from rackvet_checks.common.gpus import has_no_gpu
 from rackvet_checks.infiniband.gpudirect_rdma import HOST
 from rackvet_checks.load.figures import Figure, Spread, figure_row
-from rackvet_checks.load.running import Tool
-from rackvet_checks.sources.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, Port, compute_ports
+from rackvet_checks.load.running import Floor, Tool
+from rackvet_checks.sources.ib_sysfs import IB_SYSFS, Port
 from rackvet_checks.sources.pci import PCI_DEVICES
 
 FLOOR_SHARE = 0.9  # of the port's rate
-NO_PARTNER = "no other node of this model is ready for the test; name two idle ones with --var partners=NODESET"
 SLOW_ADVICE = (
     "It is slow with partners that are fast with others. Read the link's bit error rate with mlxlink, and the "
     "adapter's PCIe link with `lspci -vv`. Clean and reseat the optics, then swap the cable, then the switch port."
@@ -54,12 +53,13 @@ ALL_SLOW = CommonCause(
     "Check the rail's switches, and ACS and the IOMMU on the nodes. If this speed is normal here, lower `floor`.",
     min_nodes=3,
     min_share=1.0,
+    code="rail-slow",
 )
 
 
 @dataclass(frozen=True)
 class Adapter:
-    name: str
+    port: Component
     flags: tuple[str, ...]
     gpu_flags: tuple[str, ...]  # to use its GPU's memory, if it can
 
@@ -79,7 +79,7 @@ def _adapter(node: NodeView, port: Port, build: Build) -> Adapter:
     gpu_flags: tuple[str, ...] = ()
     if build.cuda and gpu and above.intersection(gpu.bridges) and host and (host.peermem or build.dma_buf):
         gpu_flags = (f"--use_cuda_bus_id={gpu.address}", *(() if host.peermem else ("--use_cuda_dmabuf",)))
-    return Adapter(port.name, ("-d", port.device, "-i", str(port.number)), gpu_flags)
+    return Adapter(port.component, ("-d", port.device, "-i", str(port.number)), gpu_flags)
 
 
 class Group:
@@ -91,7 +91,7 @@ class Group:
         self.rails = [Rail(list(members)) for _ in adapters[0]]
         self.on_gpu = all(adapter.gpu_flags for own in adapters for adapter in own)
         self.floor = min(member.floor for member in members.values())
-        self.metric = f"RDMA write bandwidth from {'GPU' if self.on_gpu else 'host'} memory"
+        self.memory = "GPU" if self.on_gpu else "host"
         self.errors: dict[tuple[str, int], Outcome] = {}  # by node and rail: the last test that gave no figure
         self.blind: dict[str, Blind] = {}
         self._ring = ring_rounds(list(members))
@@ -144,6 +144,7 @@ def _play(groups: Sequence[Group], command: Sequence[str]) -> Generator[Round, A
 
 def _judge_port(group: Group, node: str, number: int) -> Iterator[Result]:
     rail, adapter = group.rails[number], group.members[node].adapters[number]
+    port = adapter.port
     ends = [end for end in (End(node, True), End(node, False)) if not rail.is_cleared(end)]
     if not ends:
         return
@@ -151,55 +152,65 @@ def _judge_port(group: Group, node: str, number: int) -> Iterator[Result]:
     tests = [test for end in bad or ends for test in rail.tests[end]]
     error = group.errors.get((node, number))
     observed = ", ".join(dict.fromkeys(f"{test.gbps:.0f} Gb/s with {test.partner}" for test in tests[-4:]))
-    details: Any = {"subject": adapter.name, "observed": observed, "expected": f"at least {rail.least:.0f} Gb/s"}
+    details: Any = {"component": port, "observed": observed, "expected": f"at least {rail.least:.0f} Gb/s"}
     if not tests:
         advice = "Mend what stopped the others, and run it again."
-        yield unknown("no partner was left to test with", subject=adapter.name, advice=advice)
+        yield unknown("no partner was left to test with", code="no-partner", component=port, advice=advice)
     elif error and not error.link_broke and not any(test.gbps for test in tests):
-        yield unknown("ib_write_bw could not run", subject=adapter.name, observed=error.error, advice=SETUP_ADVICE)
+        yield unknown(
+            "ib_write_bw could not run", code="cannot-run", component=port, observed=error.error, advice=SETUP_ADVICE
+        )
     elif bad:
         way = "" if len(ends) == 2 else " to send" if bad[0].sends else " to receive"
+        code, trouble = ("slow", f"is slow{way}") if any(t.gbps for t in tests) else ("breaks-off", "fails under load")
         yield fail(
-            f"port {adapter.name} is slow{way}"
-            if any(t.gbps for t in tests)
-            else f"port {adapter.name} fails under load",
+            f"port {port.name} {trouble}",
+            code=code,
             action=Action.CHECK_FABRIC,
             advice=SLOW_ADVICE,
             command=on_node(f"sudo mlxlink -d {shlex.quote(adapter.flags[1])} -c -m"),
             **details,
         )
     elif len(rail.ends) > 4 and not any(map(rail.is_cleared, rail.ends)):
-        yield unknown("no pair is fast on this rail", advice=ALL_SLOW.advice, common_cause=ALL_SLOW, **details)
+        yield unknown(
+            "no pair is fast on this rail", code="rail-slow", advice=ALL_SLOW.advice, common_cause=ALL_SLOW, **details
+        )
     else:
         advice = "Test again with known-good nodes, so that there are three or more: --var partners=NODESET."
         yield unknown(
-            "a pair is slow, and with no known-good partner rackvet cannot tell which end", advice=advice, **details
+            "a pair is slow, and with no known-good partner rackvet cannot tell which end",
+            code="undecided",
+            advice=advice,
+            **details,
         )
 
 
-def _verdicts(group: Group) -> Iterator[Result | Exhibit]:
+def _verdicts(group: Group) -> Iterator[Result | Exhibit | Measure]:
     figures: list[tuple[str, Figure, bool]] = []
+    metric = f"RDMA write bandwidth from {group.memory} memory"
     for node, member in group.members.items():
         if blind := group.blind.get(node):
-            yield unknown(str(blind), advice=blind.advice).on(node)
+            yield unknown(str(blind), code=blind.code, advice=blind.advice).on(node)
             continue
         speeds = [min(rail.best(End(node, True)), rail.best(End(node, False))) for rail in group.rails]
         for number, (adapter, gbps) in enumerate(zip(member.adapters, speeds, strict=True)):
             problems = list(_judge_port(group, node, number))
             yield from (problem.on(node) for problem in problems)
-            figure = Figure("ib.bandwidth", group.metric, gbps, "Gb/s", adapter.name, group.floor or None)
-            figures += [(node, figure, not problems)] if gbps else []
+            if gbps:
+                figure = Figure("ib.bandwidth", metric, gbps, "Gb/s", adapter.port.name, group.floor or None)
+                figures.append((node, figure, not problems))
+                yield Measure(adapter.port, {"ib_write_bw_gbps": gbps, "ib_write_bw_memory": group.memory}).on(node)
         summary = f"{len(speeds)} ports send and receive at full speed"
-        yield ok(summary, observed=f"{min(speeds):.0f} Gb/s or more, {group.metric.partition('bandwidth ')[2]}").on(
-            node
-        )
+        yield ok(summary, observed=f"{min(speeds):.0f} Gb/s or more, from {group.memory} memory").on(node)
     for number, rail in enumerate(group.rails):
         for pair, tries in rail.bad_paths():
             if len(tries) > 1:
+                port = group.members[pair.sender].adapters[number].port
                 yield warn(
                     "two good ports are slow with each other",
+                    code="slow-path",
                     action=Action.CHECK_FABRIC,
-                    subject=f"{pair.sender} to {pair.receiver}, {group.members[pair.sender].adapters[number].name}",
+                    subject=f"{pair.sender} to {pair.receiver}, {port.name}",
                     observed=f"{max(tries):.0f} Gb/s",
                     advice="The trouble is on the way between their switches: other traffic, or a bad link. Follow the "
                     "way with `ibtracert`, and run `ibqueryerrors`.",
@@ -209,12 +220,9 @@ def _verdicts(group: Group) -> Iterator[Result | Exhibit]:
         yield Exhibit("figures", [figure_row(node, figure, spread, passed=good) for node, figure, good in figures])
 
 
-def in_pairs(peers: Sequence[Peer[Member]], tool: str, arguments: Sequence[str]) -> Rounds:
-    alike: dict[tuple[str, int], dict[str, Member]] = defaultdict(dict)
-    for peer in peers:
-        alike[peer.profile, len(peer.fact.adapters)][peer.node] = peer.fact
-    yield from (skip(NO_PARTNER).on(node) for members in alike.values() if len(members) == 1 for node in members)
-    groups = [Group(members) for members in alike.values() if len(members) > 1]
+def in_pairs(peers: Sequence[Peer[Member | Lacking]], tool: str, arguments: Sequence[str]) -> Rounds:
+    alike: list[dict[str, Member]] = yield from groups_of("ib.bandwidth", peers, lambda member: len(member.adapters))
+    groups = [Group(members) for members in alike]
     yield from _play(groups, [tool, *FLAGS, *arguments])
     for group in groups:
         yield from _verdicts(group)
@@ -226,31 +234,34 @@ def bandwidth(
     *,
     tool: Tool = "ib_write_bw",
     arguments: Sequence[str] = (),
-    floor: Annotated[float, Field(ge=0)] | None = None,
+    floor: Floor = None,
     roce: bool = False,
+    must_run: bool = False,
 ) -> Outcomes:
     """Every compute port sends and receives at full speed.
 
     Runs `tool` between idle nodes of one model, rail by rail and all pairs at once, from GPU memory if every node's
-    build can. A pair under `floor` (Gb/s; by default 90% of the port's rate) or well under the others is tested again
-    with known-good partners, so only the bad port fails. With two nodes, a slow pair is unknown. `arguments` are added
-    to both ends' commands. Set `roce` where the compute fabric is Ethernet.
+    build can. `arguments` are added to both ends' commands. Set `roce` where the compute fabric is Ethernet.
+
+    A pair under `floor` (Gb/s; by default the profile's `ib_write_floor`, or 90% of the port's rate) or well under the
+    others is tested again with known-good partners, so only the port fails that is slow [slow] or carries nothing
+    [breaks-off]. Good ports that are slow only with each other warn [slow-path]. It is unknown with no good partner
+    [undecided] or none at all left [no-partner], with no fast pair on a rail [rail-slow], and if the test cannot be set
+    up [cannot-run]. A missing tool is skipped, unless `must_run` is set and the node has a partner.
     """
-    ports = [] if has_no_gpu(node) else compute_ports(node, ETHERNET if roce else INFINIBAND)
-    if not ports:
+    if not (ports := ports_to_test(node, roce)):
         yield skip("the node has no compute ports")
         return
     try:
         build = node.read(build_probe(tool))
     except ToolMissing as missing:
-        yield skip(f"{missing}; install perftest, or build github.com/linux-rdma/perftest with CUDA")
+        yield lacking(f"{missing}; install perftest, or build github.com/linux-rdma/perftest with CUDA", must_run)
         return
     adapters = tuple(_adapter(node, port, build) for port in ports)
-    yield Fact(
-        Member(build.address or node.name, adapters, FLOOR_SHARE * port_rate(node, ports) if floor is None else floor)
-    )
+    yield Fact(Member(build.address or node.name, adapters, _usual_floor(node, ports) if floor is None else floor))
 
 
-def port_rate(node: NodeView, ports: Sequence[Port]) -> float:
-    """In Gb/s."""
-    return float(node.profile["compute_rate"] or max(port.rate or 0 for port in ports))
+def _usual_floor(node: NodeView, ports: Sequence[Port]) -> float:
+    """A profile's floor above the rate was inherited from a model with faster ports."""
+    rate, floor = port_rate(node, ports), node.profile["ib_write_floor"]
+    return float(floor) if floor is not None and floor < rate else FLOOR_SHARE * rate

@@ -6,41 +6,52 @@ from dataclasses import dataclass
 
 from rackvet.api import Action, Blind, Evidence, Probe
 from rackvet_checks.load.nccl_output import parse_nccl_log, parse_nccl_tests
-from rackvet_checks.load.running import load_probe
+from rackvet_checks.load.running import load_probe, require_fit_build
 
 LAUNCH_ADVICE = (
     "Run the command by hand; `rackvet explain {node} nccl.multi_node` on the first node shows it. nccl-tests has to "
-    "be built with MPI=1, and mpirun needs SSH between the nodes."
+    "be built with MPI=1, and mpirun needs SSH between the nodes. srun needs the PMI that the build uses: it gets "
+    "--mpi=pmix if it has that and the site chose none, so give any other --mpi in `arguments`."
 )
 # NCCL logs megabytes. This keeps its warnings and one line for each kind of channel on each host.
 _THIN = (
     "!/NCCL INFO/ { print; fflush(); next } "
     '/ via NET\\// && !seen[substr($0, 1, index($0, ":")) $NF]++ { print; fflush() }'
 )
+# Without PMI the ranks cannot meet. Older releases list the plugins on stderr.
+_CHOOSE_PMI = """\
+mpi=
+chosen=${SLURM_MPI_TYPE:-$(scontrol show config 2>/dev/null | awk '$1 == "MpiDefault" { print $3 }')}
+case $chosen in "" | none | "(null)") srun --mpi=list 2>&1 | grep -qw pmix && mpi=--mpi=pmix ;; esac
+"""
 
 Group = tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Trouble:
+    code: str
     summary: str
     action: Action
     advice: str
 
 
 SLOW = Trouble(
+    "slow",
     "is slow",
     Action.CHECK_FABRIC,
     "Compare ib.bandwidth and nccl.all_reduce, and check ACS, the IOMMU and /etc/nccl.conf. If every group is as slow "
     "and that is normal here, lower `floor`.",
 )
 NO_GDRDMA = Trouble(
+    "no-gdrdma",
     "does not use GPUDirect RDMA",
     Action.FIX_CONFIG,
     "Traffic goes through host memory or TCP. Load nvidia-peermem or use the open driver with DMA-BUF, and look for "
     "NCCL_NET_GDR_LEVEL and NCCL_IB_DISABLE in /etc/nccl.conf.",
 )
 BROKEN = Trouble(
+    "breaks-off",
     "breaks off or gives wrong values",
     Action.INSPECT_HARDWARE,
     "Look for an Xid in the kernel log, and for errors on the compute ports.",
@@ -64,15 +75,16 @@ class Trial:
 
 def judge_trial(evidence: Evidence, ranks: int, floor: float) -> Trial:
     """Raises Blind for a run that never got as far as the GPUs."""
-    if "# nThread" not in evidence.stdout and "Test NCCL failure" not in evidence.stdout:
+    require_fit_build("nccl-tests", evidence)
+    if not any(mark in evidence.stdout for mark in ("# nThread", "Test NCCL failure", "Test CUDA failure")):
         said = next((line for line in evidence.stdout.splitlines() if any(map(str.isalpha, line))), "it hung")
-        raise Blind(f"the all-reduce did not start: {said.strip()[:160]}", LAUNCH_ADVICE)
+        raise Blind(f"the all-reduce did not start: {said.strip()[:160]}", LAUNCH_ADVICE, code="cannot-run")
     runs = parse_nccl_tests(evidence)
     run = runs[0]
     if run.failures or run.wrong or evidence.timed_out:
         return Trial(BROKEN, run.failures[0][1] if run.failures else f"{run.wrong} wrong" if run.wrong else "it hung")
     if len(runs) > 1 or len(run.hosts) != ranks:
-        raise Blind("the ranks did not find each other", LAUNCH_ADVICE)
+        raise Blind("the ranks did not find each other", LAUNCH_ADVICE, code="cannot-run")
     if not run.finished:
         return Trial(BROKEN, "it did not finish")
     busbw, log = run.largest.busbw, parse_nccl_log(evidence.stdout)
@@ -81,23 +93,27 @@ def judge_trial(evidence: Evidence, ranks: int, floor: float) -> Trial:
         return Trial(NO_GDRDMA, observed, busbw, on_every_node=not log.gdrdma_channels)
     if log.uses_gdrdma is None:
         raise Blind(
-            "NCCL's log shows no network channel", "Unset NCCL_DEBUG_FILE, and let the launcher pass variables on."
+            "NCCL's log shows no network channel",
+            "Unset NCCL_DEBUG_FILE, and let the launcher pass variables on.",
+            code="no-log",
         )
     return Trial(SLOW if busbw < floor else None, f"{busbw:g} GB/s", busbw)
 
 
 def trial_probe(group: Group, like: Member, tool: str, arguments: Sequence[str]) -> Probe[Trial]:
     ranks = len(group) * like.gpus
+    start = "mpirun"
     if like.job:
-        launch = ["srun", f"--jobid={like.job}", "--overlap", "--kill-on-bad-exit", "-w", ",".join(group)]
+        start = "srun" if any(word.startswith("--mpi") for word in arguments) else f"{_CHOOSE_PMI}srun $mpi"
+        launch = [f"--jobid={like.job}", "--overlap", "--kill-on-bad-exit", "-w", ",".join(group)]
         launch += ["-N", str(len(group)), "-n", str(ranks), f"--ntasks-per-node={like.gpus}"]
     else:
-        launch = ["mpirun", "--allow-run-as-root", "--bind-to", "none", "-x", "NCCL_DEBUG", "-x", "NCCL_MNNVL_ENABLE"]
+        launch = ["--allow-run-as-root", "--bind-to", "none", "-x", "NCCL_DEBUG", "-x", "NCCL_MNNVL_ENABLE"]
         launch += ["-np", str(ranks), "-H", ",".join(f"{node}:{like.gpus}" for node in group)]
     # In an NVLink rack the traffic would otherwise stay off the network.
     command = f"""\
 export NCCL_DEBUG=INFO NCCL_MNNVL_ENABLE=0
-{shlex.join([*launch, *arguments, tool])} -b 8G -e 8G -c 1 -g 1 2>&1 | awk '{_THIN}'
+{start} {shlex.join([*launch, *arguments, tool])} -b 8G -e 8G -c 1 -g 1 2>&1 | awk '{_THIN}'
 """
     return load_probe(
         "nccl-multi-node", command, lambda evidence: judge_trial(evidence, ranks, like.floor), timeout=600

@@ -47,7 +47,7 @@ def parse_build(evidence: Evidence) -> Build:
 
 
 def build_probe(tool: str) -> Probe[Build]:
-    return Probe("perftest", f'echo "$SSH_CONNECTION"\n{shlex.quote(tool)} --help', parse_build)
+    return Probe("perftest", f'echo "$SSH_CONNECTION"\n{shlex.quote(tool)} --help', parse_build, tools=(tool,))
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def parse_round(evidence: Evidence) -> dict[int, Outcome]:
         raise Blind("a round of ib_write_bw did not reach its end")
     outcomes = {}
     for rail, text, status in _SECTION.findall(evidence.stdout):
-        errors = re.findall(r"(?:Completion with error|Couldn't|Unable to|Failed|failed).*", text)
+        errors = re.findall("Completion with error.*", text) or re.findall("(?:Couldn't|Unable to|[Ff]ailed).*", text)
         error = "ib_write_bw timed out" if status in ("124", "137") else f"ib_write_bw exited with {status}"
         outcomes[int(rail)] = Outcome(
             parse_write_bw(text) if status == "0" else None, errors[0][:120] if errors else error

@@ -72,18 +72,21 @@ def _refusal(node: NodeView) -> Result | None:
     cluster, state = node.cluster, _state(node)
     if cluster and cluster.problem:
         advice = "Try again when it answers. If it has no say over these nodes, set `scheduler: none`."
-        return unknown("not loaded: the scheduler could not be read", observed=cluster.problem, advice=advice)
+        return unknown(
+            "not loaded: the scheduler could not be read", code="no-scheduler", observed=cluster.problem, advice=advice
+        )
     if not (cluster and state):
         return None
     others = [job for job in state.jobs if job != state.own_job]
     if others or (state.busy and not state.own_job):
         advice = "Drain the node, let its jobs end, and run the burn-in again."
-        return unknown("not loaded: the node has jobs", observed=others[:5] or state.state, advice=advice)
+        return unknown("not loaded: the node has jobs", code="busy", observed=others[:5] or state.state, advice=advice)
     if not (state.drained or state.own_job):  # one that is only down may come back by itself
         name = "{node}" if node.state else _scheduled_as(node)  # as a template, equal nodes make one finding
         slurm = f"scontrol update NodeName={name} State=DRAIN Reason=burn-in"
         return unknown(
             "not loaded: the scheduler could still give the node a job",
+            code="not-drained",
             observed=state.state,
             advice="Drain it first, or run the burn-in inside an exclusive allocation of it.",
             command=slurm if cluster.scheduler == "slurm" else f"kubectl cordon {name}",
@@ -125,20 +128,23 @@ BASELINE = (KERNEL_LOG, NVIDIA_SMI, NVLINK_ERRORS, IB_SYSFS)
 def ready(node: NodeView) -> Outcomes:
     """The node is free for a burn-in.
 
-    It has whole GPUs with no process, no job and no other burn-in, and the scheduler has it drained, unless it is in
-    the caller's own allocation. Otherwise it is unknown, and so gets no load from the checks that need this one.
+    It is unknown, and so gets no load from the checks that need this one, if it has no GPU [no-gpu] or one in MIG mode
+    [mig], if a process, a job or another burn-in uses it [busy], if the scheduler cannot be read [no-scheduler], or if
+    it is neither drained nor in the caller's own allocation [not-drained].
     Records the error counters for burnin.errors, and the serials and versions for the certificate.
     """
     if refusal := _refusal(node):
         yield refusal
         return
     if has_no_gpu(node):
-        raise Blind("not loaded: the node has no NVIDIA GPU", "Leave it out of the burn-in.")
+        raise Blind("not loaded: the node has no NVIDIA GPU", "Leave it out of the burn-in.", code="no-gpu")
     if in_mig_mode(node):
-        raise Blind("not loaded: a GPU is in MIG mode", "The tests need whole GPUs: `sudo nvidia-smi -mig 0`.")
+        raise Blind(
+            "not loaded: a GPU is in MIG mode", "The tests need whole GPUs: `sudo nvidia-smi -mig 0`.", code="mig"
+        )
     try:
         node.read(IDLE)
     except Blind as busy:
-        raise Blind(str(busy).replace("not run:", "not loaded:"), BUSY_ADVICE) from None
+        raise Blind(f"not loaded: {str(busy).removeprefix('not run: ')}", BUSY_ADVICE, code="busy") from None
     yield Fact(_contents(node))
     yield ok(f"the node is idle and {_why_free(node)}")

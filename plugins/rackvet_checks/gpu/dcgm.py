@@ -22,7 +22,16 @@ def diag_probe(level: int) -> Probe[Report]:
     if level == 1:
         return Probe("dcgm-diag", "dcgmi diag -r 1 -j", parse_report, timeout=timeout, grace=3, lane="gpu-driver")
     command = f'{HEARTBEAT}\ndcgmi diag -r {level} -j "$@"\n'
-    return Probe("dcgm-diag", command, parse_report, f"level-{level}", timeout, grace=35, busy_command=GPU_USERS)
+    return Probe(
+        "dcgm-diag",
+        command,
+        parse_report,
+        f"level-{level}",
+        timeout,
+        grace=35,
+        busy_command=GPU_USERS,
+        tools=("dcgmi",),
+    )
 
 
 @check("dcgm.diag", probes=[diag_probe, NVIDIA_SMI, PCI_DEVICES])

@@ -2,18 +2,26 @@
 
 import shlex
 from dataclasses import replace
-from typing import Annotated
 
-from pydantic import Field
-
-from rackvet.api import Action, Blind, NodeView, Outcomes, Probe, fail, ok, on_node, warn
+from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, fail, ok, on_node, warn
 from rackvet_checks.load.figures import Figure, compare_figures, measured
 from rackvet_checks.load.nccl_output import NcclRun, parse_nccl_tests
-from rackvet_checks.load.running import Tool, broke_off, fit_to_judge, load_check, load_probe, require_every_gpu
+from rackvet_checks.load.running import (
+    Floor,
+    Tool,
+    broke_off,
+    fit_to_judge,
+    gpu_failed,
+    load_check,
+    load_probe,
+    require_every_gpu,
+)
 
 GIB = 2**30
 FLOOR_SIZE = 8 * GIB  # bandwidth grows with the size, so a floor holds from one size on
 HOW_TO_GET = "build github.com/NVIDIA/nccl-tests, and give the path of all_reduce_perf"
+STORED_AS = "nccl_tests_all_reduce_gbytes_per_second"
+SHOW_LINKS = on_node("nvidia-smi nvlink -s")
 SLOW_ADVICE = (
     "The slowest GPU or link sets the pace: see whether gpu.bandwidth, gpu.burn or nvlink.errors names one. If all "
     "nodes are as slow, check that NVLink SHARP is on (NCCL_NVLS_ENABLE) and what /etc/nccl.conf sets."
@@ -21,19 +29,23 @@ SLOW_ADVICE = (
 
 
 def all_reduce_probe(tool: str) -> Probe[list[NcclRun]]:
-    command = f"{shlex.quote(tool)} -b 256M -e 8G -f 2 -c 1 -g \"$(nvidia-smi -L | grep -c '^GPU')\""
-    return load_probe("nccl-tests", command, parse_nccl_tests, timeout=600)
+    command = f"NCCL_DEBUG=WARN {shlex.quote(tool)} -b 256M -e 8G -f 2 -c 1 -g \"$(nvidia-smi -L | grep -c '^GPU')\""
+    return load_probe("nccl-tests", command, parse_nccl_tests, timeout=600, tools=(tool,))
 
 
-@load_check("nccl.all_reduce", all_reduce_probe, HOW_TO_GET, fleet=compare_figures)
+@load_check("nccl.all_reduce", all_reduce_probe, HOW_TO_GET, fleet=compare_figures, fewest_gpus=2)
 def all_reduce(
-    node: NodeView, *, tool: Tool = "all_reduce_perf", floor: Annotated[float, Field(ge=0)] | None = None
+    node: NodeView, *, tool: Tool = "all_reduce_perf", floor: Floor = None, must_run: bool = False
 ) -> Outcomes:
     """An all-reduce over the node's GPUs gives right values at full speed.
 
-    Runs `tool`, from nccl-tests, on an idle node. An error, a hang or a wrong value fails. So does a bus bandwidth at
-    the largest size, 8 GiB, that is under `floor` (GB/s; by default the profile's) or well under that of the other
-    nodes. A bandwidth that collapses as the size grows warns.
+    Runs `tool`, from nccl-tests, on an idle node. A hang [hangs], a wrong value [wrong-results] or an error
+    [breaks-off] fails; if NCCL's log ties the error to some GPUs, those fail [gpu-error]. So does a bus bandwidth at
+    the largest size, 8 GiB, that is under `floor` (GB/s; by default the profile's) [below-floor] or well under that of
+    the other nodes [below-peers]. A bandwidth that collapses as the size grows warns [collapses].
+
+    A tool that does not suit the node [cannot-run], leaves out GPUs [gpus-left-out] or has no end [unfinished] is
+    unknown. A missing one is skipped, unless `must_run` is set and the node has several GPUs.
     """
     probe = all_reduce_probe(tool)
     evidence = fit_to_judge(node, probe)
@@ -41,19 +53,20 @@ def all_reduce(
     if not any(run.failures or run.wrong for run in runs):
         yield from broke_off("all_reduce", evidence)
     for run in runs:
-        if run.failures:
-            yield from broke_off(run.name, evidence, ": ".join(run.failures[0]))
+        if run.failures or run.wrong:
+            yield from _failure(node, run, evidence)
         elif run.finished:
-            yield from _judge_run(node, run, node.profile["all_reduce_floor"] if floor is None else floor)
-    if evidence.exit_status == 0 and not all(run.finished or run.failures for run in node.read(probe)):
-        raise Blind("a run of nccl-tests has no end", "It hung or was stopped, or a part of the output is missing.")
+            yield from _speed(node, run, node.profile["all_reduce_floor"] if floor is None else floor)
+    if evidence.exit_status == 0 and not all(run.finished or run.failures or run.wrong for run in node.read(probe)):
+        advice = "It hung or was stopped, or a part of the output is missing."
+        raise Blind("a run of nccl-tests has no end", advice, code="unfinished")
 
 
-def _judge_run(node: NodeView, run: NcclRun, floor: float | None) -> Outcomes:
-    largest, ranks = run.largest, len(run.hosts)
-    if run.wrong:
+def _failure(node: NodeView, run: NcclRun, evidence: Evidence) -> Outcomes:
+    if not run.failures:
         yield fail(
             f"{run.name} gave wrong values",
+            code="wrong-results",
             action=Action.INSPECT_HARDWARE,
             observed=run.wrong,
             expected=0,
@@ -62,11 +75,22 @@ def _judge_run(node: NodeView, run: NcclRun, floor: float | None) -> Outcomes:
             command=on_node("nvidia-smi -q -d ECC,ROW_REMAPPER"),
         )
         return
+    said = ": ".join(filter(None, run.failures[0]))
+    if len(set(run.hosts)) == 1 and 0 < len(run.failed_gpus) < len(run.hosts):
+        summary = f"{run.name} met a CUDA error on the GPU"
+        yield from (gpu_failed(node, index, "gpu-error", summary, said) for index in sorted(run.failed_gpus))
+    else:
+        yield from broke_off(run.name, evidence, said)
+
+
+def _speed(node: NodeView, run: NcclRun, floor: float | None) -> Outcomes:
+    largest, ranks = run.largest, len(run.hosts)  # an excerpt lists no ranks
     require_every_gpu(node, ranks)
     best = max(row.busbw for row in run.rows)
-    if largest.busbw < best / 2:
+    if ranks != 1 and largest.busbw < best / 2:  # one GPU has no bus bandwidth
         yield warn(
             f"{run.name} slows down as the size grows",
+            code="collapses",
             action=Action.CHECK_FABRIC,
             observed=f"{largest.busbw:g} GB/s at the largest size",
             expected=f"{best:g} GB/s, as at a smaller one",
@@ -74,10 +98,11 @@ def _judge_run(node: NodeView, run: NcclRun, floor: float | None) -> Outcomes:
         )
     size = f"{largest.size / GIB:.3g} GiB"
     whole_node = len(set(run.hosts)) == 1 and node.profile["gpus"] in (None, ranks)
-    floor = floor if run.name == "all_reduce" and whole_node and largest.size >= FLOOR_SIZE else None
-    if ranks > 1:  # one GPU has no bus bandwidth
+    usual_run = run.name == "all_reduce" and whole_node and largest.size >= FLOOR_SIZE
+    if ranks > 1:
         metric = f"{run.name} bus bandwidth ({ranks} GPUs, {size})"
-        figure = Figure("nccl.all_reduce", metric, largest.busbw, "GB/s", None, floor, SLOW_ADVICE)
-        yield from measured(replace(figure, command=on_node("nvidia-smi nvlink -s")))
+        figure = Figure("nccl.all_reduce", metric, largest.busbw, "GB/s", advice=SLOW_ADVICE, command=SHOW_LINKS)
+        yield from measured(replace(figure, floor=floor, stored_as=STORED_AS) if usual_run else figure)
     values = "no wrong values" if largest.checked else "values not checked"
-    yield ok(f"{run.name} on {ranks} GPUs finished, {values}", observed=f"{largest.busbw:g} GB/s at {size}")
+    summary = f"{run.name} on {ranks or 'an unknown number of'} GPUs finished, {values}"
+    yield ok(summary, observed=f"{largest.busbw:g} GB/s at {size}")

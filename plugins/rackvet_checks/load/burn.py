@@ -9,47 +9,60 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from rackvet.api import (
-    Action,
     Blind,
     Duration,
     Evidence,
     Exhibit,
     Fact,
+    Measure,
     NodeView,
     Outcomes,
     Peer,
     Probe,
     Result,
-    ToolMissing,
-    fail,
     ok,
-    on_node,
 )
 from rackvet_checks.gpu.dcgm import HEARTBEAT
 from rackvet_checks.gpu.dcgm_report import Report, parse_report
 from rackvet_checks.gpu.dcgm_rules import no_verdict, problems
-from rackvet_checks.load.burn_output import SAMPLED, Burn, parse_burn, parse_samples, without_samples
-from rackvet_checks.load.figures import Figure, compare_figures, measured
+from rackvet_checks.load.burn_output import (
+    SAMPLED,
+    TROUBLES,
+    Burn,
+    first_error,
+    parse_burn,
+    parse_samples,
+    without_samples,
+)
+from rackvet_checks.load.figures import Figure, compare_figures
 from rackvet_checks.load.running import (
     Tool,
     broke_off,
     fit_to_judge,
-    gpu_figure,
+    gpu_component,
+    gpu_failed,
     load_check,
     load_probe,
-    name_gpu,
+    measured_on_gpu,
     require_every_gpu,
 )
 
 SAMPLES = 60  # a GPU, however long the run
+USUAL_NAME, SNAP_NAME = "gpu_burn", "gpu-burn"
+STORED_AS = "gpu_burn_gflops"
 BY_DCGM = "with DCGM\n"
 HOW_TO_GET = "build github.com/wilicc/gpu-burn and give the path of gpu_burn, or install DCGM"
 SLOW_ADVICE = (
     "Compare its temperature, power and clock during the soak with the others'. If it runs hot, check the airflow; if "
     "its power limit is right and it is still slow after a reset, call the vendor."
 )
-# gpu-burn reports many times a second. This keeps one record for each per cent, and the first ones with an error.
-_THIN = "!/proc.d:/ || int($1) != last || (/!/ && noted++ < 20) { print; fflush() } /proc.d:/ { last = int($1) }"
+# gpu-burn reports many times a second, and floods stderr too once a worker has died. Of both streams, this keeps one
+# record for each per cent, and the first ones with an error.
+_THIN = (
+    r'{ gsub(/read\[[0-9]+\] error -?[0-9]/, "") } '
+    "NF && (!/proc.d:/ || int($1) != last || (/!|Couldn|Failure/ && noted++ < 20)) { print; fflush() } "
+    "/proc.d:/ { last = int($1) }"
+)
 
 
 def _interval(duration: float) -> int:
@@ -65,17 +78,19 @@ def _parse(evidence: Evidence) -> Burn | Report:
 
 def burn_probe(tool: str, duration: float) -> Probe[Burn | Report]:
     """The samples go to stderr, where they cannot cut into the tool's own lines."""
-    seconds = math.ceil(duration)
+    seconds, names = math.ceil(duration), (tool, SNAP_NAME) if tool == USUAL_NAME else (tool,)
     command = f"""\
 tool={shlex.quote(tool)}
-burn=$(command -v "$tool") && burn=$(readlink -f "$burn")
+for name in {shlex.join(names)}; do burn=$(command -v "$name") && break; done
+case $burn in /* | "") ;; *) burn=$PWD/$burn ;; esac
 [ -n "$burn" ] || command -v dcgmi >/dev/null || {{ echo "$tool: not found" >&2; exit 127; }}
 timeout --foreground {seconds} stdbuf -oL nvidia-smi --query-gpu=index,{",".join(field for _, _, field in SAMPLED)} \\
   --format=csv,noheader,nounits -l {_interval(duration)} >&2 &
 if [ -n "$burn" ]; then
-  cd "${{burn%/*}}" || exit # it looks for its compare kernel here
+  # It looks for its compare kernel in its own folder. A snap has to be run by the name of its link.
+  cd "$(dirname "$(readlink -f "$burn")")" || exit 126
   exec 3>&1
-  status=$({{ {{ "$burn" -tc {seconds}; echo $? >&4; }} | tr '\\r' '\\n' | awk '{_THIN}' >&3; }} 4>&1)
+  status=$({{ {{ "$burn" -tc {seconds} 2>&1; echo $? >&4; }} | tr '\\r' '\\n' | awk '{_THIN}' >&3; }} 4>&1)
 else
   echo {BY_DCGM.strip()}
   {HEARTBEAT}
@@ -86,7 +101,9 @@ fi
 wait
 exit "$status"
 """
-    return load_probe("gpu-burn", command, _parse, timeout=seconds + 600, variant=f"{seconds}s")
+    return load_probe(
+        "gpu-burn", command, _parse, timeout=seconds + 600, variant=f"{seconds}s", tools=(*names, "dcgmi")
+    )
 
 
 def _compare(peers: Sequence[Peer[Any]]) -> Iterator[Result | Exhibit]:
@@ -96,69 +113,67 @@ def _compare(peers: Sequence[Peer[Any]]) -> Iterator[Result | Exhibit]:
 
 @load_check("gpu.burn", burn_probe, HOW_TO_GET, fleet=_compare)
 def burn(
-    node: NodeView, *, duration: Annotated[Duration, Field(ge=1, le=6 * 86400)] = 600, tool: Tool = "gpu_burn"
+    node: NodeView, *, duration: Annotated[Duration, Field(ge=1, le=6 * 86400)] = 600, tool: Tool = USUAL_NAME
 ) -> Outcomes:
     """Every GPU computes right results at full load, and keeps up with its peers.
 
     Runs gpu-burn (`tool`) on an idle node for `duration`, and samples temperature, power and clock for the report. A
-    GPU fails if it gives a wrong result, crashes, stalls, or is well under its peers on this node and others. Without
-    gpu-burn, DCGM's diagnostic stress test runs instead, which finds errors but gives no speed to compare. With
-    neither, the result is unknown.
+    GPU fails if it does no work [no-work], gives a wrong result [wrong-results], crashes [crashes], stalls [stalls], or
+    is well under its peers on this node and others [below-peers]. Any other error [breaks-off] or a hang [hangs] fails
+    the node. A run that does not suit the node [cannot-run], leaves out GPUs [gpus-left-out], has no end [unfinished]
+    or is too short [too-short] is unknown.
+
+    Without gpu-burn, DCGM's stress test runs instead, which finds errors [stress-test] but gives no speed to compare.
+    If it gives no verdict [no-verdict], or is missing too, the result is unknown.
     """
     probe = burn_probe(tool, duration)
-    try:
-        evidence = fit_to_judge(node, probe)
-    except ToolMissing as missing:  # a skip would let a burn-in accept a node that was never under load
-        raise Blind(f"the GPUs got no load: {missing}; {HOW_TO_GET}", "Or do without: --skip gpu.burn") from None
-    for index, readings in parse_samples(evidence.stderr).items():
+    evidence = fit_to_judge(node, probe)
+    yield from _soak(node, evidence.stderr, duration)
+    evidence = replace(evidence, stderr=without_samples(evidence.stderr))
+    outcome, error = node.get(probe), first_error(evidence.stdout + evidence.stderr)
+    if evidence.stdout.startswith(BY_DCGM) and not evidence.timed_out:
+        yield from _by_dcgm(node, node.read(probe), evidence.exit_status)
+    elif isinstance(outcome, Burn) and any(gpu.trouble for gpu in outcome.gpus):
+        for index, gpu in enumerate(outcome.gpus):
+            if gpu.trouble:
+                yield gpu_failed(node, index, gpu.trouble, TROUBLES[gpu.trouble], error)
+    elif failure := next(broke_off("the burn", evidence, error), None):
+        yield failure
+    else:
+        yield from _speeds(node, node.read(probe))
+
+
+def _soak(node: NodeView, samples: str, duration: float) -> Outcomes:
+    for index, readings in parse_samples(samples).items():
         for (metric, unit, _), values in zip(SAMPLED, readings, strict=True):
             row = {"subject": f"GPU {index}", "metric": metric, "unit": unit}
             yield Fact({**row, "interval": _interval(duration), "values": values})
-    evidence = replace(evidence, stderr=without_samples(evidence.stderr))
-    outcome = node.get(probe)
-    if isinstance(outcome, Burn) and any(gpu.trouble for gpu in outcome.gpus):
-        yield from _troubles(node, outcome)
-    elif evidence.timed_out or (evidence.exit_status and not evidence.stdout.startswith(BY_DCGM)):
-        yield from broke_off("the burn", evidence)
-    elif isinstance(outcome := node.read(probe), Burn):
-        yield from _speeds(node, outcome)
-    else:
-        yield from _by_dcgm(node, outcome, evidence.exit_status)
+        heat, power, _ = (max(filter(None, values), default=None) for values in readings)
+        yield Measure(gpu_component(node, index), {"burn_peak_celsius": heat, "burn_peak_watts": power})
 
 
-def _troubles(node: NodeView, outcome: Burn) -> Outcomes:
-    for index, gpu in enumerate(outcome.gpus):
-        if gpu.trouble:
-            uuid, identity = name_gpu(node, index)
-            yield fail(
-                f"the GPU {gpu.trouble} under load",
-                action=Action.INSPECT_HARDWARE,
-                subject=f"GPU {index}",
-                part=uuid,
-                advice="Keep jobs off it, and look for an Xid in the kernel log. Send the vendor the output of "
-                f"`dcgmi diag -r 4` and nvidia-bug-report.sh.{identity}",
-                command=on_node(f"nvidia-smi -q -i {index}"),
-            )
-
-
-def _speeds(node: NodeView, outcome: Burn) -> Outcomes:
-    if not outcome.finished:
-        raise Blind("gpu-burn gave no verdict", "It was stopped, or a part of the output is missing.")
+def _speeds(node: NodeView, outcome: Burn | Report) -> Outcomes:
+    if not (isinstance(outcome, Burn) and outcome.finished):
+        advice = "It was stopped, or a part of the output is missing."
+        raise Blind("gpu-burn gave no verdict", advice, code="unfinished")
     require_every_gpu(node, len(outcome.gpus))
     speeds = [gpu.gflops for gpu in outcome.gpus if gpu.gflops]
     if len(speeds) < len(outcome.gpus):
-        raise Blind("the burn was too short to load every GPU", "Give it a longer duration.")
+        raise Blind("the burn was too short to load every GPU", "Give it a longer duration.", code="too-short")
     for index, speed in enumerate(speeds):
-        figure = Figure("gpu.burn", "speed under full load", round(speed), "Gflop/s", advice=SLOW_ADVICE)
-        yield from measured(gpu_figure(node, index, figure))
+        figure = Figure(
+            "gpu.burn", "speed under full load", round(speed), "Gflop/s", advice=SLOW_ADVICE, stored_as=STORED_AS
+        )
+        yield from measured_on_gpu(node, index, figure)
     yield ok(f"{len(speeds)} GPUs ran gpu-burn with no error", observed=f"{min(speeds):,.0f} Gflop/s or more")
 
 
-def _by_dcgm(node: NodeView, report: Report, exit_status: int | None) -> Outcomes:
-    found = problems(node, report)
+def _by_dcgm(node: NodeView, report: Burn | Report, exit_status: int | None) -> Outcomes:
+    assert isinstance(report, Report)
+    found = [replace(problem, code="stress-test") for problem in problems(node, report)]
     yield from found
-    stressed = [verdict.status for verdict in report.verdicts if verdict.test.lower() == "diagnostic"]
-    if stressed and not set(stressed) - {"Pass", "Fail", "Warn"} and (found or not exit_status):
+    stressed = [verdict.ran for verdict in report.verdicts if verdict.test.lower() == "diagnostic"]
+    if stressed and all(stressed) and (found or not exit_status):
         yield ok("the GPUs passed DCGM's stress test; their speeds were not compared, for want of gpu-burn")
     else:
         raise no_verdict(report.refusal or "its stress test did not run on every GPU", exit_status)

@@ -35,7 +35,9 @@ def container_probe(image: str | None, command: str, launcher: str) -> Probe[Con
     if not image:
         return None
     words = [*shlex.split(launcher), image, "sh", "-c", f"echo; echo {STARTED}; nvidia-smi -L\n{command}"]
-    return load_probe("container-gpu", shlex.join(words), parse_container, timeout=1800, variant=image)
+    return load_probe(
+        "container-gpu", shlex.join(words), parse_container, timeout=1800, variant=image, tools=(words[0],)
+    )
 
 
 @load_check("container.gpu", container_probe, HOW_TO_GET)
@@ -45,12 +47,14 @@ def container_gpu(
     image: Annotated[str, Field(pattern=r"^([^-\s].*)?$")] | None = None,
     command: str = "true",
     launcher: Tool = "docker run --rm --init --gpus all",
+    must_run: bool = False,
 ) -> Outcomes:
     """The site's container image starts, sees every GPU and runs its command.
 
     On an idle node, `launcher` (such as `enroot start` or `apptainer exec --nv`) starts `image`, which lists its GPUs
-    and runs the shell `command`. A GPU that it does not see fails, as does a command that fails or hangs. An image
-    that cannot be pulled, or a launcher that this login may not use, is unknown.
+    and runs the shell `command`. It fails if the launcher cannot pass on the GPUs [no-gpu-hook], if a GPU is not seen
+    [gpu-unseen], or if the command fails or hangs [command-failed]. An image that cannot be pulled, or a launcher that
+    this login may not use, is unknown [not-started]. A missing launcher is skipped, unless `must_run` is set.
     """
     probe = container_probe(image, command, launcher)
     if not probe:
@@ -63,10 +67,19 @@ def container_gpu(
         node.read(probe)  # raises if the launcher is missing
         if not _NO_GPU_HOOK.search(evidence.stderr):
             why = "it timed out" if evidence.timed_out else container.last_words
-            raise Blind(f"the container did not start: {why}", "Check that this login can pull and run the image.")
+            raise Blind(
+                f"the container did not start: {why}",
+                "Check that this login can pull and run the image.",
+                code="not-started",
+            )
         summary = "a container cannot be given the GPUs"
         yield fail(
-            summary, action=Action.FIX_CONFIG, observed=container.last_words, advice=_SET_UP, command=next_command
+            summary,
+            code="no-gpu-hook",
+            action=Action.FIX_CONFIG,
+            observed=container.last_words,
+            advice=_SET_UP,
+            command=next_command,
         )
         return
 
@@ -74,10 +87,17 @@ def container_gpu(
     unseen = [gpu for gpu in gpus if gpu.uuid not in container.uuids]
     for gpu in unseen:
         advice = f"Check NVIDIA_VISIBLE_DEVICES in the image. {_SET_UP}"
-        yield fail("the container does not see the GPU", action=Action.FIX_CONFIG, advice=advice, **about(gpu))
+        yield fail(
+            "the container does not see the GPU",
+            code="gpu-unseen",
+            action=Action.FIX_CONFIG,
+            advice=advice,
+            **about(gpu),
+        )
     if evidence.exit_status != 0 and not unseen:
         yield fail(
             f"the container's command {'hung' if evidence.timed_out else 'failed'}",
+            code="command-failed",
             action=Action.CHECK_APPLICATION,
             observed=container.last_words or None,
             advice="If it fails on every node, suspect the image or the command: its CUDA may be too new, say.",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from rackvet.api import Action, Exhibit, Fact, Outcomes, Peer, Result, fail
+from rackvet.api import Action, Component, Exhibit, Fact, Measure, Outcomes, Peer, Result, fail
 
 MIN_PEERS = 3  # of two figures, neither is the odd one
 MIN_SHORTFALL = 0.06  # healthy parts differ by a few per cent, however steady each of them is
@@ -26,22 +26,24 @@ class Figure:
     advice: str = ""
     action: Action = Action.INSPECT_HARDWARE
     command: str = ""
-    part: str | None = None
+    component: Component | None = None
+    stored_as: str | None = None  # the name of its measurement
 
     @property
     def below_floor(self) -> bool:
         return self.floor is not None and self.value < self.floor
 
-    def too_low(self, than: str, expected: str) -> Result:
+    def too_low(self, code: str, than: str, expected: str) -> Result:
         return fail(
             f"{self.metric} is below {than}",
+            code=code,
+            component=self.component,
             subject=self.subject,
             observed=f"{self.value:,g} {self.unit}",
             expected=f"{expected} {self.unit}",
             action=self.action,
             advice=self.advice,
             command=self.command,
-            part=self.part,
         )
 
 
@@ -64,8 +66,10 @@ class Spread:
 
 def measured(figure: Figure) -> Outcomes:
     """For a check with `fleet=compare_figures` to yield from: fails a figure under its floor, and passes it on."""
+    if figure.stored_as:
+        yield Measure(figure.component, {figure.stored_as: figure.value})
     if figure.below_floor:
-        yield figure.too_low("the floor", f"at least {figure.floor:,g}")
+        yield figure.too_low("below-floor", "the floor", f"at least {figure.floor:,g}")
     yield Fact(figure)
 
 
@@ -80,7 +84,7 @@ def compare_figures(peers: Sequence[Peer[Figure]]) -> Iterator[Result | Exhibit]
         for peer in group:
             slow = peer.fact.value < spread.least
             if slow and not peer.fact.below_floor:
-                yield peer.fact.too_low("that of its peers", f"about {spread.median:,g}").on(peer.node)
+                yield peer.fact.too_low("below-peers", "that of its peers", f"about {spread.median:,g}").on(peer.node)
             rows.append(figure_row(peer.node, peer.fact, spread, passed=not (slow or peer.fact.below_floor)))
     yield Exhibit("figures", rows)
 

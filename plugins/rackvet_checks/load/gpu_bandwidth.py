@@ -3,33 +3,34 @@
 import re
 import shlex
 from statistics import median
-from typing import Annotated
-
-from pydantic import Field
 
 from rackvet.api import Blind, Evidence, NodeView, Outcomes, Probe, ok
-from rackvet_checks.load.figures import Figure, compare_figures, measured
+from rackvet_checks.load.figures import Figure, compare_figures
 from rackvet_checks.load.running import (
+    Floor,
     Tool,
     broke_off,
     fit_to_judge,
-    gpu_figure,
+    gpu_failed,
     load_check,
     load_probe,
+    measured_on_gpu,
     require_every_gpu,
 )
 
 BETWEEN_GPUS = "device_to_device_memcpy_write_ce"
-METRICS = {
-    "host_to_device_memcpy_ce": "host-to-GPU bandwidth",
-    "device_to_host_memcpy_ce": "GPU-to-host bandwidth",
-    BETWEEN_GPUS: "GPU-to-GPU bandwidth",
+METRICS = {  # by test: the figure's name in a report, and as a measurement
+    "host_to_device_memcpy_ce": ("host-to-GPU bandwidth", "nvbandwidth_from_host_gbytes_per_second"),
+    "device_to_host_memcpy_ce": ("GPU-to-host bandwidth", "nvbandwidth_to_host_gbytes_per_second"),
+    BETWEEN_GPUS: ("GPU-to-GPU bandwidth", "nvbandwidth_to_gpu_gbytes_per_second"),
 }
 HOW_TO_GET = "build github.com/NVIDIA/nvbandwidth, and give its path"
 HOST_ADVICE = "Check the GPU's PCIe width and generation under load. If a power cycle does not help, call the vendor."
 PEER_ADVICE = "Check the GPU's NVLinks and their error counters. If a reset does not help, call the vendor."
 
 Matrix = list[list[float]]  # 0 where nothing was measured
+_ERROR = re.compile(r"^(?:\[\w+\]|ASSERT|NVML_ERROR:).{0,200}? in expression.{0,100}", re.M)
+_FOREIGN_LINE = re.compile(r"^(?!Running \w+\.$|.*\(GB/s\)$|Waiv| *\d[\d. NA/]*$).*\n", re.M)
 _MATRIX = re.compile(
     r"^Running (\w+)\.\n(?:.*\(GB/s\)\n((?: +\d+)+) *\n((?: *\d+(?: +(?:\d+\.\d\d|N/A))+ *$\n?)*))?", re.M
 )
@@ -37,10 +38,10 @@ _MATRIX = re.compile(
 
 def parse_nvbandwidth(evidence: Evidence) -> dict[str, Matrix]:
     """By test, for those in METRICS. A test that was waived is left out."""
-    matrices = {}
-    for found in _MATRIX.finditer(evidence.stdout):
+    matrices, text = {}, _FOREIGN_LINE.sub("", evidence.stdout)
+    for found in _MATRIX.finditer(text):
         test, header, body = found.groups("")
-        if test not in METRICS or evidence.stdout.startswith("Waiv", found.end()):
+        if test not in METRICS or text.startswith("Waiv", found.end()):
             continue
         rows = [[0 if cell == "N/A" else float(cell) for cell in line.split()[1:]] for line in body.splitlines()]
         width = len(header.split())
@@ -64,33 +65,40 @@ def by_gpu(test: str, matrix: Matrix) -> list[float]:
 
 
 def bandwidth_probe(tool: str) -> Probe[dict[str, Matrix]]:
-    return load_probe("nvbandwidth", shlex.join([tool, "-t", *METRICS]), parse_nvbandwidth, timeout=600)
+    return load_probe("nvbandwidth", shlex.join([tool, "-t", *METRICS]), parse_nvbandwidth, timeout=600, tools=(tool,))
 
 
 @load_check("gpu.bandwidth", bandwidth_probe, HOW_TO_GET, fleet=compare_figures)
-def bandwidth(
-    node: NodeView, *, tool: Tool = "nvbandwidth", floor: Annotated[float, Field(ge=0)] | None = None
-) -> Outcomes:
+def bandwidth(node: NodeView, *, tool: Tool = "nvbandwidth", floor: Floor = None, must_run: bool = False) -> Outcomes:
     """Each GPU copies to and from the host, and to the other GPUs, at full speed.
 
-    Runs `tool` on an idle node. A GPU fails if it is well under its peers, on this node and others, or if a copy to or
-    from the host is under `floor` (GB/s; by default the profile's). An error or a hang fails the node.
+    Runs `tool` on an idle node. A GPU fails if it copies nothing [no-work], if it is well under its peers on this node
+    and others [below-peers], or if a copy to or from the host is under `floor` (GB/s; by default the profile's)
+    [below-floor]. An error [breaks-off] or a hang [hangs] fails the node.
+
+    A tool that does not suit the node [cannot-run], or leaves out GPUs [gpus-left-out] or tests [unfinished], is
+    unknown. A missing one is skipped, unless `must_run` is set.
     """
     probe = bandwidth_probe(tool)
     evidence = fit_to_judge(node, probe)
-    if evidence.exit_status != 0:
-        yield from broke_off("nvbandwidth", evidence)
+    error = _ERROR.search(f"{evidence.stdout}\n{evidence.stderr}")
+    if failure := next(broke_off("nvbandwidth", evidence, error[0] if error else None), None):
+        yield failure
         return
     floor = node.profile["host_copy_floor"] if floor is None else floor
     if node.now is not None and len(node.read(probe)) + evidence.stdout.count("Waiv") < len(METRICS):
-        raise Blind("nvbandwidth did not report every test", "Run it on the node, and update it if it lacks one.")
+        advice = "Run it on the node, and update it if it lacks one."
+        raise Blind("nvbandwidth did not report every test", advice, code="unfinished")
     slowest = {}
     for test, matrix in node.read(probe).items():
-        values = by_gpu(test, matrix)
+        values, (metric, stored_as) = by_gpu(test, matrix), METRICS[test]
         require_every_gpu(node, len(values))
         least, advice = (None, PEER_ADVICE) if test == BETWEEN_GPUS else (floor, HOST_ADVICE)
         for index, value in enumerate(values):
-            figure = Figure("gpu.bandwidth", METRICS[test], round(value, 2), "GB/s", floor=least, advice=advice)
-            yield from measured(gpu_figure(node, index, figure))
-        slowest[METRICS[test]] = f"{min(values):.1f} GB/s or more"
+            figure = Figure("gpu.bandwidth", metric, round(value, 2), "GB/s", None, least, advice, stored_as=stored_as)
+            if value:
+                yield from measured_on_gpu(node, index, figure)
+            elif test != BETWEEN_GPUS or node.profile["nvlinks_per_gpu"]:  # a lone card may have no way to the others
+                yield gpu_failed(node, index, "no-work", f"the GPU has no {metric}")
+        slowest[metric] = f"{min(filter(None, values), default=0):.1f} GB/s or more"
     yield ok("every GPU copies at the expected speed", observed=slowest)

@@ -8,12 +8,18 @@ from rackvet.api import Blind, Evidence
 
 _COLLECTIVE = re.compile(r"# Collective test starting: (\w+)_perf")
 _RANK = re.compile(r"#\s+Rank +\d+ .*? on +(\S+) device")
-# The columns before these vary: size, count, type and perhaps redop and root. Then time, algbw, busbw, wrong; twice.
-_HALF = r" +[\d.e+]+ +(\d+\.\d+) +(\d+\.\d+) +(N/A|[\d.e+-]+)"
-_ROW = re.compile(rf" *(\d+) +\d+ +[a-z]\w*(?: +[a-z]+)?(?: +-?\d+)?{_HALF}{_HALF}(?: |$)")
-_OUT_OF_BOUNDS = re.compile(r"# Out of bounds values *: (\d+) (?:OK|FAILED)")
-_FAILURE = re.compile(r"(\S+): Test (?:NCCL|CUDA) failure \S+ '(.*?)(?: / )?'")
-_CHANNEL = re.compile(r"NCCL INFO [^\n]{0,120}? via NET/(\w+)/\d+(?:\(\d+\))?(/GDRDMA)?[\w/()]*(?=[ \t\r]*\n)")
+# A row starts with size, count, type and perhaps redop. Its figures are perhaps root, and then groups of four: time,
+# algbw, busbw and wrong. A figure that outgrows its column loses its decimals, and then turns to an exponent.
+_ROW_START = re.compile(r" *(\d+) +\d+ +[a-z]\w*(?: +[a-z]+)?")
+_FIGURES = re.compile(r"(?: +(?:-?\d+(?:\.\d+)?(?:e[+-]\d+)?|N/A|inf|-?nan)(?![\d.-]))*")
+_START = re.compile(r"(?:# )?nThread ")
+_OUT_OF_BOUNDS = re.compile(r"#? *Out of bounds values *: (\d+) (?:OK|FAILED)")
+_AVERAGE = re.compile(r"#? *Avg bus bandwidth *: (\d[\d.]*(?:e[+-]\d+)?|inf|-?nan)")
+_FAILURE = re.compile(r"(?:(\S{1,255}): )?Test (?:NCCL|CUDA) failure \S+ '(.*?)(?: / )?(?:'|$)")
+_CUDA_FAILURE = re.compile(r":\d+:\d+ \[(\d+)\] .{0,200}?NCCL WARN C(?:uda|UDA) failure")
+_CHANNEL = re.compile(
+    r"NCCL INFO [^\n]{0,120}? via NET/([\w .+-]{1,60})/\d+(?:\(\d+\))?(/GDRDMA)?[\w/()]*(?=[ \t\r]*\n)"
+)
 _WARNING = re.compile(r"NCCL WARN (.{1,200})")
 
 
@@ -35,6 +41,8 @@ class NcclRun:
     wrong: int | None = None  # None until the run has given its verdict
     average: float | None = None  # of all sizes, so no measure of the hardware
     failures: list[tuple[str, str]] = field(default_factory=list)  # the host that reported it, and the error
+    failed_gpus: set[int] = field(default_factory=set)  # on which, by NCCL's log, a CUDA call failed
+    open_row: int | None = None  # the size in a row whose figures are still to come
 
     @property
     def finished(self) -> bool:
@@ -57,33 +65,49 @@ def parse_nccl_tests(evidence: Evidence) -> list[NcclRun]:
     """At least one run. One that failed or hung is not `finished`, and may have no error text."""
     runs: list[NcclRun] = []
     collective = None
-    for line in evidence.stdout.rpartition("\n")[0].splitlines():  # an unfinished line may have lost digits
+    *lines, unfinished = evidence.stdout.split("\n")  # which may have lost digits
+    for line in [*lines, unfinished] if _AVERAGE.match(unfinished) else lines:
         if named := _COLLECTIVE.match(line):
             collective = named[1]
             runs.append(NcclRun(collective))
-        elif line.startswith("# nThread"):
+        elif _START.match(line):
             if not collective:
                 runs.append(NcclRun())
             collective = None
-        elif failure := "failure" in line and _FAILURE.match(line):
-            runs = runs or [NcclRun()]
-            runs[-1].failures.append((failure[1], failure[2]))
-        elif runs:
-            _add_line(runs[-1], line)
+        else:
+            run = runs[-1] if runs else NcclRun()
+            _add_line(run, line)
+            if not runs and (run.rows or run.failures or run.wrong):  # an excerpt, or an error before the heading
+                runs.append(run)
     if not runs:
         raise Blind("the output holds no run of nccl-tests", "It has to be the whole output of: all_reduce_perf")
     return runs
 
 
 def _add_line(run: NcclRun, line: str) -> None:
-    if row := _ROW.match(line):
-        run.rows.append(Row(int(row[1]), float(row[2]), float(row[3]), checked=row[4] != "N/A"))
-    elif rank := _RANK.match(line):
+    if "failure" in line:
+        run.failures += _FAILURE.findall(line[:2000])[:1]
+        run.failed_gpus.update(map(int, _CUDA_FAILURE.findall(line[:2000])))
+    if start := _ROW_START.match(line):
+        run.open_row, line = int(start[1]), line[start.end() :]
+    if run.open_row is not None:
+        _add_figures(run, run.open_row, line)
+    if rank := _RANK.match(line):
         run.hosts.append(rank[1])
     elif verdict := _OUT_OF_BOUNDS.match(line):
         run.wrong = int(verdict[1])
-    elif average := re.match(r"# Avg bus bandwidth *: (\d[\d.]*)", line):
+    elif average := _AVERAGE.match(line):
         run.average = float(average[1])
+
+
+def _add_figures(run: NcclRun, size: int, text: str) -> None:
+    """A row is printed in pieces, so other output can push its figures to a later line."""
+    found = _FIGURES.match(text)
+    figures = found[0].split() if found else []
+    if len(figures) >= 4:
+        _, algbw, busbw, wrong = figures[len(figures) % 2 :][:4]
+        run.rows.append(Row(size, float(algbw), float(busbw), checked=wrong != "N/A"))
+        run.open_row = None
 
 
 @dataclass(frozen=True)

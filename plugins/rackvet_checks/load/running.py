@@ -1,41 +1,73 @@
 """What the checks that put a load on the GPUs share."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import wraps
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
-from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, ToolMissing, check, fail, on_node, skip
+from rackvet.api import (
+    Action,
+    Blind,
+    Component,
+    Evidence,
+    NodeView,
+    Outcomes,
+    Probe,
+    Result,
+    ToolMissing,
+    check,
+    fail,
+    on_node,
+    skip,
+)
 from rackvet_checks.common.gpus import GPU_USERS, has_no_gpu
-from rackvet_checks.load.figures import Figure
+from rackvet_checks.load.figures import Figure, measured
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Gpu
 from rackvet_checks.sources.pci import PCI_DEVICES
 
 T = TypeVar("T")
 Tool = Annotated[str, Field(min_length=1)]  # a name on the node's PATH, or a path
+Floor = Annotated[float, Field(ge=0)] | None
 
 NEEDS_WHOLE_GPUS = "a GPU is in MIG mode, and this test needs whole GPUs"
 
+CANNOT_EXECUTE, NOT_FOUND = 126, 127  # exit statuses
+VENDOR_ADVICE = (
+    "Keep jobs off it, and look for an Xid in the kernel log. Send the vendor the output of `dcgmi diag -r 4` and "
+    "nvidia-bug-report.sh."
+)
+
 # These say that the tool does not suit the node, and nothing of the hardware.
 _BAD_BUILD = re.compile(
-    r".*(error while loading shared libraries|driver version is insufficient|no kernel image|unsupported toolchain"
-    r"|invalid device ordinal|Permission denied|Exec format error|couldn't find compare kernel).*"
+    "error while loading shared libraries|driver version is insufficient|no kernel image|unsupported toolchain"
+    "|invalid device ordinal|couldn't find compare kernel|Error in \"?load module"
 )
 
 
-def load_probe(name: str, command: str, parse: Callable[[Evidence], T], timeout: float, variant: str = "") -> Probe[T]:
+def load_probe(
+    name: str,
+    command: str,
+    parse: Callable[[Evidence], T],
+    timeout: float,
+    variant: str = "",
+    tools: tuple[str, ...] = (),
+) -> Probe[T]:
     """Runs only on an idle node. The parser also gets the output of a run that hung."""
     command = f"export CUDA_DEVICE_ORDER=PCI_BUS_ID\n{command}"  # so that CUDA numbers the GPUs as nvidia-smi does
-    return Probe(name, command, parse, variant, timeout, grace=35, partial=True, busy_command=GPU_USERS)
+    return Probe(name, command, parse, variant, timeout, grace=35, partial=True, busy_command=GPU_USERS, tools=tools)
 
 
 def load_check(
-    name: str, probe: Callable[..., Probe[Any] | None], how_to_get: str, fleet: Callable[..., Any] | None = None
+    name: str,
+    probe: Callable[..., Probe[Any] | None],
+    how_to_get: str,
+    fleet: Callable[..., Any] | None = None,
+    fewest_gpus: int = 1,
 ) -> Callable[[Callable[..., Outcomes]], Any]:
-    """As `check`, for one that is skipped without whole GPUs or without its tool."""
+    """As `check`, for one that is skipped without whole GPUs, and without its tool unless `must_run` is set."""
 
     def declare(judge: Callable[..., Outcomes]) -> Any:
         @wraps(judge)
@@ -48,6 +80,9 @@ def load_check(
                 else:
                     yield from judge(node, **params)
             except ToolMissing as missing:
+                applies = not 0 < len(_known_gpus(node)) < fewest_gpus
+                if applies and params.get("must_run", True):
+                    raise ToolMissing(f"{missing}; {how_to_get}", opt_out_advice(name)) from None
                 yield skip(f"{missing}; {how_to_get}")
 
         return check(name, probes=[probe, NVIDIA_SMI, PCI_DEVICES], fleet=fleet)(where_it_can_run)
@@ -55,28 +90,45 @@ def load_check(
     return declare
 
 
-def fit_to_judge(node: NodeView, probe: Probe[Any]) -> Evidence:
-    """The raw record, unless the tool is missing or never got as far as the GPUs."""
-    evidence = node.evidence(probe)
-    if bad_build := _BAD_BUILD.search(f"{evidence.stderr[-2000:]}\n{evidence.stdout[-2000:]}"):
+def opt_out_advice(check_name: str) -> str:
+    return f"To accept nodes without this test, use --skip {check_name}, or `enabled: false` in a runbook."
+
+
+def require_fit_build(tool: str, evidence: Evidence) -> None:
+    """Raises Blind if the tool never got as far as the GPUs."""
+    lines = f"{evidence.stdout[-4000:]}\n{evidence.stderr[-2000:]}".strip().splitlines()
+    said = next((line for line in lines if _BAD_BUILD.search(line) and not line.lower().startswith("warn")), None)
+    if said or evidence.exit_status == CANNOT_EXECUTE:
         raise Blind(
-            f"{probe.name} cannot run on this node: {bad_build[0].strip()[-160:]}",
+            f"{tool} cannot run on this node: {(said or _last_words(evidence) or '').strip()[-160:]}",
             "Build it for this node's driver and GPUs, and let the login find its libraries and use every GPU.",
+            code="cannot-run",
         )
-    if evidence.exit_status == 127:
+
+
+def fit_to_judge(node: NodeView, probe: Probe[Any]) -> Evidence:
+    """The raw record, unless the tool is missing or does not suit the node."""
+    evidence = node.evidence(probe)
+    require_fit_build(probe.name, evidence)
+    if evidence.exit_status == NOT_FOUND:
         node.read(probe)  # raises ToolMissing with the tool's name
-    if evidence.truncated:
-        raise Blind(f"{probe.name} printed more than its limit of {probe.max_bytes:,} bytes")
     return evidence
 
 
-def broke_off(what: str, evidence: Evidence, said: str | None = None) -> Outcomes:
+def _last_words(evidence: Evidence) -> str | None:
+    return (evidence.stderr.strip() or evidence.stdout.strip()).rpartition("\n")[2][:200] or None
+
+
+def broke_off(what: str, evidence: Evidence, said: str | None = None) -> Iterator[Result]:
     """Fails a load that hung or ended with an error."""
+    if evidence.truncated and not said:  # the cut itself may have ended it
+        raise Blind(f"{what} printed more than its limit", code="output-cut")
     if evidence.timed_out or evidence.exit_status or said:
         yield fail(
             f"{what} {'hung' if evidence.timed_out else 'ended with an error'}",
+            code="hangs" if evidence.timed_out else "breaks-off",
             action=Action.INSPECT_HARDWARE,
-            observed=said or evidence.stderr.strip().rpartition("\n")[2][:200] or None,
+            observed=said or _last_words(evidence),
             advice="A job would do the same. Look for an Xid in the kernel log and check Fabric Manager. If it happens "
             "again after a reboot, send the vendor the output of nvidia-bug-report.sh.",
             command=on_node("journalctl -k -b --grep NVRM"),
@@ -95,17 +147,31 @@ def in_mig_mode(node: NodeView) -> bool:
 def require_every_gpu(node: NodeView, tested: int) -> None:
     present = len(_known_gpus(node))
     if present and tested != present:
-        raise Blind(f"the test used {tested} of {present} GPUs", "Unset CUDA_VISIBLE_DEVICES, or allocate every GPU.")
+        advice = "Unset CUDA_VISIBLE_DEVICES, or allocate every GPU."
+        raise Blind(f"the test used {tested} of {present} GPUs", advice, code="gpus-left-out")
 
 
-def gpu_figure(node: NodeView, index: int, figure: Figure) -> Figure:
-    """The figure, tied to the GPU that CUDA numbers so."""
-    uuid, identity = name_gpu(node, index)
-    command = on_node(f"nvidia-smi -q -i {index}")
-    return replace(figure, subject=f"GPU {index}", part=uuid, advice=figure.advice + identity, command=command)
+def gpu_component(node: NodeView, index: int) -> Component:
+    """Of the GPU that CUDA numbers so."""
+    known = (gpu.component for gpu in _known_gpus(node) if gpu.index == index)
+    return next(known, Component("gpu", f"GPU {index}", index=index))
 
 
-def name_gpu(node: NodeView, index: int) -> tuple[str | None, str]:
-    """Its UUID, and a sentence for the vendor."""
-    gpu = next((gpu for gpu in _known_gpus(node) if gpu.index == index), None)
-    return (gpu.uuid, f" The GPU has {gpu.identity}.") if gpu else (None, "")
+def _about(node: NodeView, index: int, advice: str) -> dict[str, Any]:
+    """The details that tie a result or a figure to a GPU."""
+    identity = "".join(f" The GPU has {gpu.identity}." for gpu in _known_gpus(node) if gpu.index == index)
+    return {
+        "component": gpu_component(node, index),
+        "subject": f"GPU {index}",
+        "advice": advice + identity,
+        "command": on_node(f"nvidia-smi -q -i {index}"),
+    }
+
+
+def measured_on_gpu(node: NodeView, index: int, figure: Figure) -> Outcomes:
+    return measured(replace(figure, **_about(node, index, figure.advice)))
+
+
+def gpu_failed(node: NodeView, index: int, code: str, summary: str, observed: str | None = None) -> Result:
+    details = _about(node, index, VENDOR_ADVICE)
+    return fail(summary, code=code, action=Action.INSPECT_HARDWARE, observed=observed, **details)

@@ -7,7 +7,8 @@ from rackvet.api import LOST_LOGIN, Evidence
 from rackvet_checks.burnin.errors import errors
 from rackvet_checks.burnin.ready import ready
 from rackvet_sim.cluster import Cluster
-from tests.support.judging import collect, judge, only
+from tests.support.judging import PROFILES, collect, judge, only
+from tests.support.required import capture
 from tests.support.smi import report
 
 HUNG = Evidence("", exit_status=None, timed_out=True)
@@ -88,3 +89,10 @@ def test_an_uncorrected_error_is_never_allowed(healthy):
 @pytest.mark.parametrize("output", ["", Evidence("", stderr="x: not found", exit_status=127)])
 def test_a_reading_that_is_missing_is_unknown(healthy, probe, output):
     assert only(judge(errors, changed(healthy, **{probe: output}))).status == "unknown"
+
+
+def test_a_gpu_with_no_nvlinks_in_view_blinds_neither_check(healthy):
+    silent = {"nvidia-smi": capture("h200/nvidia-smi-q-x.xml"), "nvlink-errors": "", "nvlink-status": ""}
+    evidence = {f"{name}{when}": Evidence("", text) for name, text in silent.items() for when in ("", ":after")}
+    node = replace(healthy, profile=PROFILES["generic"], _evidence=healthy._evidence | evidence, _parsed={})
+    assert [only(judge(check, node)).status for check in (ready, errors)] == ["pass", "pass"]

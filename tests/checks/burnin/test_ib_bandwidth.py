@@ -1,12 +1,14 @@
 import random
 import re
+from dataclasses import replace
 
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from rackvet.api import Blind, Evidence
+from rackvet.api import Blind, Component, Evidence
 from rackvet_checks.burnin.ib_bandwidth import Adapter, Member, bandwidth
+from rackvet_checks.burnin.members import Lacking
 from rackvet_checks.burnin.perftest import Outcome
 from tests.support.judging import collect, judge, only, statuses, view
 from tests.support.rdma import adapter, sysfs
@@ -18,7 +20,7 @@ _CALL = re.compile(r"^rail (\d+) .* -p \d+(?: (n\d+))?$", re.MULTILINE)
 
 def fabric(nodes, speed, *, rails=2, silent=(), floor=360):
     """`speed(sender, receiver, rail)` gives Gb/s, or the Outcome of a test that gave no figure."""
-    adapters = tuple(Adapter(f"mlx5_{rail}", ("-d", f"mlx5_{rail}"), ()) for rail in range(rails))
+    adapters = tuple(Adapter(Component("port", f"mlx5_{rail}"), ("-d", f"mlx5_{rail}"), ()) for rail in range(rails))
 
     def answer(probes):
         calls = [(node, int(rail), to) for node, probe in probes.items() for rail, to in _CALL.findall(probe.command)]
@@ -131,3 +133,18 @@ def test_a_missing_tool_is_a_skip_that_says_how_to_get_it(sim_node):
 def test_a_tool_that_does_not_answer_is_unknown(usage):
     node = view({"ib-sysfs": sysfs(*map(adapter, range(8))), "perftest": usage}, profile="dgx-h100")
     assert only(judge(bandwidth, node)).status == "unknown"
+
+
+@pytest.mark.parametrize(("nodes", "status"), [(1, "skip"), (2, "unknown")])
+def test_a_missing_tool_that_must_run_counts_only_where_there_is_a_partner(nodes, status):
+    results, _ = play(bandwidth, dict.fromkeys(names(nodes), Lacking("no perftest")), None)
+    assert statuses(results) == {status}
+
+
+@pytest.mark.parametrize(
+    ("of_profile", "given", "floor"), [(None, None, 360), (300, None, 300), (720, None, 360), (300, 9, 9)]
+)
+def test_the_floor_is_the_parameter_then_the_profiles_then_a_share_of_the_rate(of_profile, given, floor):
+    node = view({"ib-sysfs": sysfs(*map(adapter, range(8))), "perftest": "\n--report_gbits"}, profile="dgx-h100")
+    profile = replace(node.profile, expects={**node.profile.expects, "ib_write_floor": of_profile})
+    assert only(list(bandwidth.judge(replace(node, profile=profile), floor=given))).value.floor == floor

@@ -1,4 +1,5 @@
 import re
+import subprocess
 
 import pytest
 from hypothesis import given
@@ -6,7 +7,7 @@ from hypothesis import strategies as st
 
 from rackvet.api import Blind, Evidence
 from rackvet_checks.burnin.multi_node import multi_node
-from rackvet_checks.burnin.nccl_trial import BROKEN, NO_GDRDMA, SLOW, Member, Trial, judge_trial
+from rackvet_checks.burnin.nccl_trial import BROKEN, NO_GDRDMA, SLOW, Member, Trial, judge_trial, trial_probe
 from tests.support.judging import collect, judge, only, statuses
 from tests.support.required import capture
 from tests.support.rounds import names, play, problems
@@ -101,3 +102,22 @@ def test_no_log_no_start_or_too_few_ranks_is_blind():
 def test_what_is_missing_is_a_skip_that_says_so(sim_node, params, hint):
     result = only(judge(multi_node, collect(multi_node, sim_node(), **params), **params))
     assert (result.status, hint in result.summary) == ("skip", True)
+
+
+@pytest.mark.parametrize(
+    ("offered", "default", "arguments", "expected"),
+    [
+        ("pmix", "(null)", (), ["--mpi=pmix"]),
+        ("pmix", "none", (), ["--mpi=pmix"]),
+        ("pmix", "pmi2", (), []),
+        ("pmi2", "none", (), []),
+        ("pmix", "none", ("--mpi=pmi2",), ["--mpi=pmi2"]),
+    ],
+)
+def test_srun_gets_pmix_if_it_has_it_and_the_site_chose_nothing(offered, default, arguments, expected):
+    slurm = f"""scontrol() {{ echo "MpiDefault = {default}"; }}
+srun() {{ if [ "$1" = --mpi=list ]; then echo {offered} >&2; else echo "$@"; fi; }}
+"""
+    command = trial_probe(("n0", "n1"), Member(8, 0, "7"), "perf", arguments).command
+    words = subprocess.run(["sh", "-c", slurm + command], capture_output=True, text=True).stdout.split()
+    assert ([word for word in words if word.startswith("--mpi")], "--jobid=7" in words) == (expected, True)

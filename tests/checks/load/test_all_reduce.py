@@ -10,8 +10,8 @@ from rackvet.cli.inspect import command
 from rackvet.model.result import worst
 from rackvet_checks.load.all_reduce import all_reduce
 from rackvet_checks.load.nccl_output import parse_nccl_log, parse_nccl_tests
-from tests.support.judging import judge, only, statuses, view
-from tests.support.required import capture, capture_path, captures_in
+from tests.support.judging import judge, measured, only, statuses, view
+from tests.support.required import CHECKOUT, capture, capture_path, captures_in
 
 ONE_NODE = "nccl-tests/h100-1node-8gpu-five-collectives.log"
 RUNS = {  # ranks, each run's average (None if it failed), the first run's bandwidth at the largest size, the status
@@ -94,3 +94,53 @@ def test_a_cut_log_never_denies_gpudirect(length):
 def test_inspect_needs_no_runbook():
     result = CliRunner().invoke(command, [f"nccl-tests={capture_path(ONE_NODE)}", "--format", "json"])
     assert {(r["check"], r["status"]) for r in json.loads(result.stdout)["results"]} == {("nccl.all_reduce", "pass")}
+
+
+def run_of(*lines, ranks=2):
+    devices = [f"#  Rank {n:2} Group  0 Pid 7 on n1 device {n:2} [0000:1b:00] H200" for n in range(ranks)]
+    end = ["# Out of bounds values : 0 OK", "# Avg bus bandwidth    : 0 "]
+    return "\n".join(["# nThread 1 nGpus 2", *devices, *lines, *end])
+
+
+START = "  8589934592    2147483648     float     sum      -1"
+HALF = "    39045  220.00  220.00       0"
+LOG = "n1:7:9 [1] init.cc:9 NCCL WARN"
+
+
+@pytest.mark.parametrize(
+    ("row", "busbw"),
+    [
+        (f"{START}  4012.45  2140.8    0.00       0     0.17   5e+07    0.00       0", 0),
+        (f"{START}     0.17  123456  123456       0  1.8e+07     inf    -nan    N/A", 123456),
+        (f"{START}{HALF}{HALF}  2026-01-02 03:04:05", 220),
+        (START + f"{HALF}  38000.1  39999.9  39900.0     1.25" * 2, 220),
+        (f"  8589934592    2147483648   float     sum{'    39045  220.00  220.00  2e-07' * 2}", 220),
+        (f"{START}\n{LOG} odd\n{HALF}{HALF}", 220),
+        (f"{START}{HALF}n1:7:9 [1] NCCL INFO odd\n{HALF}", 220),
+    ],
+)
+def test_a_row_in_each_format_and_with_other_output_in_it(row, busbw):
+    result = only(judged(run_of(row)))
+    assert (result.status, result.observed) == ("pass", f"{busbw} GB/s at 8 GiB")
+
+
+def test_rows_alone_are_read_and_no_floor_applies():
+    result = only(judged((CHECKOUT / "tests/data/cases/nccl-rows-only.txt").read_text(), "dgx-h100"))
+    assert (result.status, result.observed) == ("pass", "110 GB/s at 8 GiB")
+
+
+@pytest.mark.parametrize(("gpus", "subject"), [([1], "GPU 1"), ([0, 1], None), ([], None)])
+def test_an_error_fails_the_gpu_that_the_log_names(gpus, subject):
+    log = [f"n1:7:9 [{gpu}] init.cc:9 NCCL WARN Cuda failure 'unknown error'" for gpu in gpus]
+    result = only(judged(run_of(*log, f"{START}n1: Test NCCL failure common.cu:9 'unhandled cuda error / '")))
+    assert (result.status, result.subject) == ("fail", subject)
+
+
+def test_the_bandwidth_is_measured():
+    node = view({"nccl-tests": capture(ONE_NODE)})
+    assert measured(all_reduce, node) == {None: {"nccl_tests_all_reduce_gbytes_per_second": 481.31}}
+
+
+def test_a_networks_name_may_hold_spaces():
+    log = parse_nccl_log("n1:1:2 [0] NCCL INFO Channel 00/0 : 1[1] -> 9[1] via NET/NCCL RDMA Plugin v10/0/GDRDMA\n")
+    assert (log.networks, log.uses_gdrdma) == ({"NCCL RDMA Plugin v10"}, True)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -8,8 +9,8 @@ from rackvet.api import Evidence
 from rackvet.engine.judge import Shown, conclude, judge_node
 from rackvet_checks.load.burn import burn
 from rackvet_checks.load.burn_output import parse_burn, parse_samples
-from tests.support.judging import collect, judge, only, statuses, step, view
-from tests.support.required import capture, captures_in
+from tests.support.judging import collect, judge, measured, only, statuses, step, view
+from tests.support.required import CHECKOUT, capture, captures_in
 
 HEALTHY = "gpu-burn/a100-8gpu-ok.log"
 
@@ -90,9 +91,51 @@ def test_dcgm_stands_in_for_a_missing_gpu_burn(sim_node, verdict, status):
 
 def test_with_neither_tool_the_node_does_not_pass():
     result = only(judged(Evidence("", stderr="gpu_burn: not found\n", exit_status=127)))
-    assert (result.status, "no load: gpu_burn was not found; build" in result.summary) == ("unknown", True)
+    assert (result.status, "gpu_burn was not found; build" in result.summary) == ("unknown", True)
 
 
 def test_dcgms_refusal_is_told_without_the_samples():
     result = only(judged(Evidence("", "with DCGM\n", "no host engine\n0, 33, 70.00, 1925\n", exit_status=255)))
     assert (result.status, result.summary) == ("unknown", "DCGM gave no verdict: no host engine")
+
+
+CASES = CHECKOUT / "tests/data/cases"
+
+
+def coded(results):
+    return [(result.status, result.short_code, result.subject) for result in results]
+
+
+def test_gpus_that_could_not_start_fail_whatever_the_last_lines_say():
+    results = judged((CASES / "gpu-burn-could-not-start.txt").read_text())
+    assert coded(results) == [("fail", "no-work", "GPU 0"), ("fail", "no-work", "GPU 1")]
+    assert "CUDA_ERROR_UNKNOWN" in results[0].observed
+    assert coded(judged("Couldn't init CUDA: unknown error\n")) == [("fail", "breaks-off", None)]
+
+
+def test_idle_gpus_fail_even_as_the_majority():
+    text = re.sub(r"proc'd: \d+ (\S+ \S+) - \d+", r"proc'd: 0 \1 - 0", output())
+    assert coded(judged(text)) == [("fail", "no-work", "GPU 0"), ("fail", "no-work", "GPU 1")]
+
+
+def test_a_dead_workers_flood_is_thinned_on_the_node_and_its_gpu_fails(sim_node):
+    params = {"tool": str(CASES / "gpu-burn-dead-worker")}
+    node = collect(burn, sim_node(), **params)
+    assert coded(judge(burn, node, **params)) == [("fail", "crashes", "GPU 3")]
+    assert len(node.evidence(step(burn, **params).probes[0]).stdout) < 20_000
+
+
+def test_stored_output_that_the_flood_cut_short_still_names_the_gpu():
+    cut = Evidence("", output("-1", "0  (DIED!)"), "read[2] error 0" * 9, exit_status=141, truncated=True)
+    assert coded(judged(cut)) == [("fail", "crashes", "GPU 2")]
+
+
+def test_the_snap_is_run_by_the_name_of_its_link(sim_node):
+    sim = sim_node()
+    (sim.bin / "gpu_burn").rename(sim.bin / "real")
+    (sim.folder / "snap").write_text('#!/bin/sh\n[ "${0##*/}" = gpu-burn ] && exec real "$@"\n')
+    (sim.folder / "snap").chmod(0o755)
+    (sim.bin / "gpu-burn").symlink_to(sim.folder / "snap")
+    node = collect(burn, sim)
+    assert only(judge(burn, node)).summary == "8 GPUs ran gpu-burn with no error"
+    assert measured(burn, node)["GPU 3"].keys() == {"gpu_burn_gflops", "burn_peak_celsius", "burn_peak_watts"}

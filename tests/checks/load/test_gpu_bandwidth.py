@@ -56,3 +56,22 @@ def test_cut_output_gives_no_wrong_figure(name, length):
 )
 def test_runs_with_no_figure(evidence, status):
     assert only(judge(bandwidth, view({"nvbandwidth": evidence}))).status == status
+
+
+def test_an_error_in_saved_output_fails():
+    error = "[CUDA_ERROR_UNKNOWN] unknown error in expression cuCtxSetCurrent(ctx) in f() : a.cpp:1\n"
+    assert only(judge(bandwidth, view({"nvbandwidth": capture(OLD) + error}))).short_code == "breaks-off"
+
+
+@pytest.mark.parametrize(
+    ("test", "rows", "profile", "failed"),
+    [
+        ("host_to_device_memcpy_ce", [" 0 55.00 55.00 0.00"], "generic", ["GPU 2"]),
+        (BETWEEN_GPUS, [" 0 N/A 90.00 N/A", " 1 90.00 N/A N/A", " 2 N/A N/A N/A"], "generic", []),
+        (BETWEEN_GPUS, [" 0 N/A 90.00 N/A", " 1 90.00 N/A N/A", " 2 N/A N/A N/A"], "dgx-h100", ["GPU 2"]),
+    ],
+)
+def test_a_gpu_that_copied_nothing_fails_unless_it_has_no_way_to_its_peers(test, rows, profile, failed):
+    text = "\n".join([f"Running {test}.", "memcpy CE bandwidth (GB/s)", "   0 1 2", *rows, ""])
+    results = judge(bandwidth, view({"nvbandwidth": text}, profile=profile))
+    assert [(r.subject, r.short_code) for r in results if r.status != "pass"] == [(gpu, "no-work") for gpu in failed]
