@@ -30,7 +30,8 @@ from rackvet.api import (
 )
 from rackvet_checks.burnin.ready import BASELINE, IDLE
 from rackvet_checks.common.gpus import about, has_no_gpu
-from rackvet_checks.gpu.xid_classes import classify
+from rackvet_checks.gpu.xid_classes import gpu_errors
+from rackvet_checks.host.kernel import is_adapter_error
 from rackvet_checks.infiniband.counters import COUNTERS, FEWEST_EVENTS
 from rackvet_checks.nvlink.errors import NVLINK_ERRORS
 from rackvet_checks.nvlink.status import lacks_nvlink
@@ -97,11 +98,15 @@ def new_events(before: Sequence[Event], now: Sequence[Event]) -> list[Event]:
 
 
 def _kernel_log(node: NodeView) -> Iterator[Result]:
-    for event in new_events(node.read(KERNEL_LOG), node.read(after(KERNEL_LOG))):
-        what = LOGGED.get(event.kind)
-        if event.kind in (Kind.XID, Kind.OFF_THE_BUS):
-            xid = classify(event, {})
-            what = None if xid.category == "ignore" else f"Xid {xid.code} ({xid.meaning})"
+    events = new_events(node.read(KERNEL_LOG), node.read(after(KERNEL_LOG)))
+    xids = {xid.event: xid for xid in gpu_errors(events, {})}
+    for event in events:
+        what = "adapter error" if is_adapter_error(event) else LOGGED.get(event.kind)
+        if xid := xids.get(event):
+            name = f"Xid {xid.code}" if xid.code else "GPU driver error"
+            what = None if xid.category == "ignore" else f"{name} ({xid.meaning})"
+        elif event.kind is Kind.XID and not event.code:
+            what = "Xid that could not be read"
         if what:
             command = on_node("sudo dmesg -T | tail -n 60")
             yield _new(
@@ -187,10 +192,10 @@ def errors(node: NodeView, *, max_corrected: NonNegativeInt = 0, roce: bool = Fa
     """No error appeared between burnin.ready and the end of the load.
 
     Reads the kernel log and the counters again. Even if every benchmark passed, it fails for a crash [node-lost] or a
-    reboot [rebooted]; a new Xid, SXid, AER or memory error in the log [logged]; a hung driver [driver-hangs]; a lost
-    GPU [gpu-lost], NVLink [nvlink-down] or port [port-degraded]; and a counter that rose [uncorrected-ecc]
-    [corrected-ecc] [pcie-replays] [nvlink-errors] [port-errors]. A port counter that is full warns [saturated]. It is
-    unknown if every node is lost [all-lost], or burnin.ready did not run [no-baseline].
+    reboot [rebooted]; a new GPU, NVSwitch, adapter, PCIe or memory error in the log [logged]; a hung driver
+    [driver-hangs]; a lost GPU [gpu-lost], NVLink [nvlink-down] or port [port-degraded]; and a counter that rose
+    [uncorrected-ecc] [corrected-ecc] [pcie-replays] [nvlink-errors] [port-errors]. A port counter that is full warns
+    [saturated]. It is unknown if every node is lost [all-lost], or burnin.ready did not run [no-baseline].
 
     `max_corrected` is how many corrected ECC, NVLink or port errors one device may gain. Set `roce` where the compute
     fabric is Ethernet.

@@ -96,3 +96,16 @@ def test_a_gpu_with_no_nvlinks_in_view_blinds_neither_check(healthy):
     evidence = {f"{name}{when}": Evidence("", text) for name, text in silent.items() for when in ("", ":after")}
     node = replace(healthy, profile=PROFILES["generic"], _evidence=healthy._evidence | evidence, _parsed={})
     assert [only(judge(check, node)).status for check in (ready, errors)] == ["pass", "pass"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "NVRM: GPU 0000:1b:00.0: RmInitAdapter failed! (0x24:0x72:1500)",
+        "mlx5_core 0000:a1:00.0: poll_health:803:(pid 0): Fatal error 1 detected",
+    ],
+)
+def test_a_drivers_fault_with_no_xid_fails(healthy, line):
+    log = f"[    0.000000] Linux version 5.15.0\n[99999999.000000] {line}\n"
+    result = only(judge(errors, changed(healthy, kernel_log=log)))
+    assert (result.status, result.short_code) == ("fail", "logged")

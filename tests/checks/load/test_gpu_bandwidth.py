@@ -10,6 +10,7 @@ from tests.support.judging import judge, only, statuses, view
 from tests.support.required import capture, captures_in
 
 OLD, ALL_TESTS = "nvbandwidth/d2d-8gpu-matrix-old.txt", "nvbandwidth/gh200-v0.6-all-tests.log"
+BETWEEN_NODES = "nvbandwidth/gb200-2node-multinode-read.txt"  # a test that this check does not run
 
 
 def parse(text):
@@ -17,7 +18,8 @@ def parse(text):
 
 
 def test_captures():
-    assert captures_in("nvbandwidth") == {OLD, ALL_TESTS}
+    assert captures_in("nvbandwidth") == {OLD, ALL_TESTS, BETWEEN_NODES}
+    assert statuses(judge(bandwidth, view({"nvbandwidth": capture(BETWEEN_NODES)}))) == {"unknown"}
     cells = [cell for row in parse(capture(OLD))[BETWEEN_GPUS] for cell in row if cell]
     assert (len(cells), min(cells), max(cells)) == (56, 274.89, 276.76)
     assert parse(capture(ALL_TESTS)) == {
