@@ -37,7 +37,7 @@ EXPLAINS = {
 
 
 @dataclass(frozen=True)
-class Story:
+class NodeTimeline:
     """One node's part of the timeline."""
 
     start: float
@@ -72,26 +72,28 @@ def _spoken(time: float) -> str:
     return f"{datetime.fromtimestamp(time, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def _entries(peers: Sequence[Peer[Story]], start: float, end: float) -> Iterator[Entry]:
+def _entries(peers: Sequence[Peer[NodeTimeline]], start: float, end: float) -> Iterator[Entry]:
     shared_offset = median_low([peer.fact.offset for peer in peers if peer.fact.offset is not None] or [0])
     for peer in peers:
-        story = peer.fact
-        lead = (story.offset or 0) - shared_offset
-        booted = (story.booted or 0) + (lead if story.offset is not None and abs(lead) <= IN_STEP else 0)
+        timeline = peer.fact
+        lead = (timeline.offset or 0) - shared_offset
+        booted = (timeline.booted or 0) + (lead if timeline.offset is not None and abs(lead) <= IN_STEP else 0)
         repeats: Counter[tuple[str | None, str]] = Counter()
         found = []
-        for what in story.happenings:
-            times = (t if what.kind == "bmc" else booted + t * (1 + story.log_drift) for t in (what.first, what.last))
+        for what in timeline.happenings:
+            times = (
+                t if what.kind == "bmc" else booted + t * (1 + timeline.log_drift) for t in (what.first, what.last)
+            )
             if inside := [time for time in times if start <= time <= end]:
                 found.append((inside[0], inside[-1], what))
                 repeats[what.subject, what.text] += what.count
         for time, last, what in found:
             keeps_flapping = what.kind == "mlx5" and repeats[what.subject, what.text] >= REPEATED
-            killed_no_rank = what.kind == "oom" and story.has_every_rank
-            was_survived = killed_no_rank or (story.runs_on and what.ends_a_job and not keeps_flapping)
+            killed_no_rank = what.kind == "oom" and timeline.has_every_rank
+            was_survived = killed_no_rank or (timeline.runs_on and what.ends_a_job and not keeps_flapping)
             over_at = last if what.kind in SURVIVABLE and not keeps_flapping else math.inf
             nature = Nature.NOTE if was_survived else what.nature
-            yield Entry(time, peer.node, what, nature, story.runs_on, over_at)
+            yield Entry(time, peer.node, what, nature, timeline.runs_on, over_at)
 
 
 def _excuse_the_outlived(entries: Sequence[Entry], at_work_until: float) -> None:
@@ -166,7 +168,7 @@ def _verdicts(entries: Sequence[Entry]) -> Iterator[Result | Exhibit]:
         yield trouble("shared-fault", f"{summary}, first on {alike[0].node} at {_spoken(alike[0].time)}")
 
 
-def merge(peers: Sequence[Peer[Story]]) -> Iterator[Result | Exhibit]:
+def merge(peers: Sequence[Peer[NodeTimeline]]) -> Iterator[Result | Exhibit]:
     start, end = min(peer.fact.start for peer in peers), peers[0].fact.end
     entries = sorted(_entries(peers, start, end + AFTER_THE_END if end else math.inf), key=lambda entry: entry.time)
     _excuse_the_outlived(entries, peers[0].fact.at_work_until)

@@ -17,7 +17,7 @@ from rackvet_checks.bmc.probes import BMC_LOGIN, EVENT_PROBES
 from rackvet_checks.sources.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, compute_ports
 from rackvet_checks.sources.kernel_log import KERNEL_LOG
 from rackvet_checks.triage.events import CLOCKS, from_bmc, from_kernel, reboot
-from rackvet_checks.triage.first_fault import AFTER_THE_END, FALLOUT, Story, merge
+from rackvet_checks.triage.first_fault import AFTER_THE_END, FALLOUT, NodeTimeline, merge
 from rackvet_checks.triage.gpu_sample import gpu_sample
 from rackvet_checks.triage.sample import Seconds, began, has_ended, is_hung, sampled_gpus
 
@@ -84,7 +84,7 @@ def timeline(node: NodeView, *, since: Duration | None = None, sample: Seconds =
     offset = clocks.booted - booted if clocks and booted is not None else None
     drift = clocks.log_drift if clocks else 0
     yield Fact(
-        Story(
+        NodeTimeline(
             start,
             end,
             _at_work_until(node.job),
