@@ -113,14 +113,16 @@ def parse_kernel_log(evidence: Evidence) -> list[Event]:
     text = evidence.stdout
     if evidence.exit_status or not text.strip():
         raise Blind("the kernel log is empty or could not be read", _WANTED)
-    found = _read_digest(text.split("\n")) if text.startswith(f"{_DIGEST}\n") else _tally(text)
+    _, is_digest, digest = text.partition(f"{_DIGEST}\n")  # a warning may stand before it
+    found = _read_digest(digest) if is_digest else _tally(text)
     return [_event(repeats) for repeats in sorted(found)]
 
 
-def _read_digest(lines: list[str]) -> list[_Repeats]:
-    if lines[-2:] != ["end", ""]:
+def _read_digest(digest: str) -> list[_Repeats]:
+    lines = digest.split("\n")[:-1]
+    if "end" not in lines:
         raise Blind("the kernel log was cut off", _WANTED)
-    rows = (line.split("\t", 4) for line in lines[1:-2])
+    rows = (line.split("\t", 4) for line in lines if "\t" in line)
     return [_Repeats(int(number), int(count), first, last, message) for number, count, first, last, message in rows]
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rackvet.api import Blind, Evidence, Probe
+from rackvet_checks.sources.nvidia_operator import running_nvidia_smi
 from rackvet_checks.sources.nvidia_smi import sysfs_address
 
 PATIENCE = 6  # seconds past the sample's end, after which a sampling probe has hung
@@ -93,7 +94,8 @@ while :; do
 done
 echo end
 """
-    return Probe("gpu-sample", command, parse_gpu_sample, timeout=sample + PATIENCE, lane="gpu-driver")
+    probe = Probe("gpu-sample", command, parse_gpu_sample, timeout=sample + PATIENCE, lane="gpu-driver")
+    return running_nvidia_smi(probe)
 
 
 _ACTIVITIES = {"SMACT": "sm_activity", "TENSO": "tensor_activity", "DRAMA": "dram_activity"}

@@ -156,6 +156,13 @@ def test_what_is_not_a_kernel_log_is_unknown(text, tmp_path):
         assert [status for status, *_ in problems(evidence)] == ["unknown"] * 3
 
 
+def test_a_warning_around_or_inside_the_digest_changes_nothing(tmp_path):
+    digest = filtered(dmesg(*EVERY_KIND * 2), tmp_path).stdout
+    lines = digest.splitlines(keepends=True)
+    for at in range(len(lines) + 1):
+        assert events("".join([*lines[:at], "Warning: something odd\n", *lines[at:]])) == events(digest)
+
+
 def test_a_cut_digest_is_blind(tmp_path):
     digest = filtered(dmesg(*EVERY_KIND), tmp_path).stdout
     for length in range(0, len(digest), 17):
