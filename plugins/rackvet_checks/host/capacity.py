@@ -48,8 +48,9 @@ def _size(cpu_list: str) -> int:
     return sum(int(ends[-1]) - int(ends[0]) + 1 for ends in ranges)
 
 
-def _fields(evidence: Evidence) -> list[tuple[str, ...]]:
-    return rows_before_end(evidence, r"([\w/]+): *(.*?) *", "the CPUs and memory could not be read from /sys and /proc")
+def _fields(evidence: Evidence) -> list[tuple[str, str]]:
+    rows = rows_before_end(evidence, r"([\w/]+): *(.*?) *", "the CPUs and memory could not be read from /sys and /proc")
+    return [(row[0], row[1]) for row in rows]
 
 
 def parse_cpus(evidence: Evidence) -> Cpus:
