@@ -169,9 +169,9 @@ def assert_foreign_lines_mislead_no_check(node, probe, evidence, steps):
         for each in steps:
             found = verdict(each, misread)
             known = {result for result in found if result[0] != "unknown"}
-            story = f"{each.id} gives {found}, not {expected[each.id]}, with {line!r} {where} of {probe.key}"
-            assert known <= expected[each.id], story
-            assert known == expected[each.id] or known != found, story
+            told = f"{each.id} gives {found}, not {expected[each.id]}, with {line!r} {where} of {probe.key}"
+            assert known <= expected[each.id], told
+            assert known == expected[each.id] or known != found, told
 
 
 @pytest.mark.parametrize("probe", PROBES.values(), ids=PROBES)
