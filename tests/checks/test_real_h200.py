@@ -11,13 +11,15 @@ from tests.support.commands import installed, rackvet
 from tests.support.gate import as_local
 from tests.support.h200 import BUSY, IDLE, h200_node
 from tests.support.judging import collect, judge, only, view
+from tests.support.operator import move_driver_to_the_operator
 from tests.support.sshd import Sshd
 
 
 @contextmanager
-def served(folder, report):
+def served(folder, report, change=lambda node: None):
     """Gives the site's settings."""
     node = h200_node(folder / "cluster", report)
+    change(node)
     with Sshd(folder / "lab", [node.name]) as lab:
         lab.set_login(node.name, environment=node.environment)
         hosts = {"all": {"hosts": {node.name: {"rackvet_sysroot": str(node.sysroot)}}}}
@@ -71,3 +73,11 @@ def test_the_burn_in_reads_its_errors_unless_nvlinks_are_due(tmp_path, profile, 
     before, after = collect(ready, node), collect(errors, node)
     seen = view({**before._evidence, **after._evidence}, profile=profile, now=after.now, boot_id=after.boot_id)
     assert only(judge(errors, seen)).status == status
+
+
+@pytest.mark.parametrize("command", [("run", "audit"), ("triage", "-w", "dgx01", "--sample", "2s")], ids=" ".join)
+def test_with_the_gpu_operators_driver(tmp_path, command):
+    with served(tmp_path, IDLE, move_driver_to_the_operator) as settings:
+        report = rackvet("--config", settings, *command, "--format", "json").json
+    assert {check for _, check, _ in problems(report)} <= {"gpu.xid"}
+    assert statuses(report)["gpu.driver"] == "pass"
