@@ -37,6 +37,7 @@ from rackvet_checks.common.gpus import GPU_USERS, read_gpus
 from rackvet_checks.load.figures import Figure, Spread, figure_row
 from rackvet_checks.load.running import NEEDS_WHOLE_GPUS, Floor, Tool, in_mig_mode
 from rackvet_checks.sources.ib_sysfs import IB_SYSFS
+from rackvet_checks.sources.nvidia_operator import running_nvidia_smi
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 from rackvet_checks.sources.pci import PCI_DEVICES
 
@@ -137,7 +138,7 @@ command -v "$tool" >/dev/null || {{ echo "$tool: not found" >&2; exit 127; }}
 for launcher in srun mpirun; do command -v $launcher >/dev/null && echo $launcher; done
 echo end
 """
-    return Probe("nccl-launchers", command, _parse_programs, busy_command=GPU_USERS, tools=(tool,))
+    return running_nvidia_smi(Probe("nccl-launchers", command, _parse_programs, busy_command=GPU_USERS, tools=(tool,)))
 
 
 @check("nccl.multi_node", probes=[NVIDIA_SMI, programs_probe, IB_SYSFS, PCI_DEVICES], rounds=across_nodes)

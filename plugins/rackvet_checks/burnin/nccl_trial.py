@@ -11,18 +11,18 @@ from rackvet_checks.load.running import load_probe, require_fit_build
 LAUNCH_ADVICE = (
     "Run the command by hand; `rackvet explain {node} nccl.multi_node` on the first node shows it. nccl-tests has to "
     "be built with MPI=1, and mpirun needs SSH between the nodes. srun needs the PMI that the build uses: it gets "
-    "--mpi=pmix if it has that and the site chose none, so give any other --mpi in `arguments`."
+    "--mpi=pmix if that works and the site chose none, so give any other --mpi in `arguments`."
 )
 # NCCL logs megabytes. This keeps its warnings and one line for each kind of channel on each host.
 _THIN = (
     "!/NCCL INFO/ { print; fflush(); next } "
     '/ via NET\\// && !seen[substr($0, 1, index($0, ":")) $NF]++ { print; fflush() }'
 )
-# Without PMI the ranks cannot meet. Older releases list the plugins on stderr.
+# Without PMI the ranks cannot meet. srun also lists a plugin whose library is missing, so pmix is tried first.
 _CHOOSE_PMI = """\
 mpi=
 chosen=${SLURM_MPI_TYPE:-$(scontrol show config 2>/dev/null | awk '$1 == "MpiDefault" { print $3 }')}
-case $chosen in "" | none | "(null)") srun --mpi=list 2>&1 | grep -qw pmix && mpi=--mpi=pmix ;; esac
+case $chosen in "" | none | "(null)") one_step --mpi=pmix true >/dev/null 2>&1 && mpi=--mpi=pmix ;; esac
 """
 
 Group = tuple[str, ...]
@@ -104,7 +104,9 @@ def trial_probe(group: Group, like: Member, tool: str, arguments: Sequence[str])
     ranks = len(group) * like.gpus
     start = "mpirun"
     if like.job:
-        start = "srun" if any(word.startswith("--mpi") for word in arguments) else f"{_CHOOSE_PMI}srun $mpi"
+        step = shlex.join(["srun", f"--jobid={like.job}", "--overlap", "-N", "1", "-n", "1", "-w", group[0]])
+        chosen = any(word.startswith("--mpi") for word in arguments)
+        start = "srun" if chosen else f'one_step() {{ {step} "$@"; }}\n{_CHOOSE_PMI}srun $mpi'
         launch = [f"--jobid={like.job}", "--overlap", "--kill-on-bad-exit", "-w", ",".join(group)]
         launch += ["-N", str(len(group)), "-n", str(ranks), f"--ntasks-per-node={like.gpus}"]
     else:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from rackvet.api import Blind, Evidence, Probe
 from rackvet_checks.common.gpus import GPU_USERS
+from rackvet_checks.sources.nvidia_operator import running_nvidia_smi
 
 FIRST_TCP_PORT = 18515  # one for each rail
 START_SECONDS = 90  # for the slowest login of a round
@@ -100,4 +101,6 @@ def round_probe(commands: Mapping[int, Sequence[str]]) -> Probe[dict[int, Outcom
     calls = "".join(f"rail {rail} {shlex.join(commands[rail])}\n" for rail in sorted(commands))
     timeout = START_SECONDS + (max(commands) + 2) * RAIL_SECONDS
     command = f"{_RUN_RAIL}{calls}echo == end\n"
-    return Probe("ib-write-bw", command, parse_round, timeout=timeout, grace=5, busy_command=GPU_USERS)
+    return running_nvidia_smi(
+        Probe("ib-write-bw", command, parse_round, timeout=timeout, grace=5, busy_command=GPU_USERS)
+    )

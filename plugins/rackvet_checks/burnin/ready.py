@@ -25,6 +25,7 @@ from rackvet_checks.software.cuda import TOOLKITS
 from rackvet_checks.software.fleet_versions import DCGM_VERSION
 from rackvet_checks.sources.ib_sysfs import IB_SYSFS
 from rackvet_checks.sources.kernel_log import KERNEL_LOG
+from rackvet_checks.sources.nvidia_operator import running_nvidia_smi
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 from rackvet_checks.sources.os_release import RELEASE
 from rackvet_checks.sources.pci import PCI_DEVICES
@@ -44,8 +45,8 @@ def _parse_idle(evidence: Evidence) -> str:
 
 
 # The first intrusive probe of a run also holds the node for the rest of that run.
-IDLE = Probe(
-    "idle", 'echo idle; cat "$SYSROOT/proc/sys/kernel/hostname"', _parse_idle, timeout=60, busy_command=GPU_USERS
+IDLE = running_nvidia_smi(
+    Probe("idle", 'echo idle; cat "$SYSROOT/proc/sys/kernel/hostname"', _parse_idle, timeout=60, busy_command=GPU_USERS)
 )
 
 

@@ -8,6 +8,7 @@ from rackvet.api import Blind, Measure, NodeView, Outcomes, Probe, Result, ToolM
 from rackvet_checks.common.gpus import GPU_USERS, has_no_gpu
 from rackvet_checks.gpu.dcgm_report import Report, Verdict, parse_report
 from rackvet_checks.gpu.dcgm_rules import component_of, no_verdict, problems
+from rackvet_checks.sources.nvidia_operator import running_nvidia_smi
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 from rackvet_checks.sources.pci import PCI_DEVICES
 
@@ -22,15 +23,17 @@ def diag_probe(level: int) -> Probe[Report]:
     if level == 1:
         return Probe("dcgm-diag", "dcgmi diag -r 1 -j", parse_report, timeout=timeout, grace=3, lane="gpu-driver")
     command = f'{HEARTBEAT}\ndcgmi diag -r {level} -j "$@"\n'
-    return Probe(
-        "dcgm-diag",
-        command,
-        parse_report,
-        f"level-{level}",
-        timeout,
-        grace=35,
-        busy_command=GPU_USERS,
-        tools=("dcgmi",),
+    return running_nvidia_smi(
+        Probe(
+            "dcgm-diag",
+            command,
+            parse_report,
+            f"level-{level}",
+            timeout,
+            grace=35,
+            busy_command=GPU_USERS,
+            tools=("dcgmi",),
+        )
     )
 
 

@@ -25,6 +25,7 @@ from rackvet.api import (
 )
 from rackvet_checks.common.gpus import GPU_USERS, has_no_gpu
 from rackvet_checks.load.figures import Figure, measured
+from rackvet_checks.sources.nvidia_operator import running_nvidia_smi
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Gpu
 from rackvet_checks.sources.pci import PCI_DEVICES
 
@@ -57,7 +58,9 @@ def load_probe(
 ) -> Probe[T]:
     """Runs only on an idle node. The parser also gets the output of a run that hung."""
     command = f"export CUDA_DEVICE_ORDER=PCI_BUS_ID\n{command}"  # so that CUDA numbers the GPUs as nvidia-smi does
-    return Probe(name, command, parse, variant, timeout, grace=35, partial=True, busy_command=GPU_USERS, tools=tools)
+    return running_nvidia_smi(
+        Probe(name, command, parse, variant, timeout, grace=35, partial=True, busy_command=GPU_USERS, tools=tools)
+    )
 
 
 def load_check(

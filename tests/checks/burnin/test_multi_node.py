@@ -116,7 +116,7 @@ def test_what_is_missing_is_a_skip_that_says_so(sim_node, params, hint):
 )
 def test_srun_gets_pmix_if_it_has_it_and_the_site_chose_nothing(offered, default, arguments, expected):
     slurm = f"""scontrol() {{ echo "MpiDefault = {default}"; }}
-srun() {{ if [ "$1" = --mpi=list ]; then echo {offered} >&2; else echo "$@"; fi; }}
+srun() {{ case $* in *" true") [ {offered} = pmix ] ;; *) echo "$@" ;; esac; }}
 """
     command = trial_probe(("n0", "n1"), Member(8, 0, "7"), "perf", arguments).command
     words = subprocess.run(["sh", "-c", slurm + command], capture_output=True, text=True).stdout.split()
