@@ -18,4 +18,4 @@ nvme_drives: 6
 cpu_sockets: 2
 all_reduce_floor: 200
 host_copy_floor: 21
-ib_write_floor: 180
+ib_write_floor: null

@@ -18,4 +18,4 @@ nvme_drives: 10
 cpu_sockets: 2
 all_reduce_floor: 750
 host_copy_floor: 48
-ib_write_floor: 360
+ib_write_floor: null

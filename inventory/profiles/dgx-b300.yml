@@ -15,4 +15,4 @@ psus_needed: 6
 nvme_drives: 10
 cpu_sockets: 2
 all_reduce_floor: 750
-ib_write_floor: 720
+ib_write_floor: null

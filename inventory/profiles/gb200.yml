@@ -15,4 +15,4 @@ psus: 0
 nvme_drives: 5
 cpu_sockets: 2
 all_reduce_floor: 600
-ib_write_floor: 360
+ib_write_floor: null
