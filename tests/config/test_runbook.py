@@ -235,7 +235,7 @@ DOUBLING = "vars:\n  v0: [xxxxxxxx]\n" + "".join(
         (ENTRY + "  severity: error", 4, "'fail' or 'warn'"),
         (ENTRY + "  remedy: {action: fix}", 4, "'fix-config'"),
         (ENTRY + "  nodes: dgx[01:04]", 4, "dgx[01-16]"),
-        (ENTRY + "  needs: [aa]", 4, "did you mean 'a'?"),
+        (ENTRY + "  needs: [aa]", 4, "choose from a"),
         (ENTRY + "  needs: [a]", 4, "a cycle in needs: a -> a"),
         (ENTRY + "  needs: b\n- {id: b, run: ls, needs: a}", 4, "a cycle in needs: a -> b -> a"),
         (ENTRY + "  expect:\n    contain: x", 5, "did you mean 'contains'?"),

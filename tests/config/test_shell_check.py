@@ -4,7 +4,9 @@ import subprocess
 import pytest
 
 from rackvet.api import Evidence
-from rackvet.config.shell_check import Expect, shell_check
+from rackvet.config.expect import Expect
+from rackvet.config.shell_check import shell_check
+from rackvet.testing import run_check
 from tests.support.judging import judge, only, view
 
 EVERY_KIND = [
@@ -16,6 +18,8 @@ EVERY_KIND = [
     {"matches": "0"},
     {"number": {"max": 1}},
     {"number": {"min": 1}},
+    {"number": {"warn_max": 1}},
+    {"version": {"min": "1.2"}},
     {"same_across_nodes": True},
 ]
 
@@ -42,6 +46,19 @@ def results(expect, *evidence):
         ({"exit": [0, 3]}, "exit 3", "pass"),
         ({"exit": 2}, "ls /no/such/folder", "pass"),
         ({"exit": 1}, "true", "fail"),
+        ({"number": {"warn_max": 80, "max": 95}}, "echo 80", "pass"),
+        ({"number": {"warn_max": 80, "max": 95}}, "echo 95%", "warn"),
+        ({"number": {"warn_max": 80, "max": 95}}, "echo 96", "fail"),
+        ({"number": {"warn_min": 10}}, "echo 9", "warn"),
+        ({"version": {"min": "2.15.4"}}, "echo lfs 2.15.10_ddn3", "pass"),
+        ({"version": {"min": "2.15.4"}}, "echo v2.9.9", "fail"),
+        ({"version": {"min": "2.15.0"}}, "echo 2.15", "pass"),
+        ({"version": {"max": "2.15"}}, "echo 2.15.9", "pass"),
+        ({"version": {"max": "2.15"}}, "echo 2.16", "fail"),
+        ({"version": {"min": "570"}}, "echo 580; echo 580.1", "pass"),
+        ({"version": {"min": "2.15"}}, "echo Warning: kmod 29.1 is old; echo 2.14.0", "unknown"),
+        ({"version": {"min": "2.15"}}, "echo mlx5 is not loaded", "unknown"),
+        ({"same_across_nodes": "rack"}, "echo a", "unknown"),
         ({"equals": "on"}, "echo ' on '", "pass"),
         ({"equals": 8}, "echo 8", "pass"),
         ({"equals": ""}, "true", "pass"),
@@ -130,3 +147,25 @@ def test_a_local_run_applies_variables_needs_severity_and_required(cli, write):
         "slow": "unknown",
     }
     assert (found["echo"]["observed"], found["soft"]["action"]) == (text, "reboot")
+
+
+@pytest.mark.parametrize(
+    ("expect", "measure", "output", "values"),
+    [
+        ({"number": {"max": 1}}, None, "7%", {"disk_use": 7}),
+        ({"version": {"min": "1"}}, "lustre", "lfs 2.15.4", {"lustre": "2.15.4"}),
+        ({}, "governor", "performance", {"governor": "performance"}),
+        ({"contains": "a"}, None, "a", None),
+    ],
+)
+def test_the_value_is_measured_even_if_it_fails(expect, measure, output, values):
+    check = shell_check("site.disk-use", "command", Expect(**expect), measure)
+    assert run_check(check, output).measurements.get("site") == values
+
+
+@pytest.mark.parametrize("written", ["rack", {"within": "rack"}])
+def test_nodes_are_compared_within_a_label(written):
+    outputs = {"a1": "x", "a2": "x", "a3": "x", "b1": "y", "b2": "y", "b3": "x"}
+    views = [view({"shell:a": text}, name=name, labels={"rack": name[0]}) for name, text in outputs.items()]
+    found = judge(shell_check("a", "command", Expect(same_across_nodes=written)), *views)
+    assert [result.node for result in found if result.status.is_problem] == ["b3"]

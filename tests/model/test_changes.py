@@ -121,3 +121,22 @@ def test_another_part_in_the_same_place_is_new_but_a_code_changes_nothing():
     old = result("n1", "c", "fail", part="A")
     assert changes(nights([old], [result("n1", "c", "fail", part="B")])) == ["new"]
     assert changes(nights([old], [result("n1", "c", "fail", part="A", code="c/worn")])) == ["ongoing"]
+
+
+def news_of(*each):
+    return [nights(*each[: night + 1]).has_news for night in range(len(each))]
+
+
+def test_a_problem_that_comes_and_goes_is_announced_once_and_cleared_when_it_has_settled():
+    flapping = [[FAIL], [PASS]] * 4
+    assert news_of(*flapping, [PASS], [PASS], [PASS], [PASS], [FAIL]) == [
+        *(True, True, True, False, False, False, False, False),
+        *(False, False, True, False, True),
+    ]
+    assert nights(*flapping, [FAIL]).exit_code() == 1
+
+
+def test_a_flapping_warning_that_becomes_a_failure_is_news():
+    flapping = [[WARN], [PASS]] * 3
+    assert nights(*flapping, [FAIL]).has_news
+    assert nights(*flapping, [WARN], [FAIL]).has_news

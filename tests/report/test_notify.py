@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from rackvet.cli import rackvet
 from rackvet.config.settings import Settings, load_settings
 from rackvet.model.errors import ConfigError
-from rackvet.model.result import Change
+from rackvet.model.result import Change, Status
 from rackvet.report import news, notify
 from rackvet.store.database import Database
 from tests.support.reports import SILENCE, hostile, mixed, problem, recording_of
@@ -196,3 +196,15 @@ def test_run_notifies_and_keeps_its_exit_code_and_its_run(web, tmp_path):
     web.down = set()
     assert command("report", "last") == command(*run) == (0, "")
     assert [message["title"] for _, message in web.received] == ["rackvet flag: 1 new", "rackvet flag: 1 cleared"]
+
+
+def test_each_target_hears_only_of_its_severity_and_its_checks(web):
+    run = recording_of(
+        problem("dgx01", "gpu.xid", "off the bus", explains=("ib.ports",)),
+        problem("dgx01", "ib.ports", "down"),
+        replace(problem("dgx02", "host.disk", "nearly full"), status=Status.WARN),
+    ).run
+    routes = {"all": {}, "pager": {"severity": "FAIL"}, "fabric": {"checks": "ib.*"}, "bmc": {"checks": ["bmc.*"]}}
+    assert warnings_of(run, webhooks=[{"url": web.url(name), **route} for name, route in routes.items()]) == []
+    heard = {name: [finding["check"] for finding in message["findings"]] for name, message in web.received}
+    assert heard == {"all": ["gpu.xid", "host.disk"], "pager": ["gpu.xid"], "fabric": ["gpu.xid"]}

@@ -106,6 +106,7 @@ $defs:
       advice: {type: string}
       command: {type: string, description: The next one to type}
       change: {enum: [new, worse, ongoing, cleared, null], description: Null where there was no history}
+      returns: {type: integer, description: How often it has come back within three days of clearing}
       first_seen: {type: [string, "null"], format: date-time}
       silenced:
         type: [object, "null"]

@@ -69,6 +69,8 @@ def _exit_code() -> int:
         from rackvet.report.json_report import plain_lines
 
         click.echo(f"rackvet: {plain_lines(str(error))}", err=True)
+        for mistake in getattr(error, "further", ()):
+            click.echo(f"rackvet: {plain_lines(mistake)}", err=True)
         return 2 if isinstance(error, ConfigError) else 3
     except (click.Abort, KeyboardInterrupt):
         return 130

@@ -18,6 +18,7 @@ def command(runbooks: tuple[str, ...], variables: dict[str, str]) -> int:
       rackvet lint nightly.yml
     """
     from rackvet.engine.plan import open_runbook
+    from rackvet.model.nodeset import natural_key
     from rackvet.report.json_report import plain
     from rackvet.report.wording import counted
 
@@ -27,6 +28,7 @@ def command(runbooks: tuple[str, ...], variables: dict[str, str]) -> int:
         try:
             show(plain(f"{runbook}: ok, {counted(len(open_runbook(runbook, settings, variables).steps), 'check')}"))
         except ConfigError as error:
-            warn(str(error))
+            for mistake in sorted((str(error), *error.further), key=natural_key):
+                warn(mistake)
             exit_code = 2
     return exit_code

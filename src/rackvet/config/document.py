@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, get_args
 
@@ -10,9 +11,10 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from rackvet.config.yaml_loader import MAX_DEPTH, Loader, Refused
-from rackvet.model.errors import ConfigError, suggest
+from rackvet.model.errors import MOST_MISTAKES, ConfigError, Mistakes, suggest
 
 MAX_BYTES = 256 * 1024
+_UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
 
 Location = tuple[Any, ...]
 
@@ -122,14 +124,27 @@ def _index(document: Document, loader: Loader, node: yaml.Node, location: Locati
 def explain_invalid(
     error: ValidationError, model: type[BaseModel], locate: Callable[[Location], tuple[Document, Location]]
 ) -> ConfigError:
-    """The most telling of pydantic's complaints, with its line and a suggestion."""
-    unknown_key = ("extra_forbidden", "unexpected_keyword_argument")
-    problem: Mapping[str, Any] = min(error.errors(), key=lambda found: found["type"] not in unknown_key)
+    """Pydantic's first complaint about each key, with its line and a suggestion."""
+    problems = sorted(error.errors(), key=lambda found: found["type"] not in _UNKNOWN_KEY)
+    is_misspelt = problems[0]["type"] in _UNKNOWN_KEY  # which is why another key is missing
+    mistakes = Mistakes()
+    told: list[Location] = []
+    for problem in (problem for problem in problems if not (is_misspelt and problem["type"] == "missing")):
+        place = tuple(takewhile(lambda part: not _is_union_member(str(part)), problem["loc"]))
+        if place not in told and len(told) < MOST_MISTAKES:
+            told.append(place)
+            mistakes.add(_explain(problem, model, locate))
+    return mistakes.as_error()
+
+
+def _explain(
+    problem: Mapping[str, Any], model: type[BaseModel], locate: Callable[[Location], tuple[Document, Location]]
+) -> ConfigError:
     kind, given = problem["type"], problem["input"]
     document, location = locate(problem["loc"])
     keys = [part for part in problem["loc"] if isinstance(part, str) and not _is_union_member(part)]
     name = keys[-1] if keys else "the file"
-    if kind in unknown_key:
+    if kind in _UNKNOWN_KEY:
         message = f"unknown key {name!r}{suggest(name, _keys_at(model, problem['loc'][:-1]))}"
     elif kind == "missing":
         message = f"{name} is missing"
@@ -151,7 +166,7 @@ def explain_invalid(
 
 def _is_union_member(part: str) -> bool:
     """Pydantic names these in an error's location, as if they were keys."""
-    return bool(re.fullmatch(r".*\[.*|(constrained-)?(str|int|float|bool)", part))
+    return bool(re.fullmatch(r".*\[.*|(constrained-)?(str|int|float|bool)|Within", part))
 
 
 def _keys_at(model: Any, location: Location) -> list[str]:

@@ -9,21 +9,22 @@ from typing import Any
 from pydantic import ValidationError
 
 from rackvet.config.document import Document, Location, explain_invalid
+from rackvet.config.expect import Expect
 from rackvet.config.params import params_model, validate_params
 from rackvet.config.playbook_check import playbook_check
 from rackvet.config.programs import user_path
 from rackvet.config.runbook_schema import Entry
-from rackvet.config.shell_check import Expect, shell_check
+from rackvet.config.shell_check import shell_check
 from rackvet.config.shipped import shipped
 from rackvet.config.variables import Variables, sole_variable
 from rackvet.model.check import Check
-from rackvet.model.errors import ConfigError, suggest
+from rackvet.model.errors import ConfigError, Mistakes, suggest
 from rackvet.model.probe import LOGIN, PlaybookProbe, Probe
 from rackvet.model.result import Status
 from rackvet.model.step import Step
 
 _KINDS = ("use", "run", "playbook")
-_ONLY_FOR = {"with": "use", "expect": "run"}
+_ONLY_FOR = {"with": "use", "expect": "run", "measure": "run"}
 
 
 @dataclass
@@ -103,11 +104,13 @@ class WrittenEntry:
 
     def refuse_unknown_keys(self) -> None:
         known = [info.alias or name for name, info in Entry.model_fields.items()]
+        mistakes = Mistakes()
         for key in (key for key in self.data if key not in known):
             hint = suggest(key, known)
             if self._use and "did you mean" not in hint:
                 hint = "; a check's parameters go under `with`"
-            raise self.error((key,), f"unknown key {key!r}{hint}")
+            mistakes.add(self.error((key,), f"unknown key {key!r}{hint}"))
+        mistakes.stop()
 
     def _bind(
         self, check: Check, written: Mapping[str, Any], variables: Variables
@@ -136,7 +139,7 @@ class WrittenEntry:
         for key, kind in _ONLY_FOR.items():
             if key in self.data and kind not in self.kinds:
                 raise self.error((key,), f"`{key}` goes only with `{kind}`")
-        for key in ("equals", "contains", "absent", "matches"):
+        for key in ("equals", "contains", "absent", "matches", "version"):
             document, place = self._locate(("expect", key))
             document.refuse_misread(place)
 
@@ -160,7 +163,7 @@ class WrittenEntry:
 
     def _check(self, entry: Entry, checks: Mapping[str, Check]) -> Check:
         if entry.run is not None:
-            return shell_check(self.id, entry.run, entry.expect or Expect())
+            return shell_check(self.id, entry.run, entry.expect or Expect(), entry.measure)
         if entry.playbook is not None:
             document, _ = self._locate(("playbook",))
             path = document.folder / user_path(entry.playbook)

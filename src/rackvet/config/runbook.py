@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from difflib import get_close_matches
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -22,7 +21,7 @@ from rackvet.config.shipped import shipped, shipped_runbooks
 from rackvet.config.typed_text import typed_variable
 from rackvet.config.variables import Variables
 from rackvet.model.check import Check
-from rackvet.model.errors import ConfigError, suggest
+from rackvet.model.errors import ConfigError, Mistakes, near_miss, suggest
 from rackvet.model.step import Runbook, Step
 
 MAX_EXTENDS = 16
@@ -54,12 +53,24 @@ def _resolve(
 ) -> Runbook:
     """`own` holds the variables that the inventory gives to some nodes."""
     document = chain[-1][0]
-    entries = _merged_entries(chain)
+    mistakes = Mistakes()
+    entries = _merged_entries(chain, mistakes)
     variables = _variables(chain, settings.vars, own, overrides)
-    steps = {id_: step for id_, e in entries.items() if (step := e.resolve(checks, variables, settings.timeouts))}
+    resolved: dict[str, Step | None] = {}
+    for id_, entry in entries.items():
+        with mistakes.noting():
+            resolved[id_] = entry.resolve(checks, variables, settings.timeouts)
+    steps = {id_: step for id_, step in resolved.items() if step}
+    for step in steps.values():
+        for need in (need for need in step.needs if need not in entries):
+            message = f"{step.id} needs {need!r}, which is not in the runbook{suggest(need, steps)}"
+            mistakes.add(entries[step.id].error(("needs",), message))
+    if len(resolved) == len(entries):  # or a variable may seem unused only because its entry is broken
+        with mistakes.noting():
+            _refuse_misspelt(chain, variables, overrides)
+    mistakes.stop()
     if not steps:
         raise document.error(("checks",), "there are no checks; list some under `checks:`, or add `extends: audit`")
-    _refuse_misspelt(chain, variables, overrides)
     _refuse_misspelt_settings(chain, variables, settings, steps)
     _refuse_misspelt_own(variables, own)
 
@@ -130,8 +141,8 @@ def _refuse_misspelt(chain: Chain, variables: Variables, overrides: Mapping[str,
     declared: set[str] = set()
     for document, file in chain:
         for name in (name for name in file.vars or {} if name not in variables.used and name not in declared):
-            if close := get_close_matches(name.lower(), declared, n=1, cutoff=0.8):
-                raise document.error(("vars", name), f"nothing uses {name!r}; did you mean {close[0]!r}?")
+            if close := near_miss(name, declared, 0.8):
+                raise document.error(("vars", name), f"nothing uses {name!r}; did you mean {close!r}?")
         declared.update(file.vars or {})
     known = declared | variables.used
     for name in (name for name in overrides if name not in known):
@@ -144,8 +155,8 @@ def _refuse_misspelt_settings(
     """The settings serve every runbook, so a name that this one does not know is wrong only if it is a near miss."""
     declared = {name for document, file in chain if document.folder == shipped("runbooks") for name in file.vars or {}}
     for name in settings.vars.keys() - declared - variables.used:
-        if close := get_close_matches(name.lower(), declared, n=1, cutoff=0.8):
-            raise ConfigError(f"vars, in the site settings: nothing uses {name!r}; did you mean {close[0]!r}?")
+        if close := near_miss(name, declared, 0.8):
+            raise ConfigError(f"vars, in the site settings: nothing uses {name!r}; did you mean {close!r}?")
     probes = {probe.name for step in steps.values() for probe in step.probes}
     for name in settings.timeouts.keys() - probes:
         if (meant := re.sub(r"[_. ]", "-", name.lower())) in probes:
@@ -159,36 +170,35 @@ def _refuse_misspelt_settings(
 def _refuse_misspelt_own(variables: Variables, own: Mapping[str, Any]) -> None:
     """The inventory serves every runbook too."""
     for name in own.keys() - variables.used:
-        if close := get_close_matches(name.lower(), variables.used, n=1, cutoff=0.8):
-            raise ConfigError(f"rackvet_vars: nothing uses {name!r}; did you mean {close[0]!r}?")
+        if close := near_miss(name, variables.used, 0.8):
+            raise ConfigError(f"rackvet_vars: nothing uses {name!r}; did you mean {close!r}?")
 
 
-def _merged_entries(chain: Chain) -> dict[str, WrittenEntry]:
+def _merged_entries(chain: Chain, mistakes: Mistakes) -> dict[str, WrittenEntry]:
     entries: dict[str, WrittenEntry] = {}
     for document, file in chain:
         own: dict[str, int] = {}
         for position, data in enumerate(file.checks or []):
             entry = WrittenEntry(data, [(document, position)])
-            if entry.id in own:
-                first = document.where(("checks", own[entry.id]))
-                raise entry.error((), f"the id {entry.id!r} is already used at {first}; give this one another `id`")
-            own[entry.id] = position
-            if entry.id in entries:
-                entry = entries[entry.id].overridden_by(entry)
-            elif file.extends and not entry.kinds and "expect" not in data:
-                entry.refuse_unknown_keys()
-                raise entry.error(("id",), f"no inherited check has the id {entry.id!r}{suggest(entry.id, entries)}")
-            entries[entry.id] = entry
+            with mistakes.noting():
+                if own.setdefault(entry.id, position) != position:
+                    first = document.where(("checks", own[entry.id]))
+                    raise entry.error((), f"the id {entry.id!r} is already used at {first}; give this one another `id`")
+                entries[entry.id] = _merged(entry, entries, may_override=bool(file.extends))
     return entries
+
+
+def _merged(entry: WrittenEntry, inherited: Mapping[str, WrittenEntry], *, may_override: bool) -> WrittenEntry:
+    if entry.id in inherited:
+        return inherited[entry.id].overridden_by(entry)
+    if may_override and not entry.kinds and "expect" not in entry.data:
+        entry.refuse_unknown_keys()
+        raise entry.error(("id",), f"no inherited check has the id {entry.id!r}{suggest(entry.id, inherited)}")
+    return entry
 
 
 def _in_order(steps: Mapping[str, Step], entries: Mapping[str, WrittenEntry]) -> tuple[Step, ...]:
     """As written, except that a check comes after those that it needs."""
-    for step in steps.values():
-        for need in step.needs:
-            if need not in steps:
-                message = f"{step.id} needs {need!r}, which is not in the runbook{suggest(need, steps)}"
-                raise entries[step.id].error(("needs",), message)
     try:
         order = list(TopologicalSorter({step.id: step.needs for step in steps.values()}).static_order())
     except CycleError as error:

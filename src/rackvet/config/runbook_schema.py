@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from rackvet.api import Action, Duration
 from rackvet.config.document import Strict, lowered
-from rackvet.config.shell_check import Expect, Texts
+from rackvet.config.expect import Expect, Texts
 from rackvet.model.errors import ConfigError
 from rackvet.model.nodeset import check_syntax
 
@@ -52,6 +52,7 @@ class Entry(Strict):
     params: dict[str, Any] | None = Field(None, alias="with")
     run: Annotated[str, AfterValidator(_not_blank)] | None = None
     expect: Expect | None = None
+    measure: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$", max_length=100)] | None = None
     playbook: str | None = None
     timeout: Timeout | None = None
     nodes: NodeSet | None = None

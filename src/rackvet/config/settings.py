@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, Validati
 
 from rackvet.api import Duration
 from rackvet.config.document import Strict, explain_invalid, lowered, read_document
+from rackvet.config.expect import Texts
 from rackvet.config.profiles import find_profile, load_profiles
 from rackvet.config.runbook_schema import Timeout
 from rackvet.model.errors import ConfigError
@@ -17,12 +18,6 @@ from rackvet.model.errors import ConfigError
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     return Path((info.context or {}).get("folder", "")) / path.expanduser()
-
-
-def _web_address(url: SecretStr) -> SecretStr:
-    if not url.get_secret_value().lower().startswith(("http://", "https://")):
-        raise ValueError("each has to start with https:// or http://; Apprise URLs go under notify")
-    return url
 
 
 def _long_enough(seconds: float) -> float:
@@ -49,6 +44,27 @@ def _name_or_file(runbook: str, info: ValidationInfo) -> str:
     return str(_beside_the_file(Path(runbook), info).absolute()) if is_file else runbook
 
 
+class Target(Strict):
+    """Where news goes, and which."""
+
+    url: SecretStr
+    severity: Annotated[Literal["warn", "unknown", "fail"], BeforeValidator(lowered)] = "warn"  # the least
+    checks: Texts = Field(default=["*"], min_length=1)  # globs
+
+
+def _as_target(value: Any) -> Any:
+    return value if isinstance(value, dict | Target) else {"url": value}
+
+
+Route = Annotated[Target, BeforeValidator(_as_target, json_schema_input_type=str | Target)]
+
+
+def _web_address(target: Target) -> Target:
+    if not target.url.get_secret_value().lower().startswith(("http://", "https://")):
+        raise ValueError("each has to start with https:// or http://; Apprise URLs go under notify")
+    return target
+
+
 class RepairLimits(Strict):
     max_nodes: int = Field(default=5, ge=1)
     max_percent: float = Field(default=10, gt=0, le=100)
@@ -73,8 +89,8 @@ class Settings(Strict):
     retention: Annotated[Duration, AfterValidator(_long_enough)] = 90 * 86400
     repair: RepairLimits = Field(default_factory=RepairLimits)
     plugins: SitePath | None = None
-    notify: list[SecretStr] = Field(default_factory=list)
-    webhooks: list[Annotated[SecretStr, AfterValidator(_web_address)]] = Field(default_factory=list)
+    notify: list[Route] = Field(default_factory=list)
+    webhooks: list[Annotated[Route, AfterValidator(_web_address)]] = Field(default_factory=list)
 
 
 def settings_path(given: Path | None) -> Path | None:

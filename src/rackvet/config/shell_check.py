@@ -3,15 +3,15 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any
-
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from dataclasses import replace
 
 from rackvet.api import (
     Action,
     Blind,
+    Component,
     Evidence,
     Fact,
+    Measure,
     NodeView,
     Outcomes,
     PeerValue,
@@ -24,76 +24,26 @@ from rackvet.api import (
     on_node,
 )
 from rackvet.api import check as declare
-from rackvet.config.document import Strict
+from rackvet.config.expect import Expect, Range, VersionRange, Within
 from rackvet.config.patterns import search
 from rackvet.config.shell_words import root_commands
 from rackvet.model.check import SUDO_REFUSED, Check
 
 # In a pipeline such as `tool | wc -l`, only stderr shows that the first command never looked.
 _COULD_NOT_RUN = re.compile(rf": (command )?not found$|^\S*sh: .{{0,40}}[Ss]yntax error|^sudo: a |^{SUDO_REFUSED}")
+_NUMBER = re.compile(r"([-+]?(?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?) ?%?")
+_VERSION = re.compile(r"(?<!\d)\d{1,30}(?:\.\d{1,30})+|^\d{1,30}$")
+_SITE = Component("site", "site")  # so that a site's measurements never take the name of a built-in one
 _COULD_NOT_READ = re.compile(
     "No such file or directory|Permission denied|Operation not permitted|Input/output error|Stale file handle"
 )
 
 
-def _as_text(value: Any) -> Any:
-    return str(value) if type(value) in (int, float) else value
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
-def _as_pattern(value: Any) -> Any:
-    if not isinstance(text := _as_text(value), str):
-        raise ValueError("it has to be one regular expression, in quotes")
-    try:
-        return re.compile(text, re.MULTILINE)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"not a regular expression: {error}") from None
-
-
-Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float)]
-Texts = Annotated[list[Text], BeforeValidator(_as_list, json_schema_input_type=Text | list[Text])]
-ExitStatus = Annotated[int, Field(ge=0, le=255)]
-
-
-class Range(Strict):
-    min: float | None = None
-    max: float | None = None
-
-    @model_validator(mode="after")
-    def _can_pass_and_fail(self) -> "Range":
-        if self.min is None and self.max is None:
-            raise ValueError("give min, max or both")
-        if self.min is not None and self.max is not None and self.min > self.max:
-            raise ValueError("min is above max")
-        return self
-
-
-class Expect(Strict):
-    exit: Annotated[list[ExitStatus], BeforeValidator(_as_list, json_schema_input_type=int | list[int])] | None = None
-    equals: Text | None = None
-    contains: Texts = Field(default_factory=list)
-    absent: Texts = Field(default_factory=list)
-    matches: Annotated[re.Pattern[str], BeforeValidator(_as_pattern)] | None = None
-    number: Range | None = None
-    same_across_nodes: bool = False
-
-    @field_validator("exit", "equals", "contains", "absent", "matches", "number", mode="before")
-    @classmethod
-    def _says_something(cls, value: Any, info: ValidationInfo) -> Any:
-        empty = (None,) if info.field_name == "equals" else (None, "")
-        if value == [] or any(item in empty for item in _as_list(value)):
-            raise ValueError('it is empty, so it would judge nothing; to expect no output, write `equals: ""`')
-        return value
-
-    @property
-    def judges_output(self) -> bool:
-        return self.same_across_nodes or bool(self.model_fields_set - {"exit", "same_across_nodes"})
-
-
-def shell_check(check_id: str, command: str, expect: Expect) -> Check:
+def shell_check(check_id: str, command: str, expect: Expect, measure: str | None = None) -> Check:
+    """A number or a version is always measured, under the check's id unless `measure` names it."""
+    if not measure and (expect.number or expect.version):
+        measure = re.sub(r"\W", "_", check_id.lower().removeprefix("site."))
+    label = expect.same_across_nodes.within if isinstance(expect.same_across_nodes, Within) else None
     root = root_commands(command)
     probe = Probe("shell", command, lambda found: found, variant=check_id, timeout=30, max_bytes=2**20, root=root)
 
@@ -114,6 +64,8 @@ def shell_check(check_id: str, command: str, expect: Expect) -> Check:
         if expect.judges_output and not output and evidence.stderr.strip():
             raise Blind(f"the command printed only an error: {_short(evidence.stderr)}", code="command-error")
 
+        if measure and (not status or expect.exit):
+            yield Measure(_SITE, {measure: _value(expect, output)})
         if problems := list(_unmet(expect, evidence, output)):
             yield from problems
             return
@@ -127,7 +79,13 @@ def shell_check(check_id: str, command: str, expect: Expect) -> Check:
         if expect.same_across_nodes:
             if not output:
                 raise Blind("the command printed nothing to compare", code="no-output")
-            yield Fact(PeerValue("the output", _fingerprint(output), status=Status.FAIL, command=on_node(command)))
+            if label and label not in node.labels:
+                raise Blind(f"the node has no label {label!r}", "Set it in `rackvet_labels`.", code="no-label")
+            yield Fact(
+                PeerValue(
+                    "the output", _fingerprint(output), status=Status.FAIL, command=on_node(command), within=label
+                )
+            )
         yield ok("as expected", observed=_short(output) or None)
 
     stated = expect.model_dump_json(exclude_unset=True)
@@ -157,15 +115,62 @@ def _unmet(expect: Expect, evidence: Evidence, output: str) -> Iterator[Result]:
     if expect.matches and not search(expect.matches, output):
         yield _fail(evidence, "no-match", "the output does not match the pattern", output, expect.matches.pattern)
     if expect.number:
-        found = re.fullmatch(r"([-+]?(?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?) ?%?", output)
-        if not found:
-            raise Blind(f"the output is not one number: {_short(output)!r}", code="not-a-number")
-        number = int(value) if (value := float(found[1])).is_integer() else value
-        low, high = expect.number.min, expect.number.max
+        yield from _outside_range(expect.number, evidence, _one_number(output))
+    if expect.version:
+        yield from _outside_versions(expect.version, evidence, _versions(output))
+
+
+def _as_number(output: str) -> float | None:
+    found = _NUMBER.fullmatch(output)
+    return None if not found else int(value) if (value := float(found[1])).is_integer() else value
+
+
+def _one_number(output: str) -> float:
+    if (number := _as_number(output)) is None:
+        raise Blind(f"the output is not one number: {_short(output)!r}", code="not-a-number")
+    return number
+
+
+def _outside_range(limits: Range, evidence: Evidence, number: float) -> Iterator[Result]:
+    """A failure, or else a warning."""
+    for status, low, high in ((Status.FAIL, limits.min, limits.max), (Status.WARN, limits.warn_min, limits.warn_max)):
         if low is not None and number < low:
-            yield _fail(evidence, "too-low", f"the number is under {low:.15g}", number, f"at least {low:.15g}")
-        if high is not None and number > high:
-            yield _fail(evidence, "too-high", f"the number is over {high:.15g}", number, f"at most {high:.15g}")
+            problem = _fail(evidence, "too-low", f"the number is under {low:.15g}", number, f"at least {low:.15g}")
+        elif high is not None and number > high:
+            problem = _fail(evidence, "too-high", f"the number is over {high:.15g}", number, f"at most {high:.15g}")
+        else:
+            continue
+        yield replace(problem, status=status)
+        return
+
+
+def _versions(output: str) -> list[str]:
+    """The first one on each line that has any."""
+    versions = [found[0] for line in output.splitlines() if (found := _VERSION.search(line.strip()))]
+    if not versions:
+        raise Blind(f"the output holds no version: {_short(output)!r}", code="not-a-version")
+    return versions
+
+
+def _outside_versions(limits: VersionRange, evidence: Evidence, versions: list[str]) -> Iterator[Result]:
+    if len({(limits.is_under(version), limits.is_over(version)) for version in versions}) > 1:
+        summary = f"the output holds several versions: {_short(', '.join(dict.fromkeys(versions)))}"
+        raise Blind(summary, "Make the command print only the one that matters.", code="not-a-version")
+    if limits.is_under(versions[0]):
+        yield _fail(
+            evidence, "too-old", f"the version is older than {limits.min}", versions[0], f"at least {limits.min}"
+        )
+    elif limits.is_over(versions[0]):
+        yield _fail(
+            evidence, "too-new", f"the version is newer than {limits.max}", versions[0], f"at most {limits.max}"
+        )
+
+
+def _value(expect: Expect, output: str) -> str | float | None:
+    if expect.version:
+        return _versions(output)[0]
+    number = _as_number(output)
+    return number if number is not None or expect.number else _fingerprint(output) or None
 
 
 def _fail(evidence: Evidence, code: str, summary: str, observed: str | float, expected: str | None) -> Result:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
@@ -13,6 +13,7 @@ from rackvet.model.result import Change, Result, Silence, SilencedPart, Status
 from rackvet.model.run import Run
 
 EVERY_NODE = "all"  # a silence's node set that also covers cluster findings
+SETTLED_AFTER = timedelta(days=3)  # a problem that returns sooner comes and goes
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class OpenProblem:
     last_seen: datetime
     led: bool  # it was a finding, not a symptom
     among: str = ""  # the nodes of that run, if it took all of them to see it
+    gone: datetime | None = None  # when it cleared; it is kept for a while after that, to know it if it returns
 
 
 def apply_silences(run: Run, silences: Sequence[Silence], *, even_triage: bool = False) -> Run:
@@ -108,10 +110,17 @@ def track_changes(run: Run, earlier: Iterable[OpenProblem]) -> tuple[Run, list[O
     evidence = _Evidence(run)
     cleared = []
     for problem in (problem for identity, problems in before.items() if identity not in seen for problem in problems):
-        if not evidence.clears(problem):
+        as_cleared = replace(problem.result, change=Change.CLEARED, silence=None, explains=())
+        has_settled = run.started - (problem.gone or problem.result.first_seen or run.started) >= SETTLED_AFTER
+        if not evidence.clears(problem) or (problem.gone and not has_settled):
             still_open.append(problem)
-        elif problem.led:
-            cleared.append(replace(problem.result, change=Change.CLEARED, silence=None, explains=()))
+        elif problem.gone and problem.result.returns:  # its last clearing was not told
+            cleared.append(replace(as_cleared, returns=0))
+        elif problem.led and not problem.gone:
+            as_cleared = replace(as_cleared, returns=0) if has_settled else as_cleared
+            cleared.append(as_cleared)
+            if not problem.result.silence:
+                still_open.append(replace(problem, result=as_cleared, gone=run.started))
     return replace(run, results=tuple(results), cleared=tuple(cleared)), still_open
 
 
@@ -126,9 +135,12 @@ def _place(result: Result) -> object:
 
 
 def _compared(result: Result, before: Sequence[OpenProblem], now: datetime) -> Result:
-    was = [p.result for p in before if not (result.part and p.result.part) or p.result.part in _known_as(result)]
+    same_part = [p for p in before if not (result.part and p.result.part) or p.result.part in _known_as(result)]
+    was = [problem.result for problem in same_part if not problem.gone]
     if not was:  # or only of the part that this one has replaced
-        return replace(result, change=Change.NEW, first_seen=now)
+        lately = (p.result for p in same_part if p.gone and now - p.gone < SETTLED_AFTER)
+        alike = [old.returns + 1 for old in lately if (old.status, old.action) == (result.status, result.action)]
+        return replace(result, change=Change.NEW, first_seen=now, returns=max(alike, default=0))
     worst_before = max(old.status.rank for old in was)
     if result.status.rank > worst_before:
         change = Change.WORSE
@@ -138,7 +150,8 @@ def _compared(result: Result, before: Sequence[OpenProblem], now: datetime) -> R
         change = Change.NEW  # another fault of the same part
     else:
         change = Change.ONGOING
-    return replace(result, change=change, first_seen=min(old.first_seen or now for old in was))
+    returns = max(old.returns for old in was) if change is Change.ONGOING else 0
+    return replace(result, change=change, first_seen=min(old.first_seen or now for old in was), returns=returns)
 
 
 class _Evidence:

@@ -60,7 +60,7 @@ def group_findings(results: Sequence[Result], causes: Mapping[int, int]) -> list
         for position in sorted(positions):
             r = results[position]
             said = r.check, r.status, r.summary, r.action, r.advice
-            equal[said, r.node is None, r.group, r.change, r.silence].append(position)
+            equal[said, r.node is None, r.group, r.change, min(r.returns, 2), r.silence].append(position)
         grouped = []
         for group in equal.values():
             beneath = findings(symptom for position in group for symptom in symptoms.get(position, ()))

@@ -72,6 +72,13 @@ class Change(str, Enum):
     CLEARED = "cleared"
 
 
+def is_worth_telling(change: str | None, returns: int) -> bool:
+    """A problem that comes and goes is told at its first return, and then only if it gets worse."""
+    if change == Change.CLEARED:
+        return not returns
+    return change == Change.WORSE or (change != Change.ONGOING and returns < 2)
+
+
 @dataclass(frozen=True)
 class SilencedPart:
     node: str | None
@@ -115,10 +122,11 @@ class Result:
     code: str | None = None  # the engine puts the check's name before it: gpu.power/wrong-limit
     component: Component | None = None
     group: Group | None = None
+    returns: int = 0  # how often it has come back soon after it cleared; the engine counts
 
     @property
     def is_news(self) -> bool:
-        return self.status.is_problem and self.change is not Change.ONGOING and not self.silence
+        return self.status.is_problem and not self.silence and is_worth_telling(self.change, self.returns)
 
     @property
     def code_or_usual(self) -> str | None:

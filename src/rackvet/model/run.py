@@ -72,7 +72,7 @@ class Run:
 
     @property
     def has_news(self) -> bool:
-        return bool(self.cleared) or any(finding.lead.is_news for finding in self.findings)
+        return any(result.is_news for result in (*self.cleared, *(finding.lead for finding in self.findings)))
 
     def exit_code(self, *, strict: bool = False) -> int:
         if self.interrupted:

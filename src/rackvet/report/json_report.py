@@ -81,7 +81,13 @@ def cleared_of(results: Sequence[Result]) -> list[FindingRow]:
 
 
 def silence_of(silence: Silence) -> dict[str, Any]:
-    return {**vars(silence), "until": timestamp(silence.until)}
+    return {
+        "nodes": silence.nodes,
+        "check": silence.check,
+        "until": timestamp(silence.until),
+        "reason": silence.reason,
+        "author": silence.author,
+    }
 
 
 def timestamp(moment: datetime) -> str:
@@ -150,6 +156,7 @@ def _finding(finding: Finding, beside: Mapping[tuple[str | None, str], Result], 
         "advice": lead.advice.replace("{node}", example),
         "command": lead.command.replace("{node}", example),
         "change": lead.change.value if lead.change else None,
+        "returns": lead.returns,
         "first_seen": min((timestamp(r.first_seen) for r in finding.results if r.first_seen), default=None),
         "silenced": silence_of(lead.silence) if lead.silence else None,
         "details": _details(finding.results),

@@ -2,8 +2,11 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
+from rackvet.model.result import Status
 from rackvet.model.run import Run
 from rackvet.report import wording
 from rackvet.report.json_report import plain, report_of
@@ -14,10 +17,16 @@ MOST_TEXT = 1800  # characters; some chat services refuse more than 2,000
 _FIELD_LENGTHS = {"check": 100, "status": 10, "scope": 10, "nodes": 2000, "summary": 300, "advice": 1000}
 
 
-def message_of(run: Run) -> dict[str, Any]:
+def message_of(run: Run, least: Status = Status.WARN, checks: Sequence[str] = ("*",)) -> dict[str, Any] | None:
+    """Of the news that is at least this serious and concerns these checks. None if there is none."""
     report = report_of(run)
-    findings = [finding for finding in report["findings"] if wording.is_news(finding)]
-    news = findings + report["cleared"]
+
+    def wanted(finding: FindingRow) -> bool:
+        return wording.is_news(finding) and Status(finding["status"]).rank >= least.rank and _concerns(finding, checks)
+
+    findings, cleared = list(filter(wanted, report["findings"])), list(filter(wanted, report["cleared"]))
+    if not (news := findings + cleared):
+        return None
     counts = Counter(finding["change"] or "found" for finding in news)  # found: there was no history to compare with
     title = f"rackvet {report['runbook']}: {', '.join(f'{count} {change}' for change, count in counts.items())}"
     return {
@@ -25,14 +34,20 @@ def message_of(run: Run) -> dict[str, Any]:
         "title": _defused(_cut(title, 200)),
         "text": _text(report, news),
         "findings": [_brief(finding) for finding in findings[:MOST_FINDINGS]],
-        "cleared": [_brief(finding) for finding in report["cleared"][:MOST_FINDINGS]],
-        "left_out": len(findings[MOST_FINDINGS:]) + len(report["cleared"][MOST_FINDINGS:]),
+        "cleared": [_brief(finding) for finding in cleared[:MOST_FINDINGS]],
+        "left_out": len(findings[MOST_FINDINGS:]) + len(cleared[MOST_FINDINGS:]),
     }
+
+
+def _concerns(finding: FindingRow, checks: Sequence[str]) -> bool:
+    """Whoever wants to hear of a symptom hears of its cause."""
+    is_named = any(fnmatchcase(finding["check"].lower(), glob.lower()) for glob in checks)
+    return is_named or any(_concerns(symptom, checks) for symptom in finding["symptoms"])
 
 
 def _brief(finding: FindingRow) -> dict[str, Any]:
     texts = {field: _cut(finding.get(field), length) for field, length in _FIELD_LENGTHS.items()}
-    return texts | {field: finding[field] for field in ("code", "change", "action", "first_seen")}
+    return texts | {field: finding[field] for field in ("code", "change", "returns", "action", "first_seen")}
 
 
 def _text(report: Report, news: list[FindingRow]) -> str:
@@ -51,6 +66,7 @@ def _line(finding: FindingRow) -> str:
     what = f"{_cut(wording.where(finding), 100)} {_cut(finding['check'], 100)}: {_cut(finding['summary'], 200)}"
     if finding["change"] == "cleared":
         return f"CLEARED {what}"
+    what += "; it comes and goes" if finding["returns"] else ""
     label = f"{finding['change'] or ''} {finding['status']}".strip().upper()
     return f"{label} {what}" + (f" ({finding['action']})" if finding["action"] else "")
 

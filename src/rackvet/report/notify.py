@@ -13,6 +13,7 @@ from typing import Any
 from rackvet.collect.workers import in_background
 from rackvet.config.settings import Settings
 from rackvet.model.errors import NothingChecked
+from rackvet.model.result import Status
 from rackvet.model.run import Run
 from rackvet.report.news import message_of
 from rackvet.store.database import Database, StoreError
@@ -22,6 +23,7 @@ from rackvet.store.outbox import mark_delivered, queue_message, waiting_messages
 SECONDS = 30  # for all targets and messages together
 
 Send = Callable[[dict[str, Any]], None]
+News = dict[str, dict[str, Any] | None]  # by target
 Messages = Mapping[int | None, dict[str, Any]]  # by number in the outbox; None if it could not be kept
 
 
@@ -31,14 +33,15 @@ class Undelivered(Exception):
 
 def notify(run: Run, settings: Settings, warn: Callable[[str], None]) -> None:
     """All trouble is a warning: it says nothing about the nodes."""
-    targets: dict[str, Send] = {
-        f"{key} entry {place}": partial(send, url.get_secret_value())
-        for key, urls, send in (("notify", settings.notify, _by_apprise), ("webhooks", settings.webhooks, _by_webhook))
-        for place, url in enumerate(urls, 1)
-    }
+    targets: dict[str, Send] = {}
+    news: News = {}
+    for key, listed, send in (("notify", settings.notify, _by_apprise), ("webhooks", settings.webhooks, _by_webhook)):
+        for place, target in enumerate(listed, 1):
+            name = f"{key} entry {place}"
+            targets[name] = partial(send, target.url.get_secret_value())
+            news[name] = message_of(run, Status(target.severity), target.checks) if run.has_news else None
     if not targets:
         return
-    news = message_of(run) if run.has_news else None
     database = Database()
     with ExitStack() as stack:
         try:
@@ -46,7 +49,7 @@ def notify(run: Run, settings: Settings, warn: Callable[[str], None]) -> None:
             takes_backlog = True
         except NothingChecked:  # another run is sending it
             takes_backlog = False
-        due = _due(database, list(targets), news, takes_backlog)
+        due = _due(database, news, takes_backlog)
         deliveries = {name: in_background(partial(_deliver, database, targets[name], due[name])) for name in targets}
         finished = wait(deliveries.values(), SECONDS).done
     for name, delivery in deliveries.items():
@@ -59,23 +62,22 @@ def notify(run: Run, settings: Settings, warn: Callable[[str], None]) -> None:
             warn(f"{name} was not notified: {reason}; {outlook}")
 
 
-def _due(
-    database: Database, targets: list[str], news: dict[str, Any] | None, takes_backlog: bool
-) -> dict[str, Messages]:
+def _due(database: Database, news: News, takes_backlog: bool) -> dict[str, Messages]:
     """The news is kept before it is sent, so that it outlives a kill."""
     try:
-        if news:
-            queue_message(database, targets, news)
+        for target, fresh in news.items():
+            if fresh:
+                queue_message(database, [target], fresh)
         return {
             target: {
                 number: message
                 for number, message in waiting_messages(database, target).items()
-                if takes_backlog or (news and message["run_id"] == news["run_id"])
+                if takes_backlog or (fresh and message["run_id"] == fresh["run_id"])
             }
-            for target in targets
+            for target, fresh in news.items()
         }
     except StoreError:
-        return {target: {None: news} if news else {} for target in targets}
+        return {target: {None: fresh} if fresh else {} for target, fresh in news.items()}
 
 
 def _deliver(database: Database, send: Send, messages: Messages) -> None:

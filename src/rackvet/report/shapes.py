@@ -41,6 +41,7 @@ class FindingRow(TypedDict):
     advice: str
     command: str
     change: str | None
+    returns: int
     first_seen: str | None
     silenced: dict[str, Any] | None
     details: list[Detail]

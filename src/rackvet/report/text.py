@@ -42,8 +42,8 @@ def _audit(report: Report, width: int | None, only_news: bool) -> list[str]:
         lines += ["", *_finding(report, finding, width)]
     if not report["findings"]:
         lines += ["", "No findings."]
-    if report["cleared"]:
-        lines += ["", *(click.style("CLEARED ", fg="green", bold=True) + _title(found) for found in report["cleared"])]
+    if cleared := [finding for finding in report["cleared"] if wording.is_news(finding) or not only_news]:
+        lines += ["", *(click.style("CLEARED ", fg="green", bold=True) + _title(found) for found in cleared)]
     if known := len(report["findings"]) - len(findings):
         lines += ["", f"{wording.counted(known, 'finding')} ongoing or silenced: rackvet report {report['run_id']}"]
     if not only_news and (skipped := wording.skipped_everywhere(report)):

@@ -6,6 +6,7 @@ from typing import Any
 
 from rackvet.model.duration import format_duration
 from rackvet.model.nodeset import expand, fold
+from rackvet.model.result import is_worth_telling
 from rackvet.report.json_report import plain
 from rackvet.report.node_activity import activity
 from rackvet.report.shapes import FindingRow, Report, ResultRow
@@ -36,13 +37,15 @@ def headline(report: Report) -> str:
 
 
 def is_news(finding: FindingRow) -> bool:
-    return finding["change"] != "ongoing" and not finding["silenced"]
+    return not finding["silenced"] and is_worth_telling(finding["change"], finding["returns"])
 
 
 def standing(finding: FindingRow) -> str:
     """Whether it is new, since when it is known, or why it is silenced."""
     if silence := finding["silenced"]:
         return plain(f"silenced until {silence['until']} by {silence['author']}: {silence['reason']}")
+    if finding["returns"]:
+        return f"comes and goes, back {counted(finding['returns'], 'time')}"
     if finding["change"] in (None, "new"):
         return plain(finding["change"])
     return plain(f"{finding['change']}, first seen {finding['first_seen']}")

@@ -14,4 +14,6 @@ def open_problems(database: Database, store: sqlite3.Connection, runbook: str) -
 
 def all_open_problems(database: Database, store: sqlite3.Connection) -> list[OpenProblem]:
     runbooks = store.execute("SELECT runbook FROM open_problems").fetchall()
-    return [problem for (runbook,) in runbooks for problem in open_problems(database, store, runbook)]
+    return [
+        problem for (runbook,) in runbooks for problem in open_problems(database, store, runbook) if not problem.gone
+    ]
