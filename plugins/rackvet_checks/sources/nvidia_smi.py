@@ -31,6 +31,10 @@ class Fabric:
     health_details: dict[str, str]  # by element: bandwidth, route_unhealthy, incorrect_configuration...
     cluster_uuid: str | None
     clique: str | None
+    # Where the GPU sits in an NVL72 rack. The chassis is the rack, and only the slot counts the switch trays too.
+    chassis_serial: str | None = None
+    slot: int | None = None
+    tray: int | None = None
 
 
 @dataclass(frozen=True)
@@ -263,11 +267,12 @@ def _pcie(pci: _Section) -> Pcie:
     )
 
 
-def _fabric(fabric: _Section) -> Fabric:
+def _fabric(fabric: _Section, platform: _Section) -> Fabric:
     details = (fabric / "health").values()
     health = details.pop("summary", None)
     cluster, clique = fabric.text("clusterUuid"), fabric.text("cliqueId")
-    return Fabric(fabric.text("state"), fabric.text("status"), health, details, cluster, clique)
+    place = platform.text("chassis_serial_number"), platform.integer("slot_number"), platform.integer("tray_index")
+    return Fabric(fabric.text("state"), fabric.text("status"), health, details, cluster, clique, *place)
 
 
 def _recovery_action(gpu: _Section) -> str | None:
@@ -329,7 +334,7 @@ def _gpu(index: int, gpu: _Section) -> Gpu:
         max_sm_clock_mhz=(gpu / "max_clocks").integer("sm_clock"),
         utilization=(gpu / "utilization").integer("gpu_util"),
         processes=_processes(gpu),
-        fabric=_fabric(gpu / "fabric"),
+        fabric=_fabric(gpu / "fabric", gpu / "platformInfo"),
         memory=_memory(gpu),
         thermal=_thermal(gpu / "temperature"),
         power=_power(gpu),

@@ -1,0 +1,79 @@
+"""Which NVL72 rack a node is a tray of, and which NVLink domain it has joined."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from rackvet.api import NodeView
+from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Gpu
+
+T = TypeVar("T")
+
+RACK = "rack"  # the label, and the kind of the group
+_RACK_GPU = re.compile(r"\bGB[23]00\b")
+
+
+class Domain(NamedTuple):
+    """GPUs reach each other over NVLink only if both parts match. A clique's id alone says nothing across racks."""
+
+    cluster_uuid: str
+    clique: str
+
+    def __str__(self) -> str:
+        return f"clique {self.clique} of {self.cluster_uuid}"
+
+
+@dataclass(frozen=True)
+class Tray:
+    chassis_serial: str | None  # of the rack
+    slot: int | None
+    index: int | None
+    domain: Domain | None  # that of most of its GPUs; None if none has joined one
+
+    @property
+    def rack(self) -> str | None:
+        return self.chassis_serial or (self.domain.cluster_uuid if self.domain else None)
+
+
+def commonest(values: Iterable[T | None]) -> T | None:
+    """Of those that are not None. In a tie, the first."""
+    counts = Counter(value for value in values if value is not None)
+    return counts.most_common(1)[0][0] if counts else None
+
+
+def _unless_zeros(identifier: str | None) -> str | None:
+    return identifier if identifier and identifier.strip("0-") else None
+
+
+def has_joined(gpu: Gpu) -> bool:
+    return (gpu.fabric.state, gpu.fabric.status) == ("Completed", "Success")
+
+
+def domain_of(gpu: Gpu) -> Domain | None:
+    uuid, clique = _unless_zeros(gpu.fabric.cluster_uuid), gpu.fabric.clique
+    return Domain(uuid, clique) if uuid and clique and has_joined(gpu) else None
+
+
+def rack_gpus(node: NodeView) -> list[Gpu]:
+    """An 8-GPU board has a fabric too, but no slot in a rack, and its UUID means nothing."""
+    smi = node.get(NVIDIA_SMI)
+    in_a_fabric = [gpu for gpu in (smi.present if smi else ()) if gpu.fabric.state]
+    return [
+        gpu
+        for gpu in in_a_fabric
+        if _RACK_GPU.search(gpu.name or "") or (gpu.fabric.slot and _unless_zeros(gpu.fabric.chassis_serial))
+    ]
+
+
+def tray_of(node: NodeView) -> Tray | None:
+    """None on any other machine, and where nvidia-smi could not be read."""
+    if not (gpus := rack_gpus(node)):
+        return None
+    return Tray(
+        commonest(_unless_zeros(gpu.fabric.chassis_serial) for gpu in gpus),
+        commonest(gpu.fabric.slot for gpu in gpus),
+        commonest(gpu.fabric.tray for gpu in gpus),
+        commonest(map(domain_of, gpus)),
+    )
