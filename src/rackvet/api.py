@@ -9,6 +9,7 @@ from typing_extensions import TypedDict, Unpack
 
 from rackvet.model.check import Check, Exhibit, Fact, NodeView, Outcome, Peer, Remember, Round, Rounds
 from rackvet.model.duration import format_duration, parse_duration
+from rackvet.model.forms import Digest, Form
 from rackvet.model.node import Bmc, Node
 from rackvet.model.parts import Component, Group, Label, Measure
 from rackvet.model.peers import PeerValue, compare_with_peers
@@ -25,10 +26,12 @@ __all__ = [
     "ClusterState",
     "CommonCause",
     "Component",
+    "Digest",
     "Duration",
     "Evidence",
     "Exhibit",
     "Fact",
+    "Form",
     "Group",
     "Label",
     "Measure",

@@ -196,6 +196,7 @@ NOT_READ = {
     "only the node's script reads it": "versions/nvcc-*",
     "one resource, which the BMC tests put into a tree": "redfish/supermicro-power.json redfish/error-403-*",
     "the scheduler's": "slurm/*",
+    "their own checks' tests read them": "cabling-plans/* flight-recorder/* imex-ctl/* job-logs/* ncclras/* ufm/*",
 }
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from rackvet.model.errors import ConfigError
+from rackvet.model.forms import Form
 from rackvet.model.node import Node
 from rackvet.model.result import NO_EVIDENCE
 
@@ -93,6 +94,7 @@ class Probe(Generic[T_co]):
     files: tuple[Payload, ...] = ()  # carried to the node, and removed afterwards
     setup: str = ""  # shell lines that run before the command and the busy command, to find a tool; they print nothing
     tools: tuple[str, ...] = ()  # programs of which it needs one; doctor looks them up in place of running a load
+    forms: tuple[Form, ...] = ()  # by which `rackvet inspect` knows its output; the one that tells most comes first
 
     @property
     def key(self) -> str:
