@@ -74,17 +74,20 @@ def check(
     probes: Sequence[Probe[Any] | Callable[..., Probe[Any] | None]],
     fleet: Callable[..., Iterable[Result | Exhibit | Measure]] | None = None,
     rounds: Callable[..., Rounds] | None = None,
+    passive: bool = False,
+    recalls: str | None = None,
 ) -> Callable[[Callable[..., Iterable[Outcome]]], Check]:
     """Declare a check: a pure generator over a NodeView, whose keyword-only arguments are its runbook parameters.
 
     A probe may be given as a function of some of those parameters, which returns None if there is nothing to run.
     `rackvet inspect` runs the check when it has a file for the first probe. `fleet` is called once, with a Peer for
     each Fact that the nodes yielded and the parameters that it names. `rounds` is called in the same way, for a test
-    between nodes: they wait for each other, and it may yield a Round to run commands on them.
+    between nodes: they wait for each other, and it may yield a Round to run commands on them. Rounds count as a load
+    unless they are `passive`. With `recalls`, `node.remembered` is what the check of that name remembered.
 
     A pass or skip is dropped when the same check finds a problem on that node, so end with an unconditional `ok`.
     """
-    return lambda judge: Check(name, judge, tuple(probes), fleet, rounds)
+    return lambda judge: Check(name, judge, tuple(probes), fleet, rounds, passive, recalls)
 
 
 class _Details(TypedDict, total=False):

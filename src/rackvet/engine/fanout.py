@@ -21,7 +21,7 @@ from rackvet.engine.waves import NodeOutcome, Walk, audit_node
 from rackvet.model.deadline import OutOfTime, run_ends_in, unless_frozen
 from rackvet.model.node import Node
 from rackvet.model.probe import LOGIN, Evidence, Probe
-from rackvet.model.recording import NodeRecord
+from rackvet.model.recording import CLUSTER, NodeRecord
 
 _WIND_DOWN_SECONDS = 4
 
@@ -112,7 +112,8 @@ class _Fanout:
         while moving:
             in_parallel(self._advance, moving, affordable(fanout))
             waiting = list(self._walks.values())
-            moving = tuple(walk.node for walk in play_next(self._plan, waiting, self._collect_round)) if waiting else ()
+            played = waiting and play_next(self._plan, waiting, self._collect_round, self._memories.get(CLUSTER, {}))
+            moving = tuple(walk.node for walk in played)
 
     def give_up(self, reason: str) -> None:
         """On nodes whose threads are stuck where nothing can reach them, such as in a name lookup."""

@@ -28,6 +28,7 @@ class Judgement:
     facts: list[Peer[Any]] = field(default_factory=list)
     memory: Any = None
     own_memory: Any = None  # where it was also judged against the runbook's own last run
+    cluster_memory: Any = None  # from rounds that it led
     blind: Blind | None = None  # why the check could not finish
     shared: list[Result | Exhibit] = field(default_factory=list)  # what rounds that it led said of the whole cluster
     measures: list[Measure] = field(default_factory=list)
@@ -89,14 +90,17 @@ def judge_fleet(step: Step, peers: Sequence[Peer[Any]], shown: Shown) -> list[Re
         return [unknown_result(_broken(error), step, None)]
 
 
-def judge_rounds(step: Step, judgements: Mapping[str, Judgement], answer: Callable[[int, Round], Any]) -> None:
+def judge_rounds(
+    step: Step, judgements: Mapping[str, Judgement], answer: Callable[[int, Round], Any], remembered: Any = None
+) -> None:
     """Plays a test of several rounds, and adds its results to the judgements of the nodes that took part."""
     rounds = step.check.rounds
     assert rounds
     lead = next(iter(judgements.values()))
     played, reply = 0, None
     try:
-        test = rounds([peer for found in judgements.values() for peer in found.facts], **wanted_by(rounds, step.params))
+        peers = [peer for found in judgements.values() for peer in found.facts]
+        test = rounds(peers, **wanted_by(rounds, {"remembered": remembered, **step.params}))
         while True:
             with stoppable(step.id):
                 outcome, reply = test.send(reply), None
@@ -107,6 +111,10 @@ def judge_rounds(step: Step, judgements: Mapping[str, Judgement], answer: Callab
                 lead.shared.append(Exhibit(str(outcome.name), _as_json(list(outcome.rows))))
             elif isinstance(outcome, Measure):
                 lead.measures.append(_readable(outcome, outcome.node))
+            elif isinstance(outcome, Remember) and outcome.node:
+                judgements[outcome.node].memory = _as_json(outcome.value)
+            elif isinstance(outcome, Remember):
+                lead.cluster_memory = _as_json(outcome.value)
             else:
                 signed = _sign(outcome, step, outcome.node)
                 (judgements[signed.node].results if signed.node else lead.shared).append(signed)
@@ -169,6 +177,9 @@ def _with_common_causes(results: list[Result], step: Step) -> list[Result]:
         lead = _most_serious(result for result in settled if result.common_cause == cause)
         cluster = Result(lead.status, cause.summary, lead.subject, action=cause.action, advice=cause.advice)
         code = f"{step.check.name}/{cause.code}" if cause.code else lead.code
+        if cause.group:
+            group = replace(cause.group, nodes=tuple(sorted(sharing[cause])))
+            cluster = replace(cluster, group=group, subject=group.name)
         settled.append(replace(cluster, common_cause=cause, check=step.id, code=code))
     return settled
 

@@ -12,7 +12,7 @@ from rackvet.engine.waves import NodeOutcome
 from rackvet.model.check import wanted_by
 from rackvet.model.node import Node
 from rackvet.model.probe import Probe
-from rackvet.model.recording import own_memory
+from rackvet.model.recording import CLUSTER, own_memory
 from rackvet.model.result import Status
 from rackvet.model.step import Step
 from rackvet.store.codec import to_json
@@ -50,6 +50,9 @@ class Recalled:
                     memories[step.id] = shared
                 if own not in (None, shared):
                     memories[own_memory(step.id)] = own
+        cluster = self._shared.get(CLUSTER, {})
+        if known := {step.id: cluster[step.check.name] for step in self._plan.steps if step.check.name in cluster}:
+            found[CLUSTER] = known
         return found
 
     def after(self, outcomes: Mapping[str, NodeOutcome], *, only_failures: bool = False) -> dict[str, Remembered]:
@@ -63,6 +66,14 @@ class Recalled:
                     own[step.id] = memories.get(own_memory(step.id), memories[step.id])
                     shared[key] = joined(memories[step.id], shared.get(key, memories[step.id]))
             found[node.name] = Remembered({} if only_failures else own, shared, self._shared.get(node.name, {}))
+        cluster = {
+            step.check.name: memory
+            for step in self._plan.steps
+            for outcome in (outcomes.values() if step.check.rounds and not only_failures else ())
+            if (memory := outcome.judgements[step.id].cluster_memory) is not None
+        }
+        if cluster:
+            found[CLUSTER] = Remembered({}, cluster, self._shared.get(CLUSTER, {}))
         return found
 
     def keep_failures(self, database: Database, outcomes: Mapping[str, NodeOutcome], started: float) -> None:
@@ -83,7 +94,7 @@ class Recalled:
             if first.get(name, listed).params == listed.params:
                 makers = [probe for probe in step.check.probes if not isinstance(probe, Probe)]
                 params = {key: value for make in makers for key, value in wanted_by(make, params).items()}
-            yield step, f"{name} {to_json(params).decode()}" if params else name
+            yield step, step.check.recalls or (f"{name} {to_json(params).decode()}" if params else name)
 
 
 def _failed(outcome: NodeOutcome, step: Step) -> bool:

@@ -38,7 +38,7 @@ def waves(plan: Plan, node: Node) -> Iterator[list[Step]]:
     while pending:
         waiting = {step.id for step in pending}
         ready = [step for step in pending if waiting.isdisjoint(step.needs + step.after)]
-        wave = [step for step in ready if not (step.check.rounds or any(map(_runs_alone, step.probes)))] or ready[:1]
+        wave = [step for step in ready if not (step.is_intrusive or any(map(_runs_alone, step.probes)))] or ready[:1]
         yield wave
         done = {step.id for step in wave}
         pending = [step for step in pending if step.id not in done]
@@ -80,6 +80,10 @@ class Walk:
     @property
     def boot_id(self) -> str | None:
         return self._view.boot_id
+
+    def read(self, probe: Probe[Any]) -> Any:
+        """As NodeView.read, so the checks that share a round share its parsing too."""
+        return self._view.read(probe)
 
     def advance(self) -> NodeOutcome | None:
         """Goes on to the end, or gives None where it has to wait for other nodes."""

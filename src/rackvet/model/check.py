@@ -26,9 +26,13 @@ class Fact:
 
 @dataclass(frozen=True)
 class Remember:
-    """Yielded by a check: a small JSON value that it gets back as `node.remembered` in the next run."""
+    """Yielded by a check: a small JSON value that it gets back as `node.remembered` in the next run.
+
+    From a rounds function it is the whole cluster's, and comes back as its argument `remembered`; or it names a node.
+    """
 
     value: Any
+    node: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,9 +67,10 @@ class Round:
     """
 
     probes: Mapping[str, Probe[Any]]
+    shared: bool = False  # the probes keep their own keys, so each runs once a node however many checks ask for it
 
 
-Rounds = Generator[Round | Result | Exhibit | Measure, Any, None]
+Rounds = Generator[Round | Result | Exhibit | Measure | Remember, Any, None]
 
 
 class NotCollected(Blind):
@@ -180,6 +185,12 @@ class Check:
     probes: tuple[Probe[Any] | Callable[..., Probe[Any] | None], ...]
     fleet: Callable[..., Iterable[Result | Exhibit | Measure]] | None = None
     rounds: Callable[..., Rounds] | None = None
+    passive: bool = False  # its rounds only read
+    recalls: str | None = None  # the check whose memory it gets as `node.remembered`
+
+    @property
+    def has_loading_rounds(self) -> bool:
+        return bool(self.rounds) and not self.passive
 
     @property
     def doc(self) -> str:

@@ -94,6 +94,29 @@ class SoakSeries(TypedDict):
     values: list[Number | None]
 
 
+class FabricUnit(TypedDict):
+    """Nodes that share their leaf switches. `leaves` has the switch of each rail, or None where there is none."""
+
+    name: str
+    hosts: list[str]
+    leaves: dict[str, str | None]
+
+
+class CableWork(TypedDict):
+    """One job for a technician. Each place is a host, or None for the whole switch, and a switch."""
+
+    status: Literal["warn", "fail"]
+    task: str
+    places: list[list[str | None]]
+
+
+class Wire(TypedDict):
+    start_device: str
+    start_port: str
+    end_device: str
+    end_port: str
+
+
 SHAPES: dict[str, Any] = {
     "suspects": SuspectWeight,
     "timeline": TimelineEvent,
@@ -104,6 +127,9 @@ SHAPES: dict[str, Any] = {
     "contents": Contents,
     "figures": Figure,
     "soak": SoakSeries,
+    "fabric_units": FabricUnit,
+    "cable_work": CableWork,
+    "wiring": Wire,
 }
 
 

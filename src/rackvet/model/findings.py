@@ -35,6 +35,8 @@ def find_causes(results: Sequence[Result]) -> dict[int, int]:
 def _explains(cause: Result, symptom: Result) -> bool:
     if cause.status.rank < symptom.status.rank:
         return False
+    if cause.group and cause.common_cause and not cause.node:
+        return cause.common_cause == symptom.common_cause  # whichever check saw it
     if cause.group and not symptom.node and not (symptom.group and {*symptom.group.nodes} <= {*cause.group.nodes}):
         return False
     if cause.check == symptom.check and not cause.group:

@@ -10,6 +10,13 @@ from rackvet.model.probe import Evidence
 from rackvet.model.result import Silence, Status
 from rackvet.model.run import Run
 
+CLUSTER = "*"  # in place of a node's name, for what is remembered of the whole cluster
+
+
+def cluster_memory(check: str) -> str:
+    """The key under which one node's record keeps that memory, for a replay."""
+    return f"cluster {check}"
+
 
 def own_memory(check: str) -> str:
     """The key for what this runbook's own last run remembered, where another runbook has moved it since."""

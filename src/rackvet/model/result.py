@@ -63,6 +63,7 @@ class CommonCause:
     node_status: Status | None = None  # replaces the nodes' own status, where the cause clears them of blame
     usual: bool = False  # likelier than a fault of the node even if only one is seen, so the gate drains nothing for it
     code: str | None = field(default=None, compare=False)
+    group: Group | None = None  # what the finding is about, such as a switch; the engine fills in its nodes
 
 
 class Change(str, Enum):

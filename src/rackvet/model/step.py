@@ -36,7 +36,7 @@ class Step:
 
     @property
     def is_intrusive(self) -> bool:
-        return bool(self.check.rounds) or any(probe.intrusive for probe in self.probes)
+        return self.check.has_loading_rounds or any(probe.intrusive for probe in self.probes)
 
     @property
     def burns_in(self) -> bool:

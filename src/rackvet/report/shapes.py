@@ -95,6 +95,9 @@ class Sections(TypedDict, total=False):
     contents: list[exhibits.Contents]
     figures: list[exhibits.Figure]
     soak: list[exhibits.SoakSeries]
+    fabric_units: list[exhibits.FabricUnit]
+    cable_work: list[exhibits.CableWork]
+    wiring: list[exhibits.Wire]
 
 
 class Report(Sections):
