@@ -11,6 +11,8 @@ from rackvet.model.check import Check, Exhibit, Fact, NodeView, Outcome, Peer, R
 from rackvet.model.duration import format_duration, parse_duration
 from rackvet.model.forms import Digest, Form
 from rackvet.model.node import Bmc, Node
+from rackvet.model.nodeset import fold as fold_nodes
+from rackvet.model.nodeset import parse_names
 from rackvet.model.parts import Component, Group, Label, Measure
 from rackvet.model.peers import PeerValue, compare_with_peers
 from rackvet.model.probe import LOGIN, LOST_LOGIN, Blind, Evidence, Payload, Probe, Request, ToolMissing, Trouble
@@ -36,6 +38,7 @@ __all__ = [
     "Label",
     "Measure",
     "Node",
+    "NodeNames",
     "NodeState",
     "NodeView",
     "Outcomes",
@@ -55,6 +58,7 @@ __all__ = [
     "check",
     "compare_with_peers",
     "fail",
+    "fold_nodes",
     "format_duration",
     "ok",
     "on_node",
@@ -66,6 +70,8 @@ __all__ = [
 Outcomes = Iterator[Outcome]
 # A parameter written as 90, 10s or 7d, and given in seconds.
 Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=float | str)]
+# A parameter written as dgx[01-16] or a list of such sets, and given as the names.
+NodeNames = Annotated[list[str], BeforeValidator(parse_names, json_schema_input_type=str | list[str])]
 
 
 def check(

@@ -51,6 +51,18 @@ def expand(nodeset: str, groups: Mapping[str, Sequence[str]]) -> list[str]:
         ) from None
 
 
+def parse_names(written: object) -> list[str]:
+    """For a check's parameter, which knows no inventory and so no groups."""
+    sets = written if isinstance(written, list | tuple) else [written]
+    nodeset = ",".join(one for one in sets if isinstance(one, str))
+    if not all(isinstance(one, str) for one in sets) or re.search("[@*?]", nodeset):
+        raise ValueError("name the nodes themselves, as in dgx[01-16],dgx20, with no group or wildcard")
+    try:
+        return expand(nodeset, {})
+    except ConfigError as error:
+        raise ValueError(str(error)) from None
+
+
 def groups_in(nodeset: str) -> list[str]:
     return _GROUP.findall(nodeset)
 
