@@ -47,6 +47,12 @@ def test_results_evidence_and_replay():
     assert [result["status"] for result in replayed["results"] if result["check"] == "greeting"] == ["pass", "pass"]
 
 
+def test_a_question_measures_the_old_runs_that_it_needs_once():
+    first, again = (rackvet("query", "gpu.serial", "--format", "json") for _ in range(2))
+    assert [row["node"] for row in first.json["rows"]] == ["dgx01"] * 8 + ["dgx02"] * 8
+    assert ("older rackvet" in first.err, again.err) == (True, "")
+
+
 def test_changes_and_silences():
     report = answer("report", SECOND)
     assert [found["check"] for found in report["cleared"]] == ["nvlink.fabric_manager"]

@@ -1,8 +1,6 @@
-import time
-
 import click
 
-from rackvet.cli.options import config_option, nodes_option, seconds, site_settings
+from rackvet.cli.options import config_option, nodes_option, site_settings, start_of_period
 from rackvet.cli.output import answer_option, show_answer
 from rackvet.model.errors import ConfigError
 
@@ -10,7 +8,8 @@ from rackvet.model.errors import ConfigError
 @click.command("history")
 @nodes_option
 @click.option("--lemons", is_flag=True, help="Rank the nodes and GPUs whose trouble keeps coming back.")
-@click.option("--since", metavar="TIME", callback=seconds, help="Look back only this far, such as 28d.")
+@click.option("--since", metavar="DATE", callback=start_of_period, help="Look back only this far: a date, or 28d.")
+@click.option("--runbook", metavar="NAME", help="List only the runs of this runbook.")
 @click.option(
     "-n", "--limit", type=click.IntRange(1, 10**9), metavar="N", default=20, show_default=True, help="List this many."
 )
@@ -18,7 +17,13 @@ from rackvet.model.errors import ConfigError
 @answer_option
 @config_option
 def command(
-    include: tuple[str, ...], lemons: bool, since: float | None, limit: int, measure: bool, format_name: str
+    include: tuple[str, ...],
+    lemons: bool,
+    since: float | None,
+    runbook: str | None,
+    limit: int,
+    measure: bool,
+    format_name: str,
 ) -> None:
     """List the stored runs, or with -w tell the nodes' histories. What rackvet did to the nodes follows.
 
@@ -35,6 +40,8 @@ def command(
     from rackvet.store.runs import list_runs
     from rackvet.store.waiting import caught_up
 
+    if runbook and (include or lemons):
+        raise click.UsageError("--runbook narrows the list of runs, and does not go with -w or --lemons")
     database = caught_up()
     if measure:
         from rackvet.engine.measuring import measure_old_runs
@@ -42,7 +49,7 @@ def command(
         count = measure_old_runs(database, site_settings())
         show_answer(({"measured": count}, f"Runs that now have measurements too: {count}."), format_name)
         return
-    oldest = time.time() - since if since else 0
+    oldest = since or 0
     nodes = None
     if include:
         from rackvet.scheduler.reading import named_nodes
@@ -56,7 +63,7 @@ def command(
             raise ConfigError(f"no stored run has {', '.join(include)}")
         answer = history.histories(histories)
     else:
-        answer = history.runs([run for run in list_runs(database, limit) if run.started.timestamp() >= oldest])
+        answer = history.runs([run for run in list_runs(database, limit, runbook) if run.started.timestamp() >= oldest])
     if not lemons:
         entries = [entry for entry in journal if entry.started.timestamp() >= oldest]
         answer = with_journal(answer, entries[-limit:])

@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -10,7 +10,7 @@ import click
 
 from rackvet.cli import completion
 from rackvet.model.choices import Choices
-from rackvet.model.duration import parse_duration
+from rackvet.model.moments import past_moment, seconds_away
 
 if TYPE_CHECKING:
     from rackvet.config.selection import Selection
@@ -81,14 +81,28 @@ def pairs(_: click.Context, parameter: click.Parameter, written: tuple[str, ...]
     return dict(pair.partition("=")[::2] for pair in written)
 
 
-def seconds(_: click.Context, __: click.Parameter, written: str | None) -> float | None:
-    try:
-        length = None if written is None else parse_duration(written)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-    if length == 0:
-        raise click.BadParameter("it has to be longer than 0")
+def _time_option(read: Callable[[str], float]) -> Callable[[click.Context, click.Parameter, str | None], float | None]:
+    def callback(_: click.Context, __: click.Parameter, written: str | None) -> float | None:
+        try:
+            return None if written is None else read(written)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
+
+
+def _length(written: str, *, back: bool) -> float:
+    if not (length := seconds_away(written, back=back)):
+        raise ValueError("it has to be longer than 0")
     return length
+
+
+# Each takes a length of time or a date. The first three give seconds from now, and the others a Unix time.
+seconds = _time_option(partial(_length, back=False))
+seconds_or_zero = _time_option(partial(seconds_away, back=False))
+seconds_ago = _time_option(partial(_length, back=True))
+start_of_period = _time_option(past_moment)
+end_of_period = _time_option(partial(past_moment, end_of_day=True))
 
 
 def nodes_option(command: Command) -> Command:
@@ -159,5 +173,5 @@ def connection_options(command: Command) -> Command:
         click.option("--transport", type=transports, help="How to reach the nodes.  [default: ssh]"),
         click.option("--ssh-config", type=FILE, help="In place of ~/.ssh/config."),
         click.option("--fanout", type=click.IntRange(1), metavar="N", help="Nodes at a time.  [default: 64]"),
-        click.option("--deadline", metavar="TIME", callback=seconds, help="End the whole run by then, such as 10m."),
+        click.option("--deadline", metavar="TIME", callback=seconds, help="End the whole run by then: 10m, or a date."),
     )(bounded)

@@ -1,16 +1,17 @@
 """A silence from what an operator typed."""
 
 import getpass
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timezone
 from fnmatch import fnmatchcase
 
 from rackvet.config.plugins import load_checks
 from rackvet.config.settings import Settings
 from rackvet.model.changes import EVERY_NODE, for_parts
-from rackvet.model.duration import parse_duration
 from rackvet.model.errors import ConfigError, suggest
+from rackvet.model.moments import parse_date, seconds_away
 from rackvet.model.nodeset import fold
 from rackvet.model.result import Silence
 from rackvet.scheduler.reading import named_nodes
@@ -41,12 +42,10 @@ def make_silence(
 
 
 def _end(until: str) -> datetime:
-    now = datetime.now(timezone.utc)
-    end = None
-    with suppress(ValueError):
-        end = now + timedelta(seconds=parse_duration(until))
     with suppress(ValueError, OverflowError):
-        end = datetime.fromisoformat(until.replace("Z", "+00:00")).astimezone(timezone.utc)
-    if end is None or end <= now or until.strip().isdecimal():  # 7 is meant as days, and would be seconds
-        raise ConfigError(f"--until {until}: give a length such as 7d or 12h, or a later date: YYYY-MM-DD")
-    return end
+        if not until.strip().isdecimal() and (seconds := seconds_away(until, back=False)):  # 7 would be seconds
+            return datetime.fromtimestamp(parse_date(until) or time.time() + seconds, timezone.utc)
+    with suppress(ValueError, OverflowError):  # the rarer forms of ISO 8601
+        if not until.isdecimal() and (end := datetime.fromisoformat(until)).timestamp() > time.time():
+            return end.astimezone(timezone.utc)
+    raise ConfigError(f"--until {until}: give a length such as 7d or 12h, or a later date: YYYY-MM-DD")

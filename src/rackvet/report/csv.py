@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Iterable
 from typing import Final
 
 from rackvet.report.json_report import plain
@@ -14,10 +15,13 @@ _FORMULA = re.compile(r"(?:^|(?<=;))(?=[\s\"]*[=+@-])")
 
 
 def render(report: Report) -> str:
+    rows = ([report["run_id"], *(result[column] for column in COLUMNS)] for result in report["results"])
+    return as_csv([("run_id", *COLUMNS), *rows])
+
+
+def as_csv(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
-    rows = csv.writer(text)
-    rows.writerow(("run_id", *COLUMNS))
-    rows.writerows([report["run_id"], *(_cell(result[column]) for column in COLUMNS)] for result in report["results"])
+    csv.writer(text).writerows(map(_cell, row) for row in rows)
     return text.getvalue()
 
 

@@ -1,5 +1,6 @@
 """Measurements, kept so that SQL can ask about them: see the views in schema.py."""
 
+import math
 import sqlite3
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,9 +10,11 @@ from rackvet.model.result import Result
 from rackvet.model.run import Run
 from rackvet.store.codec import to_json
 from rackvet.store.database import Database
+from rackvet.store.series import NODE_KIND
 
-_NODE = Component("node", "")
+_NODE = Component(NODE_KIND, "")
 _SERIES = "layout, node, kind, name, id, serial, address"
+_PLACES = "?, ?, coalesce(?, ''), ?, ?, ?, ?"
 
 
 def write_measurements(store: sqlite3.Connection, seq: int, measures: Iterable[Measure]) -> None:
@@ -26,12 +29,32 @@ def write_measurements(store: sqlite3.Connection, seq: int, measures: Iterable[M
             layouts[fields] = store.execute("INSERT INTO layouts (fields) VALUES (?)", [fields]).lastrowid
         key = layouts[fields], *map(_text, (measure.node, part.kind, part.name, part.id, part.serial, part.address))
         if key not in known:
-            query = f"INSERT INTO series (last_run, {_SERIES}) VALUES (?, ?, ?, coalesce(?, ''), ?, ?, ?, ?)"
-            known[key] = store.execute(query, [seq, *key]).lastrowid
+            query = f"INSERT INTO series (first_run, last_run, {_SERIES}) VALUES (?, ?, {_PLACES})"
+            known[key] = store.execute(query, [seq, seq, *key]).lastrowid
         readings[known[key]] = to_json(list(measure.values.values())).decode()
     store.executemany("REPLACE INTO readings VALUES (?, ?, ?)", [(seq, *row) for row in sorted(readings.items())])
-    store.executemany("UPDATE series SET last_run = max(last_run, ?) WHERE number = ?", [(seq, n) for n in readings])
+    store.execute(
+        "UPDATE series SET first_run = min(first_run, :run), last_run = max(last_run, :run)"
+        " WHERE number IN (SELECT series FROM readings WHERE run = :run)",
+        {"run": seq},
+    )
     store.execute("DELETE FROM unmeasured WHERE run = ?", [seq])
+
+
+def unmeasured_runs(database: Database, after: int = 0, last: float = math.inf) -> list[tuple[int, str]]:
+    """The numbers and ids of those in this range, and of those that hold a node's latest values at its start.
+
+    A sick node may have given no values, so its last run in good health counts too. The newest come first.
+    """
+    with database.reading() as store:
+        if not store.execute("SELECT 1 FROM unmeasured").fetchone():
+            return []
+        return store.execute(
+            "SELECT seq, id FROM unmeasured JOIN runs ON seq = unmeasured.run WHERE seq > :after AND seq <= :last"
+            " OR seq IN (SELECT max(seq) FROM runs JOIN statuses ON statuses.run = seq WHERE seq <= :after"
+            " GROUP BY runbook, node, status IN ('pass', 'warn')) ORDER BY seq DESC",
+            {"after": after, "last": last},
+        ).fetchall()
 
 
 def _text(value: object) -> str | None:

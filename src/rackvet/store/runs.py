@@ -1,12 +1,15 @@
 """Saving runs, and finding them again."""
 
+import math
 import re
+import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from rackvet.model.changes import track_changes
 from rackvet.model.errors import ConfigError
+from rackvet.model.moments import past_moment
 from rackvet.model.nodeset import fold
 from rackvet.model.recording import NodeRecord, RecordedPlan, Recording, RunSummary
 from rackvet.model.result import Change
@@ -18,7 +21,15 @@ from rackvet.store.memories import Remembered, write_memories
 from rackvet.store.problems import open_problems
 from rackvet.store.retention import prune
 
+LAST = re.compile(r"last(?:~(?P<back_first>\d{1,9}))?(?::(?P<runbook>[^~/]+)(?:~(?P<back>\d{1,9}))?)?", re.IGNORECASE)
+_OF_RUNBOOK = "(:runbook IS NULL OR runbook = :runbook COLLATE NOCASE)"
 _TREND_RUNS = 30
+
+
+@dataclass(frozen=True)
+class Moment:
+    run: int  # the number of the last run by then, or 0
+    time: float
 
 
 def save_run(
@@ -64,11 +75,11 @@ def summarise(run: Run) -> RunSummary:
     return RunSummary(run.id, run.runbook, run.started, run.duration, run.verdict, nodes, counts, run.interrupted)
 
 
-def list_runs(database: Database, limit: int) -> list[RunSummary]:
+def list_runs(database: Database, limit: int, runbook: str | None = None) -> list[RunSummary]:
     """Newest first, so that the Nth is `last~N`."""
     with database.reading() as store:
-        rows = store.execute("SELECT summary FROM runs ORDER BY seq DESC LIMIT ?", [limit])
-        return _summaries(database, rows)
+        query = f"SELECT summary FROM runs WHERE {_OF_RUNBOOK} ORDER BY seq DESC LIMIT :limit"
+        return _summaries(database, store.execute(query, {"runbook": runbook, "limit": limit}))
 
 
 def trend_up_to(database: Database, run: Run) -> list[RunSummary]:
@@ -85,19 +96,50 @@ def _summaries(database: Database, rows: Iterable[tuple[bytes]]) -> list[RunSumm
     return [summary for (row,) in rows if (summary := database.intact("runs", from_json, RunSummary, row))]
 
 
-def load_run(database: Database, name: str) -> Recording:
-    """`name` is a run's id, `last` or `last~N`."""
+def _find_run(database: Database, store: sqlite3.Connection, name: str) -> tuple[int, float]:
+    """Its number and its start."""
+    runbook = None
+    if relative := LAST.fullmatch(name):
+        runbook, back = relative["runbook"], int(relative["back"] or relative["back_first"] or 0)
+        query = f"SELECT seq, started FROM runs WHERE {_OF_RUNBOOK} ORDER BY seq DESC LIMIT 1 OFFSET :back"
+        found = store.execute(query, {"runbook": runbook, "back": back}).fetchone()
+    else:
+        found = store.execute("SELECT seq, started FROM runs WHERE id = ?", [name.lower()]).fetchone()
+    if found:
+        return found[0], found[1]
+    counts = dict(store.execute("SELECT lower(runbook), count(*) FROM runs GROUP BY 1"))
+    hint = f"`rackvet history` lists the {sum(counts.values())} that it has" if counts else "it has no run yet"
+    if runbook and counts:
+        hint = f"it has {', '.join(f'{count} of {known}' for known, count in counts.items())}"
+    raise ConfigError(f"there is no run {name!r} in the history {database.path}; {hint}")
+
+
+def find_moment(database: Database, at: str | None) -> Moment:
+    """`at` is a run, a date, whose whole day counts, or a length of time ago. None is now."""
+    if at is None:
+        return just_before(database, math.inf)
+    if LAST.fullmatch(at) or re.match(r"\d{8}-", at):
+        with database.reading() as store:
+            return Moment(*_find_run(database, store, at))
+    try:
+        moment = just_before(database, past_moment(at, end_of_day=True))
+    except ValueError as error:
+        raise ConfigError(f"--at: {error}; a run's id, last and last:RUNBOOK will do too") from None
+    if not moment.run:
+        raise ConfigError(f"--at {at}: the history has no run that old; `rackvet history` lists those that it has")
+    return moment
+
+
+def just_before(database: Database, time: float) -> Moment:
     with database.reading() as store:
-        if relative := re.fullmatch(r"last(?:~(\d{1,9}))?", name.lower()):
-            query = "SELECT seq FROM runs ORDER BY seq DESC LIMIT 1 OFFSET ?"
-            found = store.execute(query, [int(relative[1] or 0)]).fetchone()
-        else:
-            found = store.execute("SELECT seq FROM runs WHERE id = ?", [name.lower()]).fetchone()
-        if not found:
-            count = store.execute("SELECT count(*) FROM runs").fetchone()[0]
-            hint = f"`rackvet history` lists the {count} that it has" if count else "it has no run yet"
-            raise ConfigError(f"there is no run {name!r} in the history {database.path}; {hint}")
-        seq, packed_plan, packed_run = store.execute("SELECT seq, plan, run FROM runs WHERE seq = ?", found).fetchone()
+        return Moment(store.execute("SELECT max(seq) FROM runs WHERE started < ?", [time]).fetchone()[0] or 0, time)
+
+
+def load_run(database: Database, name: str) -> Recording:
+    """`name` is a run's id, `last`, `last~N`, `last:RUNBOOK` or `last:RUNBOOK~N`."""
+    with database.reading() as store:
+        seq, _ = _find_run(database, store, name)
+        packed_plan, packed_run = store.execute("SELECT plan, run FROM runs WHERE seq = ?", [seq]).fetchone()
     run = database.intact("runs", unpack, Run, packed_run)
     plan = database.intact("runs", unpack, RecordedPlan, packed_plan)
     if not (run and plan):
@@ -113,8 +155,8 @@ def load_run(database: Database, name: str) -> Recording:
 
 
 def known_checks(database: Database) -> set[str]:
-    """The ids in each runbook's latest run."""
+    """The ids in any stored run. Most runs have the same plan as many others."""
     with database.reading() as store:
-        rows = store.execute("SELECT plan FROM runs WHERE seq IN (SELECT max(seq) FROM runs GROUP BY runbook)")
-        plans = [database.intact("runs", unpack, RecordedPlan, plan) for (plan,) in rows]
-    return {check for plan in plans if plan for check in plan.checks}
+        rows = store.execute("SELECT DISTINCT plan FROM runs")
+        plans = (database.intact("runs", unpack, RecordedPlan, plan) for (plan,) in rows)
+        return {check for plan in plans if plan for check in plan.checks}

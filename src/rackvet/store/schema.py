@@ -32,10 +32,11 @@ FORMAT_2 = """
     ALTER TABLE silences ADD COLUMN made REAL NOT NULL DEFAULT 0;
     CREATE TABLE unmeasured (run INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE);
     INSERT INTO unmeasured SELECT seq FROM runs;
+    CREATE TABLE sightings (run INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE, sighting BLOB NOT NULL);
     CREATE TABLE layouts (id INTEGER PRIMARY KEY, fields TEXT NOT NULL);
     CREATE TABLE series (
-        number INTEGER PRIMARY KEY, last_run INTEGER NOT NULL, layout INTEGER NOT NULL,
-        node TEXT, kind TEXT NOT NULL, name TEXT, id TEXT, serial TEXT, address TEXT);
+        number INTEGER PRIMARY KEY, first_run INTEGER NOT NULL, last_run INTEGER NOT NULL,
+        layout INTEGER NOT NULL, node TEXT, kind TEXT NOT NULL, name TEXT, id TEXT, serial TEXT, address TEXT);
     CREATE TABLE readings (
         run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE, series INTEGER NOT NULL, readings TEXT NOT NULL,
         PRIMARY KEY (run, series)) WITHOUT ROWID;
