@@ -48,8 +48,8 @@ def test_results_evidence_and_replay():
 
 
 def test_a_question_measures_the_old_runs_that_it_needs_once():
-    first, again = (rackvet("query", "gpu.serial", "--format", "json") for _ in range(2))
-    assert [row["node"] for row in first.json["rows"]] == ["dgx01"] * 8 + ["dgx02"] * 8
+    first, again = (rackvet("query", "node.fabric_manager", "--format", "json") for _ in range(2))
+    assert [row["node"] for row in first.json["rows"]] == ["dgx01", "dgx02"]
     assert ("older rackvet" in first.err, again.err) == (True, "")
 
 
