@@ -3,9 +3,8 @@ from pathlib import Path
 import click
 
 from rackvet.cli.acting import acting_options, inventory_option, max_nodes_option, ssh_config_option
-from rackvet.cli.options import config_option, nodes_option, site_settings
+from rackvet.cli.options import config_option, nodes_option, seconds_or_zero, site_settings
 from rackvet.cli.output import show, warn
-from rackvet.model.duration import parse_duration
 
 
 @click.command("repair")
@@ -22,7 +21,9 @@ from rackvet.model.duration import parse_duration
     help="Let a repair do this.",
 )
 @click.option("--strict", is_flag=True, help="Also repair the warnings that have a playbook.")
-@click.option("--wait", metavar="TIME", default="1h", show_default=True, type=parse_duration, help="For jobs to end.")
+@click.option(
+    "--wait", metavar="TIME", default="1h", show_default=True, callback=seconds_or_zero, help="For jobs to end."
+)
 @max_nodes_option
 @acting_options
 @config_option

@@ -8,6 +8,7 @@ from rackvet.cli.options import (
     config_option,
     connection_options,
     seconds,
+    seconds_ago,
     selection_options,
     site_settings,
 )
@@ -21,7 +22,10 @@ if TYPE_CHECKING:
 @click.command("triage")
 @selection_options
 @click.option(
-    "--since", metavar="TIME", callback=seconds, help="Read the logs this far back.  [default: the job, or 1h]"
+    "--since",
+    metavar="TIME",
+    callback=seconds_ago,
+    help="Read the logs from a date, or 2h back.  [default: the job, or 1h]",
 )
 @click.option("--sample", metavar="TIME", callback=seconds, help="Watch the nodes this long.  [default: 10s]")
 @click.option("--runbook", default="triage", metavar="FILE", help="A runbook that extends triage.")
