@@ -52,6 +52,10 @@ def test_a_plugin_that_does_not_load_is_named(write, refusal, source, words):
     assert words in refusal(load_checks, write("site/bad.py", source).parent)
 
 
+def test_a_test_among_the_plugins_is_pointed_out(write, refusal):
+    assert "move it out" in refusal(load_checks, write("site/test_mine.py", "import mine").parent)
+
+
 def test_a_missing_folder_is_refused(tmp_path, refusal):
     assert "does not exist" in refusal(load_checks, tmp_path / "gone")
 

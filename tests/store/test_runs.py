@@ -74,6 +74,17 @@ def test_retention_prunes_old_runs_with_their_evidence_and_keeps_first_seen(data
         assert store.execute("SELECT count(*) FROM evidence").fetchone() == (3,)
 
 
+@pytest.mark.parametrize(
+    ("nights", "kept"),
+    [([0, 30, 60, 90, 120, 150], 3), ([0, 30, 60, 90, 455], 4), ([0, 80, 0, 80, 0, 80], 6), ([0, 365, 730, 1095], 4)],
+    ids=["monthly", "monthly, then a wrong clock", "a clock that jumps to and fro", "a clock that runs away"],
+)
+def test_a_site_that_runs_seldom_is_pruned_but_not_by_a_wrong_clock(database, nights, kept):
+    for night in nights:
+        save(database, night=night, retention=75 * 86400)
+    assert len(list_runs(database, 99)) == kept
+
+
 def test_a_newer_store_is_refused_untouched(database):
     save(database)
     with closing(sqlite3.connect(database.path)) as connection:

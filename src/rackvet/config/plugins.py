@@ -81,7 +81,8 @@ def _with_submodules(name: str) -> Iterator[ModuleType]:
         plugin = name.removeprefix(f"{_SITE_PACKAGE}.")
         frames = traceback.extract_tb(error.__traceback__)
         place = next((f"{frame.filename}:{frame.lineno}: " for frame in frames if frame.name == "<module>"), "")
-        raise ConfigError(f"{place}the plugin {plugin} does not load: {type(error).__name__}: {error}") from None
+        hint = "; if it is a test, move it out of the plugin folder" if plugin.startswith("test") else ""
+        raise ConfigError(f"{place}the plugin {plugin} does not load: {type(error).__name__}: {error}{hint}") from None
     yield module
     for found in pkgutil.iter_modules(getattr(module, "__path__", [])):
         if not found.name.startswith("_"):

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 DEFAULT = 90 * 86400
 _LONGEST_PAUSE = 8 * 86400  # a longer step between two runs, forwards or back, may be a wrong clock
+_RAREST_HABIT = 100 * 86400  # a site that runs once a quarter
 
 
 def prune(store: sqlite3.Connection, now: float, retention: float | None) -> float:
@@ -31,9 +32,17 @@ def set_retention(store: sqlite3.Connection, seconds: float) -> None:
 def _count_expired(starts: list[float], retention: float) -> int:
     """Of runs in the order of their storing, with the new one last. The one before it always stays."""
     steps = [later - earlier for earlier, later in pairwise(starts)]
-    steps = [step if abs(step) <= _LONGEST_PAUSE else 0 for step in steps]
+    longest = _longest_pause(steps)
+    steps = [step if abs(step) <= longest else 0 for step in steps]
     age, count = sum(steps), 0
     while count < len(steps) - 1 and age > retention:
         age -= steps[count]
         count += 1
     return count
+
+
+def _longest_pause(steps: list[float]) -> float:
+    """A long pause that has come three times, on a clock that never went back, is how often this site runs."""
+    if len(steps) < 3 or min(steps) < -_LONGEST_PAUSE:
+        return _LONGEST_PAUSE
+    return min(max(_LONGEST_PAUSE, 1.5 * sorted(steps)[-3]), _RAREST_HABIT)
