@@ -22,3 +22,6 @@ memory_gib: null          # installed, at least
 all_reduce_floor: null    # GB/s of bus bandwidth within the node, at 8 GiB
 host_copy_floor: null     # GB/s between the host and one GPU, each way
 ib_write_floor: null      # Gb/s on one compute port
+# Of the built-in test. In Top/s: bf16, fp16, tf32, int8, soak. In GB/s: memory_read, memory_write, from_host, to_host,
+# to_gpu, all_reduce.
+selftest_floors: null

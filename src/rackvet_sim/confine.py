@@ -70,7 +70,7 @@ def _simple_command(words: list[str], stand_ins: Path) -> str:
         return f"( {rebuild(arguments[1], stand_ins)} )"
     if name.startswith("python") and not arguments:
         return shlex.join([*shell_command(stand_ins), "--module"])
-    if program == name and (stand_ins / name).is_file():
+    if program == name != "python3" and (stand_ins / name).is_file():
         return shlex.join([str(stand_ins / name), *arguments])
     if program in READ_ONLY or words[:2] == ["command", "-v"]:
         return " ".join(word if re.fullmatch(r"[\w/.*-]+", word) else shlex.quote(word) for word in words or ["true"])

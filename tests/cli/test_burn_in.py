@@ -11,6 +11,7 @@ from tests.support.commands import rackvet
 
 FAULTS = ["dgx01:no-gdrdma", "dgx02:errors-under-load", "dgx03:slow-gpu", "dgx05:slow-rail", "dgx06:ib-down"]
 STAGES = (
+    "gpu.selftest",
     "dcgm.diag",
     "nccl.all_reduce",
     "gpu.bandwidth",
@@ -94,6 +95,8 @@ def test_one_node_with_partners_and_a_missing_tool(tmp_path):
         "partners=dgx[01-02]",
         "--var",
         "nvbandwidth=/no/nvbandwidth",
+        "--var",
+        "engine=tool",
     ]
     with in_demo(2, []):
         done = rackvet("run", "burn-in", *options)

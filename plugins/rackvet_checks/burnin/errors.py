@@ -47,7 +47,7 @@ ADVICE = (
     "It appeared during the burn-in, so do not accept the node even if the benchmarks passed. Power-cycle it and burn "
     "it in again; if the error comes back, send the vendor the output of `sudo nvidia-bug-report.sh`."
 )
-SYMPTOMS = ("dcgm.diag", "gpu.burn", "gpu.bandwidth", "nccl.*", "container.gpu")
+SYMPTOMS = ("dcgm.diag", "gpu.selftest", "gpu.burn", "gpu.bandwidth", "nccl.*", "container.gpu")
 ALL_LOST = CommonCause(
     "every node stopped answering; likely cause: the controller's route to them, or the rack's power under load",
     Action.FIX_CONFIG,

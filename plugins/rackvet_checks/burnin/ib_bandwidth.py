@@ -197,7 +197,9 @@ def _verdicts(group: Group) -> Iterator[Result | Exhibit | Measure]:
             problems = list(_judge_port(group, node, number))
             yield from (problem.on(node) for problem in problems)
             if gbps:
-                figure = Figure("ib.bandwidth", metric, gbps, "Gb/s", adapter.port.name, group.floor or None)
+                figure = Figure(
+                    "ib.bandwidth", metric, gbps, "Gb/s", adapter.port.name, group.floor or None, engine="perftest"
+                )
                 figures.append((node, figure, not problems))
                 yield Measure(adapter.port, {"ib_write_bw_gbps": gbps, "ib_write_bw_memory": group.memory}).on(node)
         summary = f"{len(speeds)} ports send and receive at full speed"

@@ -1,5 +1,6 @@
 """Which nodes take part in a test between nodes."""
 
+import ipaddress
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Hashable, Sequence
 from dataclasses import dataclass
@@ -42,6 +43,15 @@ def groups_of(
             yield skip(NO_PARTNER).on(peer.node)
     yield from (skip(NO_PARTNER).on(node) for group in alike.values() if len(group) == 1 for node in group)
     return [group for group in alike.values() if len(group) > 1]
+
+
+def login_address(connection: str) -> str | None:
+    """From $SSH_CONNECTION: where this login reached the node, if its peers may be able to as well."""
+    try:
+        address = ipaddress.IPv4Address(connection.split()[2])
+    except (IndexError, ValueError):
+        return None
+    return None if address.is_loopback else str(address)
 
 
 def ports_to_test(node: NodeView, roce: bool) -> Sequence[Port]:

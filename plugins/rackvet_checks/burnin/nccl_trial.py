@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rackvet.api import Action, Blind, Evidence, Probe
 from rackvet_checks.load.nccl_output import parse_nccl_log, parse_nccl_tests
@@ -63,6 +63,9 @@ class Member:
     gpus: int
     floor: float
     job: str | None  # for srun
+    built_in: int | None = None  # the version of libnccl, if the built-in test is to call it
+    libnccl: int | None = field(default=None, compare=False)  # its version, if it could
+    address: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,12 @@ def judge_trial(evidence: Evidence, ranks: int, floor: float) -> Trial:
         raise Blind("the ranks did not find each other", LAUNCH_ADVICE, code="cannot-run")
     if not run.finished:
         return Trial(BROKEN, "it did not finish")
-    busbw, log = run.largest.busbw, parse_nccl_log(evidence.stdout)
+    return judge_speed(run.largest.busbw, evidence.stdout, floor)
+
+
+def judge_speed(busbw: float, printed: str, floor: float) -> Trial:
+    """Of a run that finished with right values."""
+    log = parse_nccl_log(printed)
     if log.uses_gdrdma is False:
         observed = f"{busbw:g} GB/s over {', '.join(sorted(log.networks))}"
         return Trial(NO_GDRDMA, observed, busbw, on_every_node=not log.gdrdma_channels)

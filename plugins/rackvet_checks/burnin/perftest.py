@@ -1,12 +1,12 @@
 """ib_write_bw: what a node's build can do, the commands of a round, and what they print."""
 
-import ipaddress
 import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rackvet.api import Blind, Evidence, Probe
+from rackvet_checks.burnin.members import login_address
 from rackvet_checks.common.gpus import GPU_USERS
 from rackvet_checks.sources.nvidia_operator import running_nvidia_smi
 
@@ -39,12 +39,7 @@ def parse_build(evidence: Evidence) -> Build:
     login, _, usage = evidence.stdout.partition("\n")
     if "--report_gbits" not in usage:
         raise Blind("ib_write_bw did not print its usage", "Run `ib_write_bw --help` on the node.")
-    try:
-        address = ipaddress.IPv4Address(login.split()[2])
-    except (IndexError, ValueError):
-        address = None
-    reachable = str(address) if address and not address.is_loopback else None
-    return Build("--use_cuda_bus_id" in usage, "--use_cuda_dmabuf" in usage, reachable)
+    return Build("--use_cuda_bus_id" in usage, "--use_cuda_dmabuf" in usage, login_address(login))
 
 
 def build_probe(tool: str) -> Probe[Build]:

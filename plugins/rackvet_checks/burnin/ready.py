@@ -126,12 +126,12 @@ BASELINE = (KERNEL_LOG, NVIDIA_SMI, NVLINK_ERRORS, IB_SYSFS)
 
 
 @check("burnin.ready", probes=[*BASELINE, IDLE, PCI_DEVICES, RELEASE, TOOLKITS, DCGM_VERSION], fleet=_list_contents)
-def ready(node: NodeView) -> Outcomes:
+def ready(node: NodeView, *, whole_gpus: bool = True) -> Outcomes:
     """The node is free for a burn-in.
 
     It is unknown, and so gets no load from the checks that need this one, if it has no GPU [no-gpu] or one in MIG mode
     [mig], if a process, a job or another burn-in uses it [busy], if the scheduler cannot be read [no-scheduler], or if
-    it is neither drained nor in the caller's own allocation [not-drained].
+    it is neither drained nor in the caller's own allocation [not-drained]. With `whole_gpus: false`, MIG is no reason.
     Records the error counters for burnin.errors, and the serials and versions for the certificate.
     """
     if refusal := _refusal(node):
@@ -139,7 +139,7 @@ def ready(node: NodeView) -> Outcomes:
         return
     if has_no_gpu(node):
         raise Blind("not loaded: the node has no NVIDIA GPU", "Leave it out of the burn-in.", code="no-gpu")
-    if in_mig_mode(node):
+    if whole_gpus and in_mig_mode(node):
         raise Blind(
             "not loaded: a GPU is in MIG mode", "The tests need whole GPUs: `sudo nvidia-smi -mig 0`.", code="mig"
         )

@@ -3,15 +3,19 @@
 import shlex
 from dataclasses import replace
 
-from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, fail, ok, on_node, warn
+from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, ToolMissing, fail, ok, on_node, skip, warn
 from rackvet_checks.load.figures import Figure, compare_figures, measured
 from rackvet_checks.load.nccl_output import NcclRun, parse_nccl_tests
+from rackvet_checks.load.payload import BUILT_IN, LIBNCCL, Engine, Library, by_payload, either, payload_command
+from rackvet_checks.load.payload_faults import Tested, faults, read_payload
+from rackvet_checks.load.payload_figures import floor_of
 from rackvet_checks.load.running import (
     Floor,
     Tool,
     broke_off,
     fit_to_judge,
     gpu_failed,
+    known_gpus,
     load_check,
     load_probe,
     require_every_gpu,
@@ -21,6 +25,7 @@ GIB = 2**30
 FLOOR_SIZE = 8 * GIB  # bandwidth grows with the size, so a floor holds from one size on
 HOW_TO_GET = "build github.com/NVIDIA/nccl-tests, and give the path of all_reduce_perf"
 STORED_AS = "nccl_tests_all_reduce_gbytes_per_second"
+BUILT_IN_STORED_AS = "selftest_all_reduce_gbytes_per_second"
 SHOW_LINKS = on_node("nvidia-smi nvlink -s")
 SLOW_ADVICE = (
     "The slowest GPU or link sets the pace: see whether gpu.bandwidth, gpu.burn or nvlink.errors names one. If all "
@@ -28,14 +33,21 @@ SLOW_ADVICE = (
 )
 
 
-def all_reduce_probe(tool: str) -> Probe[list[NcclRun]]:
+def all_reduce_probe(tool: str, engine: Engine = "tool", libnccl: str = LIBNCCL) -> Probe[list[NcclRun]]:
     command = f"NCCL_DEBUG=WARN {shlex.quote(tool)} -b 256M -e 8G -f 2 -c 1 -g \"$(nvidia-smi -L | grep -c '^GPU')\""
-    return load_probe("nccl-tests", command, parse_nccl_tests, timeout=600, tools=(tool,))
+    command = either(engine, (tool,), command, payload_command("all-reduce", f"--libnccl={libnccl}"))
+    return load_probe("nccl-tests", command, parse_nccl_tests, timeout=600, tools=(tool,), engine=engine)
 
 
 @load_check("nccl.all_reduce", all_reduce_probe, HOW_TO_GET, fleet=compare_figures, fewest_gpus=2)
 def all_reduce(
-    node: NodeView, *, tool: Tool = "all_reduce_perf", floor: Floor = None, must_run: bool = False
+    node: NodeView,
+    *,
+    tool: Tool = "all_reduce_perf",
+    floor: Floor = None,
+    must_run: bool = False,
+    engine: Engine = "tool",
+    libnccl: Library = LIBNCCL,
 ) -> Outcomes:
     """An all-reduce over the node's GPUs gives right values at full speed.
 
@@ -46,8 +58,17 @@ def all_reduce(
 
     A tool that does not suit the node [cannot-run], leaves out GPUs [gpus-left-out] or has no end [unfinished] is
     unknown. A missing one is skipped, unless `must_run` is set and the node has several GPUs.
+
+    With `engine: auto`, rackvet's own test calls `libnccl` in place of a missing tool, and with `built-in` in place of
+    any. It has the floors and the further codes of gpu.selftest.
     """
-    probe = all_reduce_probe(tool)
+    probe = all_reduce_probe(tool, engine, libnccl)
+    if by_payload(node.evidence(probe)):
+        try:
+            yield from _by_payload(read_payload(node, probe))
+        except ToolMissing as missing:
+            raise ToolMissing(f"{tool} was not found, nor libnccl") if engine == "auto" else missing from None
+        return
     evidence = fit_to_judge(node, probe)
     runs = node.get(probe) or []
     if not any(run.failures or run.wrong for run in runs):
@@ -60,6 +81,32 @@ def all_reduce(
     if evidence.exit_status == 0 and not all(run.finished or run.failures or run.wrong for run in node.read(probe)):
         advice = "It hung or was stopped, or a part of the output is missing."
         raise Blind("a run of nccl-tests has no end", advice, code="unfinished")
+
+
+def _by_payload(tested: Tested) -> Outcomes:
+    """On the GPUs that the login may use. Only those of a whole node are held to its floor."""
+    node, count = tested.node, len(tested.indices)
+    if count == 1:
+        yield skip("an all-reduce needs two GPUs")
+        return
+    sound = yield from faults(tested, ("all_reduce",))
+    if sound.report.trouble or not sound.report.all_reduce:
+        return
+    if tested.report.visible is None:
+        require_every_gpu(node, count)
+    slowest = min(sound.report.all_reduce, key=lambda rank: rank.bus_gb_s)
+    size, model = f"{slowest.size_bytes / GIB:.3g} GiB", tested.report.devices[0].model
+    figure = replace(_figure("all_reduce", count, size, slowest.bus_gb_s), engine=BUILT_IN, model=model)
+    if count == (node.profile["gpus"] or len(known_gpus(node))):
+        figure = replace(figure, floor=floor_of(node, "all_reduce"), stored_as=BUILT_IN_STORED_AS)
+    yield from measured(figure)
+    summary = f"the built-in all_reduce on {count} GPUs finished, no wrong values"
+    yield ok(summary, observed=f"{slowest.bus_gb_s:g} GB/s at {size}")
+
+
+def _figure(collective: str, ranks: int, size: str, busbw: float) -> Figure:
+    metric = f"{collective} bus bandwidth ({ranks} GPUs, {size})"
+    return Figure("nccl.all_reduce", metric, busbw, "GB/s", advice=SLOW_ADVICE, command=SHOW_LINKS, engine="nccl-tests")
 
 
 def _failure(node: NodeView, run: NcclRun, evidence: Evidence) -> Outcomes:
@@ -100,8 +147,7 @@ def _speed(node: NodeView, run: NcclRun, floor: float | None) -> Outcomes:
     whole_node = len(set(run.hosts)) == 1 and node.profile["gpus"] in (None, ranks)
     usual_run = run.name == "all_reduce" and whole_node and largest.size >= FLOOR_SIZE
     if ranks > 1:
-        metric = f"{run.name} bus bandwidth ({ranks} GPUs, {size})"
-        figure = Figure("nccl.all_reduce", metric, largest.busbw, "GB/s", advice=SLOW_ADVICE, command=SHOW_LINKS)
+        figure = _figure(run.name, ranks, size, largest.busbw)
         yield from measured(replace(figure, floor=floor, stored_as=STORED_AS) if usual_run else figure)
     values = "no wrong values" if largest.checked else "values not checked"
     summary = f"{run.name} on {ranks or 'an unknown number of'} GPUs finished, {values}"

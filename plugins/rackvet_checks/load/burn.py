@@ -8,54 +8,32 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from rackvet.api import (
-    Blind,
-    Duration,
-    Evidence,
-    Exhibit,
-    Fact,
-    Measure,
-    NodeView,
-    Outcomes,
-    Peer,
-    Probe,
-    Result,
-    ok,
-)
+from rackvet.api import Blind, Duration, Evidence, Exhibit, NodeView, Outcomes, Peer, Probe, Result, ok
 from rackvet_checks.gpu.dcgm import HEARTBEAT
 from rackvet_checks.gpu.dcgm_report import Report, parse_report
 from rackvet_checks.gpu.dcgm_rules import no_verdict, problems
-from rackvet_checks.load.burn_output import (
-    SAMPLED,
-    TROUBLES,
-    Burn,
-    first_error,
-    parse_burn,
-    parse_samples,
-    without_samples,
-)
+from rackvet_checks.load.burn_output import TROUBLES, Burn, first_error, parse_burn
 from rackvet_checks.load.figures import Figure, compare_figures
+from rackvet_checks.load.payload import Engine, by_payload, either, payload_command
+from rackvet_checks.load.payload_faults import Tested, faults, read_payload
+from rackvet_checks.load.payload_figures import soak_speeds
 from rackvet_checks.load.running import (
+    SLOW_GPU_ADVICE,
     Tool,
     broke_off,
     fit_to_judge,
-    gpu_component,
     gpu_failed,
     load_check,
     load_probe,
     measured_on_gpu,
     require_every_gpu,
 )
+from rackvet_checks.load.samples import sampled, show_series, while_sampling, without_samples
 
-SAMPLES = 60  # a GPU, however long the run
 USUAL_NAME, SNAP_NAME = "gpu_burn", "gpu-burn"
 STORED_AS = "gpu_burn_gflops"
 BY_DCGM = "with DCGM\n"
 HOW_TO_GET = "build github.com/wilicc/gpu-burn and give the path of gpu_burn, or install DCGM"
-SLOW_ADVICE = (
-    "Compare its temperature, power and clock during the soak with the others'. If it runs hot, check the airflow; if "
-    "its power limit is right and it is still slow after a reset, call the vendor."
-)
 # gpu-burn reports many times a second, and floods stderr too once a worker has died. Of both streams, this keeps one
 # record for each per cent, and the first ones with an error.
 _THIN = (
@@ -65,10 +43,6 @@ _THIN = (
 )
 
 
-def _interval(duration: float) -> int:
-    return math.ceil(duration / SAMPLES)
-
-
 def _parse(evidence: Evidence) -> Burn | Report:
     if evidence.stdout.startswith(BY_DCGM):
         report = evidence.stdout.removeprefix(BY_DCGM)
@@ -76,16 +50,15 @@ def _parse(evidence: Evidence) -> Burn | Report:
     return parse_burn(evidence.stdout)
 
 
-def burn_probe(tool: str, duration: float) -> Probe[Burn | Report]:
-    """The samples go to stderr, where they cannot cut into the tool's own lines."""
+def burn_probe(tool: str, duration: float, engine: Engine = "tool") -> Probe[Burn | Report]:
     seconds, names = math.ceil(duration), (tool, SNAP_NAME) if tool == USUAL_NAME else (tool,)
-    command = f"""\
+    find = f"""\
 tool={shlex.quote(tool)}
 for name in {shlex.join(names)}; do burn=$(command -v "$name") && break; done
 case $burn in /* | "") ;; *) burn=$PWD/$burn ;; esac
 [ -n "$burn" ] || command -v dcgmi >/dev/null || {{ echo "$tool: not found" >&2; exit 127; }}
-timeout --foreground {seconds} stdbuf -oL nvidia-smi --query-gpu=index,{",".join(field for _, _, field in SAMPLED)} \\
-  --format=csv,noheader,nounits -l {_interval(duration)} >&2 &
+"""
+    load = f"""\
 if [ -n "$burn" ]; then
   # It looks for its compare kernel in its own folder. A snap has to be run by the name of its link.
   cd "$(dirname "$(readlink -f "$burn")")" || exit 126
@@ -96,24 +69,24 @@ else
   {HEARTBEAT}
   dcgmi diag -r diagnostic -p diagnostic.test_duration={seconds} -j "$@"
   status=$?
-fi
-[ "$status" = 0 ] || kill $! 2>/dev/null
-wait
-exit "$status"
-"""
-    return load_probe(
-        "gpu-burn", command, _parse, timeout=seconds + 600, variant=f"{seconds}s", tools=(*names, "dcgmi")
-    )
+fi"""
+    built_in = while_sampling(duration, f"{payload_command('arithmetic', f'--soak={seconds}')}\nstatus=$?")
+    command = either(engine, names, find + while_sampling(duration, load), built_in)
+    return load_probe("gpu-burn", command, _parse, seconds + 600, f"{seconds}s", (*names, "dcgmi"), engine)
 
 
 def _compare(peers: Sequence[Peer[Any]]) -> Iterator[Result | Exhibit]:
     yield from compare_figures([peer for peer in peers if isinstance(peer.fact, Figure)])
-    yield Exhibit("soak", [{"node": peer.node, **peer.fact} for peer in peers if isinstance(peer.fact, dict)])
+    yield from show_series(peers)
 
 
 @load_check("gpu.burn", burn_probe, HOW_TO_GET, fleet=_compare)
 def burn(
-    node: NodeView, *, duration: Annotated[Duration, Field(ge=1, le=6 * 86400)] = 600, tool: Tool = USUAL_NAME
+    node: NodeView,
+    *,
+    duration: Annotated[Duration, Field(ge=1, le=6 * 86400)] = 600,
+    tool: Tool = USUAL_NAME,
+    engine: Engine = "tool",
 ) -> Outcomes:
     """Every GPU computes right results at full load, and keeps up with its peers.
 
@@ -121,14 +94,18 @@ def burn(
     GPU fails if it does no work [no-work], gives a wrong result [wrong-results], crashes [crashes], stalls [stalls], or
     is well under its peers on this node and others [below-peers]. Any other error [breaks-off] or a hang [hangs] fails
     the node. A run that does not suit the node [cannot-run], leaves out GPUs [gpus-left-out], has no end [unfinished]
-    or is too short [too-short] is unknown.
+    or is too short [too-short] is unknown. A GPU that throttles for heat or by the hardware's order warns [throttles].
 
     Without gpu-burn, DCGM's stress test runs instead, which finds errors [stress-test] but gives no speed to compare.
-    If it gives no verdict [no-verdict], or is missing too, the result is unknown.
+    If it gives no verdict [no-verdict], or is missing too, the result is unknown. With `engine: auto`, rackvet's own
+    soak comes before DCGM's, and with `built-in` before gpu-burn. It has the floors and further codes of gpu.selftest.
     """
-    probe = burn_probe(tool, duration)
+    probe = burn_probe(tool, duration, engine)
+    yield from sampled(node, node.evidence(probe).stderr, duration)
+    if by_payload(node.evidence(probe)):
+        yield from _by_payload(read_payload(node, probe))
+        return
     evidence = fit_to_judge(node, probe)
-    yield from _soak(node, evidence.stderr, duration)
     evidence = replace(evidence, stderr=without_samples(evidence.stderr))
     outcome, error = node.get(probe), first_error(evidence.stdout + evidence.stderr)
     if evidence.stdout.startswith(BY_DCGM) and not evidence.timed_out:
@@ -143,15 +120,6 @@ def burn(
         yield from _speeds(node, node.read(probe))
 
 
-def _soak(node: NodeView, samples: str, duration: float) -> Outcomes:
-    for index, readings in parse_samples(samples).items():
-        for (metric, unit, _), values in zip(SAMPLED, readings, strict=True):
-            row = {"subject": f"GPU {index}", "metric": metric, "unit": unit}
-            yield Fact({**row, "interval": _interval(duration), "values": values})
-        heat, power, _ = (max(filter(None, values), default=None) for values in readings)
-        yield Measure(gpu_component(node, index), {"burn_peak_celsius": heat, "burn_peak_watts": power})
-
-
 def _speeds(node: NodeView, outcome: Burn | Report) -> Outcomes:
     if not (isinstance(outcome, Burn) and outcome.finished):
         advice = "It was stopped, or a part of the output is missing."
@@ -162,10 +130,23 @@ def _speeds(node: NodeView, outcome: Burn | Report) -> Outcomes:
         raise Blind("the burn was too short to load every GPU", "Give it a longer duration.", code="too-short")
     for index, speed in enumerate(speeds):
         figure = Figure(
-            "gpu.burn", "speed under full load", round(speed), "Gflop/s", advice=SLOW_ADVICE, stored_as=STORED_AS
+            "gpu.burn",
+            "speed under full load",
+            round(speed),
+            "Gflop/s",
+            advice=SLOW_GPU_ADVICE,
+            stored_as=STORED_AS,
+            engine="gpu-burn",
         )
         yield from measured_on_gpu(node, index, figure)
     yield ok(f"{len(speeds)} GPUs ran gpu-burn with no error", observed=f"{min(speeds):,.0f} Gflop/s or more")
+
+
+def _by_payload(tested: Tested) -> Outcomes:
+    sound = yield from faults(tested, ("arithmetic", "soak"))
+    yield from soak_speeds(sound, "gpu.burn")
+    require_every_gpu(tested.node, len(tested.indices))
+    yield ok(f"{len(tested.indices)} GPUs ran the built-in soak with no error")
 
 
 def _by_dcgm(node: NodeView, report: Burn | Report, exit_status: int | None) -> Outcomes:

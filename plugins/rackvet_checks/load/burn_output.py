@@ -1,13 +1,11 @@
-"""What gpu-burn prints, and the samples taken beside it."""
+"""What gpu-burn prints."""
 
 import re
-from collections import defaultdict
 from dataclasses import dataclass
 from statistics import median
 
 from rackvet.api import Blind
 
-SAMPLED = (("Temperature", "°C", "temperature.gpu"), ("Power", "W", "power.draw"), ("SM clock", "MHz", "clocks.sm"))
 TROUBLES = {
     "no-work": "the GPU did no work under load",
     "crashes": "the GPU crashed under load",
@@ -20,7 +18,6 @@ _WORK = re.compile(r"(-?\d+) \((\S+) Gflop/s\)")
 _VERDICT = re.compile(r"^\s*GPU \d+: (OK|FAULTY) *$", re.MULTILINE)
 _LOST_WORKER = re.compile(r"read\[\d+\] error -?\d")
 _ERROR = re.compile(r"(?:Couldn't init (?:a GPU test|CUDA)|Failure during compute).{0,160}")
-_SAMPLE = re.compile(r"^(\d+), ([^,\n]+), ([^,\n]+), ([^,\n]+)\n", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -67,17 +64,3 @@ def parse_burn(text: str) -> Burn:
             trouble = "stalls" if speeds[index] else "no-work"
         gpus.append(BurntGpu(trouble, median(speeds[index][1:]) if speeds[index][1:] else None))
     return Burn(tuple(gpus), finished=len(verdicts) == count)
-
-
-def parse_samples(text: str) -> dict[int, list[list[int | None]]]:
-    """By GPU, a series for each of SAMPLED. None stands for a reading that the GPU did not give."""
-    series: dict[int, list[list[int | None]]] = defaultdict(lambda: [[] for _ in SAMPLED])
-    for index, *readings in _SAMPLE.findall(text):
-        for values, reading in zip(series[int(index)], readings, strict=True):
-            whole = reading.partition(".")[0]
-            values.append(int(whole) if whole.isdecimal() else None)
-    return dict(series)
-
-
-def without_samples(text: str) -> str:
-    return _SAMPLE.sub("", text)

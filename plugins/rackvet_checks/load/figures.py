@@ -28,6 +28,8 @@ class Figure:
     command: str = ""
     component: Component | None = None
     stored_as: str | None = None  # the name of its measurement
+    engine: str = ""  # the program that measured it; those of another are no peers
+    model: str = ""  # of the GPU, where it is known
 
     @property
     def below_floor(self) -> bool:
@@ -44,6 +46,7 @@ class Figure:
             action=self.action,
             advice=self.advice,
             command=self.command,
+            explains=("gpu.selftest",) if self.check in ("gpu.burn", "gpu.bandwidth") else (),  # its short form
         )
 
 
@@ -64,6 +67,12 @@ class Spread:
         return cls(len(values), min(values), middle, max(values), middle - allowed if len(values) >= MIN_PEERS else 0)
 
 
+def over_partners(matrix: Sequence[Sequence[float]]) -> list[float]:
+    """For each GPU, the median of its copies with the others, in the worse direction. A slow one lowers its own."""
+    ways = zip(matrix, zip(*matrix, strict=True), strict=True)
+    return [min(median([cell for cell in cells if cell] or [0]) for cells in both) for both in ways]
+
+
 def measured(figure: Figure) -> Outcomes:
     """For a check with `fleet=compare_figures` to yield from: fails a figure under its floor, and passes it on."""
     if figure.stored_as:
@@ -77,7 +86,7 @@ def compare_figures(peers: Sequence[Peer[Figure]]) -> Iterator[Result | Exhibit]
     """A fleet function: fails the figures that are well under their peers', and lists them all for the report."""
     groups = defaultdict(list)
     for peer in peers:
-        groups[peer.profile, peer.fact.metric].append(peer)
+        groups[peer.profile, peer.fact.metric, peer.fact.engine, peer.fact.model].append(peer)
     rows = []
     for group in groups.values():
         spread = Spread.of([peer.fact.value for peer in group])
@@ -95,6 +104,7 @@ def figure_row(node: str, figure: Figure, spread: Spread, *, passed: bool) -> di
         "node": node,
         "check": figure.check,
         "metric": figure.metric,
+        "engine": figure.engine,
         "subject": figure.subject,
         "value": figure.value,
         "unit": figure.unit,

@@ -2,11 +2,16 @@
 
 import re
 import shlex
-from statistics import median
+from dataclasses import replace
 
 from rackvet.api import Blind, Evidence, NodeView, Outcomes, Probe, ok
-from rackvet_checks.load.figures import Figure, compare_figures
+from rackvet_checks.load.figures import Figure, compare_figures, over_partners
+from rackvet_checks.load.payload import Engine, by_payload, either, payload_command
+from rackvet_checks.load.payload_faults import Tested, faults, read_payload
+from rackvet_checks.load.payload_figures import copy_speeds
 from rackvet_checks.load.running import (
+    HOST_ADVICE,
+    PEER_ADVICE,
     Floor,
     Tool,
     broke_off,
@@ -25,8 +30,6 @@ METRICS = {  # by test: the figure's name in a report, and as a measurement
     BETWEEN_GPUS: ("GPU-to-GPU bandwidth", "nvbandwidth_to_gpu_gbytes_per_second"),
 }
 HOW_TO_GET = "build github.com/NVIDIA/nvbandwidth, and give its path"
-HOST_ADVICE = "Check the GPU's PCIe width and generation under load. If a power cycle does not help, call the vendor."
-PEER_ADVICE = "Check the GPU's NVLinks and their error counters. If a reset does not help, call the vendor."
 
 Matrix = list[list[float]]  # 0 where nothing was measured
 _ERROR = re.compile(r"^(?:\[\w+\]|ASSERT|NVML_ERROR:).{0,200}? in expression.{0,100}", re.M)
@@ -56,20 +59,18 @@ def parse_nvbandwidth(evidence: Evidence) -> dict[str, Matrix]:
 
 
 def by_gpu(test: str, matrix: Matrix) -> list[float]:
-    """Between GPUs it is the median over the partners, in the worse direction, so a slow GPU lowers only its own."""
-    columns = list(zip(*matrix, strict=True))
-    if test != BETWEEN_GPUS:
-        return [max(column) for column in columns]
-    ways = zip(matrix, columns, strict=True)
-    return [min(median([cell for cell in cells if cell] or [0]) for cells in both) for both in ways]
+    return over_partners(matrix) if test == BETWEEN_GPUS else [max(column) for column in zip(*matrix, strict=True)]
 
 
-def bandwidth_probe(tool: str) -> Probe[dict[str, Matrix]]:
-    return load_probe("nvbandwidth", shlex.join([tool, "-t", *METRICS]), parse_nvbandwidth, timeout=600, tools=(tool,))
+def bandwidth_probe(tool: str, engine: Engine = "tool") -> Probe[dict[str, Matrix]]:
+    command = either(engine, (tool,), shlex.join([tool, "-t", *METRICS]), payload_command("copies"))
+    return load_probe("nvbandwidth", command, parse_nvbandwidth, timeout=600, tools=(tool,), engine=engine)
 
 
 @load_check("gpu.bandwidth", bandwidth_probe, HOW_TO_GET, fleet=compare_figures)
-def bandwidth(node: NodeView, *, tool: Tool = "nvbandwidth", floor: Floor = None, must_run: bool = False) -> Outcomes:
+def bandwidth(
+    node: NodeView, *, tool: Tool = "nvbandwidth", floor: Floor = None, must_run: bool = False, engine: Engine = "tool"
+) -> Outcomes:
     """Each GPU copies to and from the host, and to the other GPUs, at full speed.
 
     Runs `tool` on an idle node. A GPU fails if it copies nothing [no-work], if it is well under its peers on this node
@@ -78,8 +79,14 @@ def bandwidth(node: NodeView, *, tool: Tool = "nvbandwidth", floor: Floor = None
 
     A tool that does not suit the node [cannot-run], or leaves out GPUs [gpus-left-out] or tests [unfinished], is
     unknown. A missing one is skipped, unless `must_run` is set.
+
+    With `engine: auto`, rackvet's own test takes the place of a missing tool, and with `built-in` of any. It has the
+    floors and the further codes of gpu.selftest.
     """
-    probe = bandwidth_probe(tool)
+    probe = bandwidth_probe(tool, engine)
+    if by_payload(node.evidence(probe)):
+        yield from _by_payload(read_payload(node, probe))
+        return
     evidence = fit_to_judge(node, probe)
     error = _ERROR.search(f"{evidence.stdout}\n{evidence.stderr}")
     if failure := next(broke_off("nvbandwidth", evidence, error[0] if error else None), None):
@@ -97,8 +104,15 @@ def bandwidth(node: NodeView, *, tool: Tool = "nvbandwidth", floor: Floor = None
         for index, value in enumerate(values):
             figure = Figure("gpu.bandwidth", metric, round(value, 2), "GB/s", None, least, advice, stored_as=stored_as)
             if value:
-                yield from measured_on_gpu(node, index, figure)
+                yield from measured_on_gpu(node, index, replace(figure, engine="nvbandwidth"))
             elif test != BETWEEN_GPUS or node.profile["nvlinks_per_gpu"]:  # a lone card may have no way to the others
                 yield gpu_failed(node, index, "no-work", f"the GPU has no {metric}")
         slowest[metric] = f"{min(filter(None, values), default=0):.1f} GB/s or more"
     yield ok("every GPU copies at the expected speed", observed=slowest)
+
+
+def _by_payload(tested: Tested) -> Outcomes:
+    sound = yield from faults(tested, ("host_copy", "peer_copy"))
+    yield from copy_speeds(sound, "gpu.bandwidth")
+    require_every_gpu(tested.node, len(tested.indices))
+    yield ok("every GPU copies without error and at the expected speed, by the built-in test")

@@ -25,6 +25,7 @@ from rackvet.api import (
 )
 from rackvet_checks.common.gpus import GPU_USERS, has_no_gpu
 from rackvet_checks.load.figures import Figure, measured
+from rackvet_checks.load.payload import BUILT_IN, HOW_TO_GET_NCCL, Engine, for_engine
 from rackvet_checks.sources.nvidia_operator import running_nvidia_smi
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Gpu
 from rackvet_checks.sources.pci import PCI_DEVICES
@@ -40,6 +41,12 @@ VENDOR_ADVICE = (
     "Keep jobs off it, and look for an Xid in the kernel log. Send the vendor the output of `dcgmi diag -r 4` and "
     "nvidia-bug-report.sh."
 )
+SLOW_GPU_ADVICE = (
+    "Compare its temperature, power and clock during a soak with the others'. If it runs hot, check the airflow; if "
+    "its power limit is right and it is still slow after a reset, call the vendor."
+)
+HOST_ADVICE = "Check the GPU's PCIe width and generation under load. If a power cycle does not help, call the vendor."
+PEER_ADVICE = "Check the GPU's NVLinks and their error counters. If a reset does not help, call the vendor."
 
 # These say that the tool does not suit the node, and nothing of the hardware.
 _BAD_BUILD = re.compile(
@@ -55,12 +62,12 @@ def load_probe(
     timeout: float,
     variant: str = "",
     tools: tuple[str, ...] = (),
+    engine: Engine = "tool",
 ) -> Probe[T]:
     """Runs only on an idle node. The parser also gets the output of a run that hung."""
     command = f"export CUDA_DEVICE_ORDER=PCI_BUS_ID\n{command}"  # so that CUDA numbers the GPUs as nvidia-smi does
-    return running_nvidia_smi(
-        Probe(name, command, parse, variant, timeout, grace=35, partial=True, busy_command=GPU_USERS, tools=tools)
-    )
+    probe = Probe(name, command, parse, variant, timeout, grace=35, partial=True, busy_command=GPU_USERS, tools=tools)
+    return running_nvidia_smi(for_engine(probe, engine))
 
 
 def load_check(
@@ -83,10 +90,11 @@ def load_check(
                 else:
                     yield from judge(node, **params)
             except ToolMissing as missing:
-                applies = not 0 < len(_known_gpus(node)) < fewest_gpus
+                applies = not 0 < len(known_gpus(node)) < fewest_gpus
+                reason = f"{missing}; {HOW_TO_GET_NCCL if params.get('engine') == BUILT_IN else how_to_get}"
                 if applies and params.get("must_run", True):
-                    raise ToolMissing(f"{missing}; {how_to_get}", opt_out_advice(name)) from None
-                yield skip(f"{missing}; {how_to_get}")
+                    raise ToolMissing(reason, opt_out_advice(name)) from None
+                yield skip(reason)
 
         return check(name, probes=[probe, NVIDIA_SMI, PCI_DEVICES], fleet=fleet)(where_it_can_run)
 
@@ -138,17 +146,17 @@ def broke_off(what: str, evidence: Evidence, said: str | None = None) -> Iterato
         )
 
 
-def _known_gpus(node: NodeView) -> tuple[Gpu, ...]:
+def known_gpus(node: NodeView) -> tuple[Gpu, ...]:
     smi = node.get(NVIDIA_SMI)
     return smi.present if smi else ()
 
 
 def in_mig_mode(node: NodeView) -> bool:
-    return any(gpu.mig for gpu in _known_gpus(node))
+    return any(gpu.mig for gpu in known_gpus(node))
 
 
 def require_every_gpu(node: NodeView, tested: int) -> None:
-    present = len(_known_gpus(node))
+    present = len(known_gpus(node))
     if present and tested != present:
         advice = "Unset CUDA_VISIBLE_DEVICES, or allocate every GPU."
         raise Blind(f"the test used {tested} of {present} GPUs", advice, code="gpus-left-out")
@@ -156,13 +164,13 @@ def require_every_gpu(node: NodeView, tested: int) -> None:
 
 def gpu_component(node: NodeView, index: int) -> Component:
     """Of the GPU that CUDA numbers so."""
-    known = (gpu.component for gpu in _known_gpus(node) if gpu.index == index)
+    known = (gpu.component for gpu in known_gpus(node) if gpu.index == index)
     return next(known, Component("gpu", f"GPU {index}", index=index))
 
 
 def _about(node: NodeView, index: int, advice: str) -> dict[str, Any]:
     """The details that tie a result or a figure to a GPU."""
-    identity = "".join(f" The GPU has {gpu.identity}." for gpu in _known_gpus(node) if gpu.index == index)
+    identity = "".join(f" The GPU has {gpu.identity}." for gpu in known_gpus(node) if gpu.index == index)
     return {
         "component": gpu_component(node, index),
         "subject": f"GPU {index}",

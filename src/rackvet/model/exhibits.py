@@ -5,7 +5,7 @@ from functools import cache
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
-from typing_extensions import TypedDict
+from typing_extensions import NotRequired, TypedDict
 
 from rackvet.model.nodeset import NAME
 
@@ -77,6 +77,7 @@ class Figure(TypedDict):
     node: str
     check: str
     metric: str
+    engine: NotRequired[str]  # the program that measured it
     subject: str | None
     value: Number
     unit: str

@@ -21,7 +21,7 @@ SPEEDS = {  # GB/s of an all-reduce, to the host and to another GPU; Gflop/s
 }
 
 
-def _varied(node: SimNode, what: str, value: float, fault: str = "", share: float = 1) -> list[float]:
+def varied(node: SimNode, what: str, value: float, fault: str = "", share: float = 1) -> list[float]:
     """A value for each GPU, within 1.5% of the usual one."""
     noise = random.Random(f"{node.name} {what}")
     slowed = FAULTY_GPU if node.has(fault) else None
@@ -34,7 +34,7 @@ def _listing(node: SimNode, without: int | None = None) -> str:
 
 def _all_reduce(node: SimNode, usual: float) -> str:
     ranks = len(node.gpus)
-    peak = _varied(node, "all-reduce", usual)[0] * (0.75 if node.has("slow-all-reduce") else 1)
+    peak = varied(node, "all-reduce", usual)[0] * (0.75 if node.has("slow-all-reduce") else 1)
     lines = [
         "# Collective test starting: all_reduce_perf",
         f"# nThread 1 nGpus {ranks} validation: 1",
@@ -57,9 +57,9 @@ def _all_reduce(node: SimNode, usual: float) -> str:
 
 def _nvbandwidth(node: SimNode, host: float, peer: float) -> str:
     tables = {
-        "host_to_device_memcpy_ce": ("CPU(row) ->", [_varied(node, "in", host, "slow-host-copy", 0.5)]),
-        "device_to_host_memcpy_ce": ("CPU(row) <-", [_varied(node, "out", host)]),
-        "device_to_device_memcpy_write_ce": ("GPU(row) <-", [_varied(node, gpu.uuid, peer) for gpu in node.gpus]),
+        "host_to_device_memcpy_ce": ("CPU(row) ->", [varied(node, "in", host, "slow-host-copy", 0.5)]),
+        "device_to_host_memcpy_ce": ("CPU(row) <-", [varied(node, "out", host)]),
+        "device_to_device_memcpy_write_ce": ("GPU(row) <-", [varied(node, gpu.uuid, peer) for gpu in node.gpus]),
     }
     lines = ["nvbandwidth Version: v0.7", f"Driver Version: {node.driver}", ""]
     for test, (way, rows) in tables.items():
@@ -74,7 +74,7 @@ def _nvbandwidth(node: SimNode, host: float, peer: float) -> str:
 
 
 def _burn(node: SimNode, gflops: float) -> str:
-    speeds = _varied(node, "burn", gflops, "slow-gpu", 0.9)
+    speeds = varied(node, "burn", gflops, "slow-gpu", 0.9)
     faulty = [node.has("gpu-miscalculates") and gpu.index == FAULTY_GPU for gpu in node.gpus]
     errors = "- ".join("12  (WARNING!)" if wrong else "0 " for wrong in faulty)
     text = _listing(node)
@@ -86,11 +86,11 @@ def _burn(node: SimNode, gflops: float) -> str:
 
 
 def _samples(node: SimNode) -> str:
-    heat = _varied(node, "heat", 38, "slow-gpu", 1.35)
-    clocks = _varied(node, "burn", 1700, "slow-gpu", 0.9)
+    heat = varied(node, "heat", 38, "slow-gpu", 1.35)
+    clocks = varied(node, "burn", 1700, "slow-gpu", 0.9)
     return "".join(
         f"{n}, {33 + heat[n] * (1 - 0.8**tick):.0f}, {node.model.gpu_watts * (0.985 if tick else 0.1):.2f}, "
-        f"{clocks[n] * (1 + 0.12 * 0.8**tick):.0f}\n"
+        f"{clocks[n] * (1 + 0.12 * 0.8**tick):.0f}, 0x{4 if tick else 1:016x}\n"
         for tick in range(60)
         for n in range(len(node.gpus))
     )
@@ -112,6 +112,7 @@ def install(node: SimNode) -> None:
     node.file("/simulated/gpu_burn", _burn(node, gflops))
     node.respond("gpu_burn", "*", 'date +%s.%N >>"$ROOT/../burns"; cat "$ROOT/simulated/gpu_burn"')
     node.kernel_log += _errors_under_load(node)
-    node.answer("nvidia-smi", "--query-gpu=index,temperature.gpu,power.draw,clocks.sm --format=* -l *", _samples(node))
+    node.answer("nvidia-smi", "--query-gpu=clocks_event_reasons.active *", "clocks_event_reasons.active\n")
+    node.answer("nvidia-smi", "--query-gpu=index,temperature.gpu,power.draw,clocks.sm,* -l *", _samples(node))
     hidden = FAULTY_GPU if node.has("container-hides-gpu") else None
     node.answer("docker", "run *", f"\nrackvet: the container has started\n{_listing(node, hidden)}")

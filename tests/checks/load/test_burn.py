@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from rackvet.api import Evidence
 from rackvet.engine.judge import Shown, conclude, judge_node
 from rackvet_checks.load.burn import burn
-from rackvet_checks.load.burn_output import parse_burn, parse_samples
+from rackvet_checks.load.burn_output import parse_burn
+from rackvet_checks.load.samples import parse_samples
 from tests.support.judging import collect, judge, measured, only, statuses, step, view
 from tests.support.required import CHECKOUT, capture, captures_in
 
