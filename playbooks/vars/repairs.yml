@@ -45,6 +45,22 @@ evidence:
 unsettled:
   - {code: just-booted, summary: "*the node has just booted"}
 
+# The faults whose drain the health check lifts by itself. The others can hide: an idle GPU cools, and a boot empties the
+# kernel's log. The settings' `health.resume` and `health.keep` change this.
+safe_to_clear:
+  - {action: restart-service}
+  - {action: fix-config}
+  - {action: check-application}
+  - {action: check-fabric}
+
+# What a job leaves behind. An Epilog gives it time to go, and only a node with no job can show that it has.
+leftovers:
+  - {check: gpu.idle}
+
+# What a node reports only because `maintain` has yet to reach its neighbours.
+mixed_versions:
+  - {check: nvlink.imex, code: "*version*"}
+
 # With no scheduler to ask, this playbook fails on a node that is at work.
 idle_check: require-idle
 

@@ -1,4 +1,7 @@
-"""The hooks of examples/slurm under real Slurm. Each slurmd has a simulated node for its hardware."""
+"""The hooks that the first release shipped, and that sites have copied, under real Slurm.
+
+Each slurmd has a simulated node for its hardware. Today's hooks are in test_hooks_on_slurm.py.
+"""
 
 import os
 import shlex
@@ -25,8 +28,8 @@ def executable(path, text):
 
 
 def install(folder, example):
-    """As it is shipped, but for the folder that holds rackvet, and with no pause."""
-    text = (CHECKOUT / "examples/slurm" / example).read_text()
+    """As it was shipped, but for the folder that holds rackvet, and with no pause."""
+    text = (CHECKOUT / "tests/examples/older_hooks" / example).read_text()
     text = text.replace("/opt/rackvet/bin", str(folder)).replace(" in 0 5 15;", " in 0 0;")
     return executable(folder / example, text.replace("timeout -k 1 9 ", "timeout -k 1 70 "))
 

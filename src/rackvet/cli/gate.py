@@ -10,36 +10,54 @@ from rackvet.model.errors import ConfigError
 if TYPE_CHECKING:
     from rackvet.engine.gate import Decision
 
+_ACTING_SECONDS = 17  # what a hook gets beyond its budget, to drain or resume
+_HEALTH_CHECK_SECONDS = 55  # Slurm kills that program after 60
+
 
 @click.command("gate")
 @click.option("--budget", metavar="TIME", default="5s", show_default=True, callback=seconds, help="Answer by then.")
+@click.option(
+    "--hook",
+    type=click.Choice(["prolog", "epilog", "health-check"], case_sensitive=False),
+    help="Act as this hook of Slurm's: drain the node if it is unfit. The health check also resumes it.",
+)
 @click.option("--observe", is_flag=True, help="Only log what it would do, and always exit 0.")
 @click.option("--runbook", default="preflight", show_default=True, help="Take the checks from here.")
 @choice_options
 @config_option
-def command(budget: float, observe: bool, runbook: str, choices: Choices) -> int:
+def command(budget: float, hook: str | None, observe: bool, runbook: str, choices: Choices) -> int:
     """Check this node before or after a job.
 
     For a Slurm Prolog or Epilog, or a Kubernetes init container. It writes one line to stdout and syslog, and exits 1
     only for a definite failure of this node. All else exits 0: an unknown, a fault of the whole cluster, a spent
-    budget, bad settings or usage, and a crash.
+    budget, bad settings or usage, and a crash. With --hook, so does a failure that the cap keeps from being drained.
 
     \b
     Examples:
       rackvet gate --observe
       rackvet gate --budget 8s --skip gpu.idle
+      rackvet gate --hook health-check --budget 38s
     """
+    if hook == "health-check":
+        budget = min(budget, _HEALTH_CHECK_SECONDS - _ACTING_SECONDS)
     ends = time.monotonic() + budget
     from rackvet.report.gate_line import keep_gate
 
-    def decide() -> "Decision":
+    def look(no_jobs: bool = False) -> "Decision":
         from rackvet.engine.gate import check_this_node
         from rackvet.model.deadline import OutOfTime, time_limit
 
         try:
             with time_limit(ends - time.monotonic()):  # a plugin's regular expression would stall keep_gate's timer
-                return check_this_node(runbook, choices, site_settings(), ends)
+                return check_this_node(runbook, choices, site_settings(), ends, no_jobs=no_jobs)
         except OutOfTime:
             raise ConfigError("the budget was spent") from None
 
-    return keep_gate(decide, ends, observe=observe)
+    def look_and_act() -> "Decision":
+        from rackvet.repair.health_loop import Hook
+
+        return Hook(str(hook), site_settings()).run(look, ends)
+
+    if hook and not observe:
+        return keep_gate(look_and_act, ends + _ACTING_SECONDS, observe=False)
+    return keep_gate(look, ends, observe=observe)

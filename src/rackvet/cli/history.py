@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import click
 
 from rackvet.cli.options import config_option, nodes_option, site_settings, start_of_period
@@ -33,6 +35,7 @@ def command(
       rackvet history -w dgx03
       rackvet history --lemons --since 28d
     """
+    from rackvet.repair.hook_record import catch_up
     from rackvet.report import history
     from rackvet.report.journal_view import with_journal
     from rackvet.store.journal_table import load_journal
@@ -55,6 +58,8 @@ def command(
         from rackvet.scheduler.reading import named_nodes
 
         nodes = named_nodes(include, site_settings())
+    with suppress(ConfigError):  # the history can be read without the settings
+        catch_up(database, site_settings())
     journal = load_journal(database, nodes)
     if lemons:
         answer = history.lemons(rank_lemons(load_events(database, oldest, nodes), journal)[:limit])

@@ -70,6 +70,11 @@ def command(
     if dry_run:
         show(describe_plan(plan))
         return 0
+    if plan.cluster and plan.cluster.scheduler == "slurm":
+        from rackvet.repair.hook_record import record
+        from rackvet.store.database import Database
+
+        record(Database(patience=1, warn=warn), plan.cluster.nodes)
     recording = run_with_progress(plan, settings, deadline, quiet=quiet, resumed=resumed)
     try:
         return output.deliver(recording, quiet=quiet)

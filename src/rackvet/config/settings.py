@@ -72,6 +72,14 @@ class RepairLimits(Strict):
     runbook: Annotated[str, AfterValidator(_name_or_file)] = "audit"  # what a node has to pass to be resumed
 
 
+class HealthLoop(Strict):
+    well_for: Annotated[Duration, Field(ge=0)] = 600
+    flap_drains: int = Field(default=3, ge=2)  # the drain within flap_window at which a node stays out
+    flap_window: Annotated[Duration, Field(gt=0)] = 86400
+    resume: list[str] = Field(default_factory=list)  # globs of the checks or codes that are also safe to clear
+    keep: list[str] = Field(default_factory=list)  # and of those that are not
+
+
 class Settings(Strict):
     inventory: SitePath | None = None
     host_vars: Annotated[dict[str, Any], AfterValidator(_files_beside_the_file)] = Field(
@@ -88,6 +96,7 @@ class Settings(Strict):
     vars: dict[str, Any] = Field(default_factory=dict)
     retention: Annotated[Duration, AfterValidator(_long_enough)] = 90 * 86400
     repair: RepairLimits = Field(default_factory=RepairLimits)
+    health: HealthLoop = Field(default_factory=HealthLoop)
     plugins: SitePath | None = None
     notify: list[Route] = Field(default_factory=list)
     webhooks: list[Annotated[Route, AfterValidator(_web_address)]] = Field(default_factory=list)

@@ -3,9 +3,9 @@
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -26,7 +26,7 @@ from rackvet.model.findings import find_causes, group_findings
 from rackvet.model.node import Node
 from rackvet.model.probe import LOGIN, Evidence, PlaybookProbe, Probe
 from rackvet.model.recording import NodeRecord
-from rackvet.model.result import Finding, Status
+from rackvet.model.result import Finding, Result, Status
 from rackvet.model.step import Step
 from rackvet.store.location import FILE_NAME, state_folder
 
@@ -41,11 +41,17 @@ class Decision:
     unfit: list[Finding]  # the definite failures of this node
     doubts: list[Finding]  # all other findings, worst first
     passed: int  # checks
+    results: Sequence[Result] = ()
+    names: Mapping[str, str] = field(default_factory=dict)  # the checks' own, by id
+    remark: str = ""  # what a hook did about it
+    is_spared: bool = False  # unfit, but a guard kept the hook from draining it
 
 
-def check_this_node(runbook: str, choices: Choices, settings: Settings, ends: float) -> Decision:
+def check_this_node(
+    runbook: str, choices: Choices, settings: Settings, ends: float, *, no_jobs: bool = False
+) -> Decision:
     """`ends` is on the time.monotonic() clock. Nothing is stored, and no scheduler is asked."""
-    settings = settings.model_copy(update={"vars": {**settings.vars, **_job_variables()}})
+    settings = settings.model_copy(update={"vars": {**settings.vars, **({} if no_jobs else _job_variables())}})
     inventory, (node,) = select_nodes(Selection(local=True), settings)
     document = read_document(find_runbook(runbook))
     opened = load_runbook(document, ChecksOnDemand(settings.plugins), settings, choices.variables)
@@ -70,7 +76,8 @@ def check_this_node(runbook: str, choices: Choices, settings: Settings, ends: fl
     failures = (found for found in findings if found.status is Status.FAIL and found.scope == "node")
     unfit = [found for found in failures if (found.lead.check, found.lead.summary) not in shared]
     passed = {result.check for result in results if result.status is Status.PASS}
-    return Decision(unfit, [found for found in findings if found not in unfit], len(passed))
+    doubts = [found for found in findings if found not in unfit]
+    return Decision(unfit, doubts, len(passed), results, {step.id: step.check.name for step in plan.steps})
 
 
 def _memories(plan: Plan) -> dict[str, Any]:

@@ -6,6 +6,8 @@ from enum import Enum
 
 from rackvet.model.result import Result, Status
 
+HOOK_RUN = "hook-"  # begins the run id of what a Slurm hook did, which has no stored run
+
 
 class Deed(str, Enum):
     DRAIN = "drain"
@@ -13,6 +15,7 @@ class Deed(str, Enum):
     PLAYBOOK = "playbook"
     ESCALATE = "escalate"  # handed to a person, with a summary for the vendor
     RESUME = "resume"
+    MAINTAIN = "maintain"  # one node's turn in a rollout, from the drain to the verdict
 
 
 class Ending(str, Enum):
@@ -50,3 +53,7 @@ class Entry:
     ending: Ending = Ending.UNFINISHED
     ended: datetime | None = None
     outcome: str = ""
+
+    @property
+    def by_hook(self) -> bool:
+        return self.run_id.startswith(HOOK_RUN)

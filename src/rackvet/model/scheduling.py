@@ -1,7 +1,11 @@
 """What a scheduler says of a node and of a job. Times are seconds since the epoch."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+
+SILENT = "Not responding"
+_ADDED_BY_SLURM = re.compile(f"( : ({SILENT}|Node unexpectedly rebooted))+$")
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,12 @@ class NodeState:
     conditions: Mapping[str, str] = field(default_factory=dict)  # Kubernetes' abnormal ones, with their messages
     unready_daemons: Mapping[str, str] = field(default_factory=dict)  # by DaemonSet, what its pod here is doing
     labels: Mapping[str, str] = field(default_factory=dict)  # Kubernetes' on the node's place and on shared devices
+    comment: str | None = None  # Slurm's free text on the node
+
+    @property
+    def given_reason(self) -> str:
+        """Without what Slurm adds to it when the node goes away."""
+        return _ADDED_BY_SLURM.sub("", self.reason or "")
 
 
 @dataclass(frozen=True)

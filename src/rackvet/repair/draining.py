@@ -6,6 +6,7 @@ from rackvet.model.recording import Recording
 from rackvet.model.result import Status
 from rackvet.repair.candidates import Candidate, own_problems, summarise
 from rackvet.repair.drain_ownership import DrainOwnership
+from rackvet.repair.hook_record import hook_drain
 from rackvet.repair.operation import Operation
 from rackvet.repair.recovery import recovered
 
@@ -40,7 +41,9 @@ def _still_failing(operation: Operation, recording: Recording, nodes: Sequence[s
 def _plan(operation: Operation, ownership: DrainOwnership, candidate: Candidate) -> bool:
     node = candidate.node
     state = ownership.require_leave(node, ownership.states.get(node))
-    if ownership.holds_for(node, state, candidate.faults):
+    by_hook = hook_drain(node, state)  # a new reason would keep the health check from resuming the node
+    is_known = by_hook and {fault.check for fault in candidate.faults} <= {fault.check for fault in by_hook.faults}
+    if is_known or ownership.holds_for(node, state, candidate.faults):
         operation.say(node, f"is already drained: {state.reason}")
         return False
     foreign = ownership.foreign(node, state)

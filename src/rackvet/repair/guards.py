@@ -15,7 +15,7 @@ from rackvet.model.nodeset import fold
 from rackvet.model.run import Run
 from rackvet.repair.journal_writer import Stopped
 
-_OWN_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+OWN_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _CLOCKS_DIFFER_SECONDS = 60  # head nodes may share a state folder
 
 
@@ -53,7 +53,7 @@ def over_cap(wanted: Set[str], held: Set[str], cap: int) -> str | None:
 def is_controller(node: Node, boot_id: str | None, ssh: SshConfig) -> bool:
     """The boot id knows this machine under any name. A node that does not answer has only its name and address."""
     with suppress(OSError):
-        if boot_id == _OWN_BOOT_ID.read_text().strip():
+        if boot_id == OWN_BOOT_ID.read_text().strip():
             return True
     if node.local or node.name.partition(".")[0].lower() == socket.gethostname().partition(".")[0].lower():
         return True

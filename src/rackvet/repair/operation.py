@@ -14,6 +14,7 @@ from rackvet.model.run import Run
 from rackvet.repair.candidates import passed_over, silenced_now, summarise
 from rackvet.repair.drain_ownership import DrainOwnership
 from rackvet.repair.guards import cap_for, over_cap, require_fresh
+from rackvet.repair.hook_record import record
 from rackvet.repair.journal_writer import Journal, Stopped
 from rackvet.repair.recovery import open_elsewhere
 from rackvet.report.json_report import plain
@@ -81,9 +82,14 @@ class Operation(ExitStack):
                 "the site settings have to say what hands out the nodes: `scheduler: slurm|kubernetes|none`"
             )
         try:
-            return DrainOwnership(scheduler, self.journal, self._cap, take_over=self.take_over) if scheduler else None
+            ownership = (
+                DrainOwnership(scheduler, self.journal, self._cap, take_over=self.take_over) if scheduler else None
+            )
         except SchedulerError as error:
             raise SchedulerError(f"nothing was done, since the scheduler could not be read: {error}") from None
+        if ownership:
+            record(self.database, ownership.states)
+        return ownership
 
     def required_ownership(self) -> DrainOwnership:
         if ownership := self.ownership():

@@ -57,7 +57,7 @@ class Outage:
         if not self._ownership:
             return None
         state = self._ownership.read(self._node.name)
-        if not self._ownership.our_drain(self._node.name, state):
+        if not self._ownership.firm_drain(self._node.name, state):
             now = self._ownership.foreign(self._node.name, state) or "resumed by someone else"
             raise Postponed(f"was {now} meanwhile; left alone")
         self._ownership.require_unparked(state)

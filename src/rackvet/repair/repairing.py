@@ -95,9 +95,11 @@ class _Planner:
 
     def _leave_to_technician(self, candidate: Candidate) -> None:
         """They may have switched it off to work on it, and a boot hides some faults from the checks."""
-        checks = sorted(
-            {fault.check for fault in self.held.for_technician(candidate.node) if fault not in candidate.faults}
-        )
+        same = {
+            *candidate.faults,
+            *(replace(fault, subject=None) for fault in candidate.faults),
+        }  # a hook names no part
+        checks = sorted({fault.check for fault in self.held.for_technician(candidate.node) if fault not in same})
         if checks and not self._operation.take_over:
             waits = f"it waits for a technician since {', '.join(checks)} failed"
             raise Stopped(f"{candidate.summary}; {waits}, and is left alone unless you give --take-over")

@@ -12,6 +12,7 @@ from rackvet.model.nodeset import fold
 from rackvet.model.recording import Recording
 from rackvet.repair.checking import describe, obstacles, unchecked
 from rackvet.repair.drain_ownership import DrainOwnership
+from rackvet.repair.hook_record import sealed_drain
 from rackvet.repair.journal_writer import Journal, Stopped
 from rackvet.repair.operation import Operation
 from rackvet.report.notify import notify
@@ -34,6 +35,11 @@ class _Drains:
         if foreign := self.ownership.foreign(node, state):
             return _Hold((), f"; this takes over a node {foreign}")
         return _Hold(self.ownership.faults(node, state)) if state.drained else None
+
+    def keep_out(self, node: str, why: str) -> None:
+        """Or the node's health check could resume it in the middle of a load."""
+        if by_hook := sealed_drain(node, self.ownership.states[node]):
+            self.ownership.drain(node, f"{by_hook.summary}; {why}", "resume", ())
 
     def release(self, node: str, why: str, run_id: str) -> None:
         self.ownership.resume(node, why, run_id)
@@ -81,6 +87,15 @@ def resume(
         operation.say(fold(in_service), holder.not_held)
     if not operation.is_applied(bool(faults)):
         return
+
+    if plan.is_intrusive and isinstance(holder, _Drains):
+        for node in list(faults):
+            with operation.attending(node):
+                to_see_gone = faults.pop(node)
+                holder.keep_out(node, f"under test by {plan.runbook.name}")
+                faults[node] = to_see_gone
+        if not faults:
+            return
 
     # Passive checks see the other selected nodes too, as peers. A load is only for those that are to be resumed.
     nodes = tuple(node for node in plan.nodes if node.name in {*faults, *plan.partners} or not plan.is_intrusive)

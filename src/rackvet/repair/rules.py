@@ -39,6 +39,9 @@ class Rules(Strict):
     unsettled: list[Rule]
     idle_check: str
     hindrances: list[Rule] = Field(default_factory=list)
+    safe_to_clear: list[Rule] = Field(default_factory=list)
+    leftovers: list[Rule] = Field(default_factory=list)
+    mixed_versions: list[Rule] = Field(default_factory=list)
     identity: dict[str, tuple[str, str]] = Field(default_factory=dict)
 
 

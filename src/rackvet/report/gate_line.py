@@ -45,20 +45,23 @@ def let_through(why: str) -> int:
 
 def _announce(decision: "Decision", observe: bool) -> int:
     if decision.unfit:
-        _say(f"{'would fail' if observe else 'fail'}: {_reason(decision.unfit)}", syslog.LOG_ERR)
-        return 0 if observe else 1
+        label = "would fail" if observe else "unfit, but not drained" if decision.is_spared else "fail"
+        _say(f"{label}: {reason_of(decision.unfit)}", syslog.LOG_ERR, decision.remark)
+        return int(label == "fail")
     if decision.doubts:
         status = decision.doubts[0].status
         label = "cluster fault" if status is Status.FAIL else status.value
-        _say(f"{label}: {_reason(decision.doubts)}", syslog.LOG_WARNING)
+        _say(f"{label}: {reason_of(decision.doubts)}", syslog.LOG_WARNING, decision.remark)
     elif decision.passed:
-        _say(f"pass: {decision.passed} {'check' if decision.passed == 1 else 'checks'}", syslog.LOG_INFO)
+        _say(
+            f"pass: {decision.passed} {'check' if decision.passed == 1 else 'checks'}", syslog.LOG_INFO, decision.remark
+        )
     else:
         let_through("every check was skipped")
     return 0
 
 
-def _reason(findings: Sequence[Finding]) -> str:
+def reason_of(findings: Sequence[Finding]) -> str:
     lead = findings[0].lead
     subjects = dict.fromkeys(r.subject for r in findings[0].results if r.subject and r.subject not in lead.summary)
     others = dict.fromkeys(found.lead.check for found in findings if found.lead.check != lead.check)
@@ -66,9 +69,10 @@ def _reason(findings: Sequence[Finding]) -> str:
     return f"{lead.check}: {lead.summary}{where}" + (f"; also {', '.join(others)}" if others else "")
 
 
-def _say(text: str, priority: int) -> None:
+def _say(text: str, priority: int, remark: str = "") -> None:
     job = os.environ.get("SLURM_JOB_ID")
-    line = plain(text)[:_MOST_CHARACTERS] + (f" [job {plain(job)}]" if job else "")
+    line = " -> ".join(plain(part)[:_MOST_CHARACTERS] for part in (text, remark) if part)
+    line += f" [job {plain(job)}]" if job else ""
     with suppress(OSError, AttributeError):  # a hook's stdout may be closed or full
         try:
             sys.stdout.write(f"rackvet gate: {line}\n")

@@ -23,8 +23,17 @@ class Slurm:
     def __init__(self, deadline: float = DEADLINE_SECONDS) -> None:
         self.deadline = deadline
 
+    def states(self, *names: str) -> dict[str, NodeState]:
+        """Of these nodes, or of all. It is one request, and so tells nothing of their jobs."""
+        return slurm_output.parse_nodes(self._ask("scontrol", "--all", "show", "node", *map(valid_name, names)))
+
+    def state(self, node: str) -> NodeState:
+        if found := self.states(node).get(node):
+            return found
+        raise SchedulerError(f"Slurm has no node named {node}")
+
     def nodes(self, own_job: str | None = None) -> dict[str, NodeState]:
-        states = slurm_output.parse_nodes(self._ask("scontrol", "--all", "show", "node"))
+        states = self.states()
         # A node whose jobs are all suspended shows as IDLE, so its state alone does not prove it empty.
         queue = self._ask("squeue", "--all", "-h", "-t", _ON_NODES, "-o", slurm_output.QUEUE_FORMAT)
         own_job = own_job or os.environ.get("SLURM_JOB_ID")
@@ -81,6 +90,9 @@ class Slurm:
 
     def resume(self, node: str) -> None:
         self._update(node, "State=RESUME")
+
+    def comment(self, node: str, text: str) -> None:
+        self._update(node, f"Comment={one_line(text)}")
 
     def _job_parts(self, job_id: str) -> list[JobPart]:
         """The controller forgets a job some minutes after its end; only accounting knows it then."""

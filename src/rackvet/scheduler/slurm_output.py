@@ -56,6 +56,7 @@ def _node(record: str) -> NodeState:
     if not flags:
         raise _unrecognised("scontrol", record)
     why = re.search(r"^ +Reason=(.*?)(?: \[([^][]*)@([^][@]*)\])?$", record, re.MULTILINE)
+    comment = re.search(r"^ +Comment=(.+)$", record, re.MULTILINE)
     resources: Counter[str] = Counter()
     for name, count in re.findall(r"(?:^|,)(\w+)(?::[^:,(]+)*:(\d+)(?=[(,]|$)", _value(record, "Gres")):
         resources[name] += int(count)
@@ -70,6 +71,7 @@ def _node(record: str) -> NodeState:
         since=_time(why[3] or "") if why else None,
         resources=dict(resources),
         groups=tuple(filter(None, _value(record, "Partitions").split(","))),
+        comment=comment[1].strip() if comment else None,
     )
 
 
