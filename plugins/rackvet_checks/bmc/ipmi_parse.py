@@ -70,7 +70,9 @@ def parse_sensors(evidence: Evidence) -> Readings:
             missed = missed or "a line of the sensor table was not recognised"
     if not sensors:
         raise Blind(missed or "ipmitool listed no sensor with a reading", WANTED.format("sdr"))
-    return Readings(sensors, _supplies(sensors), redundancy_lost, missed, missed)
+    wet = [sensor for sensor in sensors if "leak" in sensor.name.lower() and sensor.health is Health.CRITICAL]
+    others = [sensor for sensor in sensors if sensor not in wet]
+    return Readings(others, _supplies(sensors), redundancy_lost, missed, missed, wet)
 
 
 def _health_of_state(state: str) -> Health:

@@ -92,13 +92,13 @@ class Client:
     def members(self, collection: str | None) -> Iterator[Resource]:
         """The whole resources of a collection: one request a page where the BMC can expand, else one each."""
         if collection:
-            for member in self.listed(self._first_page(collection)):
+            for member in self.listed(self.first_page(collection)):
                 yield self.whole(member)
 
     def whole(self, member: Resource) -> Resource:
         return member if len(member) > 1 else self.get(member["@odata.id"])
 
-    def _first_page(self, collection: str) -> Resource:
+    def first_page(self, collection: str) -> Resource:
         if self._expands:
             try:
                 return self.get(collection + EXPAND)

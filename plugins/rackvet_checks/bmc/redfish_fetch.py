@@ -70,10 +70,10 @@ def read_sensors(client: Client) -> Found:
         if chassis["Id"].startswith(SENSOR_BOARDS):
             with _noting(found, "sensors_missed"), unless_dangling():
                 found["sensors"] += _readings(client.members(link(chassis, "Sensors")))
-    for chassis in enclosures:
+    for chassis in all_chassis:
         with _noting(found, "sensors_missed"):
-            detection = client.follow(client.follow(chassis, "ThermalSubsystem"), "LeakDetection")
-            found["leak_detectors"] += _readings(client.members(link(detection, "LeakDetectors")))
+            _read_leak_detectors(client, chassis, found)
+    for chassis in enclosures:
         with _noting(found, "sensors_missed"):
             thermal = client.follow(chassis, "Thermal")
             in_one_resource = thermal.get("Temperatures", []) + thermal.get("Fans", [])
@@ -87,6 +87,17 @@ def _is_enclosure(chassis: Resource) -> bool:
     if chassis["Id"].startswith(GPU_TRAY):
         return False
     return "Thermal" in chassis or chassis.get("ChassisType") not in PART_TYPES
+
+
+def _read_leak_detectors(client: Client, chassis: Resource, found: Found) -> None:
+    """Each by itself: their parent's health can say OK above a wet one, and one may fail to answer."""
+    detectors = link(chassis, "LeakDetectors")  # where newer versions of Redfish have them
+    if not detectors and _is_enclosure(chassis):
+        detection = client.follow(client.follow(chassis, "ThermalSubsystem"), "LeakDetection")
+        detectors = link(detection, "LeakDetectors")
+    for member in client.listed(client.first_page(detectors)) if detectors else ():
+        with _noting(found, "sensors_missed"):
+            found["leak_detectors"] += _readings([client.whole(member)])
 
 
 def _read_power(client: Client, chassis: Resource, found: Found) -> None:

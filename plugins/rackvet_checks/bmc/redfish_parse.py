@@ -40,14 +40,20 @@ def parse_sensors(evidence: Evidence) -> Readings:
     supplies = [_supply(resource, place) for place, resource in enumerate(stored.get("supplies", []))]
     if len({supply.name for supply in supplies}) < len(supplies):  # some BMCs give them all one name
         supplies = [supply._replace(name=f"PSU {place}") for place, supply in enumerate(supplies, 1)]
+    detectors = stored.get("leak_detectors", [])
+    mute = [
+        f"the leak detector {detector.get('Id')} tells no state"
+        for detector in detectors
+        if detector.get("State") != "Absent" and not _leak_detector(detector)
+    ]
     groups = [group for group in stored.get("redundancy", []) if group.get("State") not in NOT_MEASURING]
     return Readings(
         sensors("sensors"),
         supplies,
         redundancy_lost=any(group.get("Health") in ("Warning", "Critical") for group in groups),
-        sensors_missed=next(iter(stored.get("sensors_missed", [])), None),
+        sensors_missed=next(iter(stored.get("sensors_missed") or mute), None),
         supplies_missed=next(iter(stored.get("supplies_missed", [])), None),
-        leak_detectors=sensors("leak_detectors"),
+        leak_detectors=[detector for detector in map(_leak_detector, detectors) if detector],
         parts=sensors("parts"),
     )
 
@@ -63,6 +69,15 @@ def _sensor(resource: Resource) -> Sensor | None:
         if key in resource:
             reading = f"{resource[key]} {unit or resource.get('ReadingUnits', '')}".strip()
     return Sensor(name, health, reading, supply_named_in(name))
+
+
+def _leak_detector(resource: Resource) -> Sensor | None:
+    """One that says it is wet counts even if it has been switched off since. Its health alone cannot show it dry."""
+    detected = resource.get("DetectorState", "OK")
+    if detected in ("Warning", "Critical") and resource.get("State") != "Absent":
+        return _sensor(resource | {"State": None})
+    detector = _sensor(resource)
+    return None if detector and detector.health is Health.OK and detected != "OK" else detector
 
 
 def _supply(resource: Resource, place: int) -> Supply:

@@ -34,7 +34,8 @@ def sensors(node: NodeView) -> Outcomes:
     sensor [critical] or any leak [leak] fails. A sensor in its warning range, a latched fault state or a flat clock
     battery warns [warning], as does a board that reports bad health [board] or a BMC that is too slow to log in to
     [slow]. Absent sensors are ignored, a power supply's are left to bmc.power, and only leak detectors count on a node
-    that is powered off. With no bmc_host, ipmitool is tried on the node.
+    that is powered off. A leak detector that tells no state is unknown. With no bmc_host, ipmitool is tried on the
+    node.
     """
     readings = read_or_skip(node, SENSOR_PROBES)
     if isinstance(readings, Result):

@@ -1,17 +1,18 @@
 """Which NVL72 rack a node is a tray of, and which NVLink domain it has joined."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
-from rackvet.api import NodeView
+from rackvet.api import Group, NodeView, Peer
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Gpu
 
 T = TypeVar("T")
 
 RACK = "rack"  # the label, and the kind of the group
+MANY_TRAYS = 3  # fewer can have the same trouble by chance
 _RACK_GPU = re.compile(r"\bGB[23]00\b")
 
 
@@ -59,7 +60,9 @@ def domain_of(gpu: Gpu) -> Domain | None:
 def rack_gpus(node: NodeView) -> list[Gpu]:
     """An 8-GPU board has a fabric too, but no slot in a rack, and its UUID means nothing."""
     smi = node.get(NVIDIA_SMI)
-    in_a_fabric = [gpu for gpu in (smi.present if smi else ()) if gpu.fabric.state]
+    gpus = smi.present if smi else ()
+    # A GPU that needs a reset may not tell its fabric's state.
+    in_a_fabric = [gpu for gpu in gpus if gpu.fabric.state or gpu.recovery_action not in (None, "None")]
     return [
         gpu
         for gpu in in_a_fabric
@@ -77,3 +80,26 @@ def tray_of(node: NodeView) -> Tray | None:
         commonest(gpu.fabric.tray for gpu in gpus),
         commonest(map(domain_of, gpus)),
     )
+
+
+class _OfATray(Protocol):
+    @property
+    def tray(self) -> Tray: ...
+
+
+F = TypeVar("F", bound=_OfATray)
+
+
+def by_rack(peers: Sequence[Peer[F]]) -> Iterator[tuple[str, list[Peer[F]]]]:
+    """The trays say which belong together. Their label, which the inventory may set, only names the rack."""
+    racks = defaultdict(list)
+    for peer in peers:
+        racks[peer.fact.tray.rack or peer.labels.get(RACK, "unknown")].append(peer)
+    names = {key: commonest(peer.labels.get(RACK) for peer in trays) or key for key, trays in racks.items()}
+    uses = Counter(names.values())
+    for key, trays in racks.items():
+        yield names[key] if uses[names[key]] == 1 else key, trays
+
+
+def rack_group(name: str, trays: Iterable[Peer[T]]) -> Group:
+    return Group(RACK, name, tuple(peer.node for peer in trays))

@@ -1,7 +1,7 @@
 """The errors that the GPU driver (Xid) and the NVSwitch driver (SXid) write to the kernel log."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from rackvet.api import (
@@ -9,9 +9,11 @@ from rackvet.api import (
     Blind,
     Component,
     Duration,
+    Fact,
     Measure,
     NodeView,
     Outcomes,
+    Peer,
     Result,
     check,
     fail,
@@ -22,13 +24,13 @@ from rackvet.api import (
     warn,
 )
 from rackvet_checks.common.gpus import name_gpus
+from rackvet_checks.common.rack_links import LinkTrouble, rack_link_failures
+from rackvet_checks.common.racks import tray_of
 from rackvet_checks.gpu.xid_classes import (
     GPU_KINDS,
     NVLINK,
     OFF_THE_BUS,
-    RANK,
     RECOVERY_ACTION,
-    REMEDIES,
     VENDOR,
     Xid,
     XidClass,
@@ -47,7 +49,11 @@ SYMPTOMS_OF_A_LOST_GPU = (
 )  # fmt: skip
 
 
-@check("gpu.xid", probes=[KERNEL_LOG, NVIDIA_SMI])
+def _across_the_rack(peers: Sequence[Peer[LinkTrouble]]) -> Iterator[Result]:
+    return rack_link_failures(peers, "failed at once", explains=("gpu.xid", "nvlink.*", *SYMPTOMS))
+
+
+@check("gpu.xid", probes=[KERNEL_LOG, NVIDIA_SMI], fleet=_across_the_rack)
 def gpu_xid(node: NodeView, *, window: Duration = 86400, classes: Mapping[int, XidClass] = {}) -> Outcomes:
     """The GPU driver has logged no error (Xid) that matters since the node booted.
 
@@ -58,6 +64,10 @@ def gpu_xid(node: NodeView, *, window: Duration = 86400, classes: Mapping[int, X
     and `ignore` never. An unknown Xid is in `watch`, and an Xid 45 counts as the cause that it names. The driver's
     fatal errors that have no Xid fail too. A GPU that did not start fails [init-failed], or is in `watch` once
     nvidia-smi shows it. Each GPU gets one result, for its worst error. A garbled Xid is unknown [unreadable].
+
+    An Xid 149 that accuses the other end of the link asks for a reset, but never for this GPU's repair [peer-fault].
+    The same link failing on three or more trays of an NVL72 rack within a minute is one finding about that rack
+    [rack-link].
     """
     events = this_boot(node, *GPU_KINDS, Kind.GPU_UUID, Kind.GPU_SERIAL)
     yield from keep(node, (event for event in events if event.code or event.kind is not Kind.XID))
@@ -75,13 +85,21 @@ def gpu_xid(node: NodeView, *, window: Duration = 86400, classes: Mapping[int, X
     results = [_gpu_result(node, gpu, by_gpu[gpu.address or ""], len(bystanders)) for gpu in gpus]
     identities = {
         f"GPU {gpu.address}": f"the GPU with {f'serial {gpu.serial}, ' if gpu.serial else ''}bus id {gpu.address}"
-        for gpu in gpus
-        if gpu.address
+        for gpu, result in zip(gpus, results, strict=True)
+        if gpu.address and result.code != "peer-fault"
     }
     yield from name_gpus(results, identities, node.profile["gpus"] or 0)
+    yield from _failed_links(node, [xid for xid in xids if xid.serious])
     _require_readable(node, Kind.XID)
     yield Measure(None, {"xids": sum(xid.event.count for xid in xids if xid.event.kind is Kind.XID)})
     yield ok("no Xid that matters in the kernel log")
+
+
+def _failed_links(node: NodeView, xids: list[Xid]) -> Iterator[Fact]:
+    """Only of a tray that has no other trouble, since the rack's finding would hide it."""
+    ages = {xid.link: xid.event.last.age(node) for xid in xids if xid.link is not None}
+    if ages and node.now and all(xid.code in FALLOUT for xid in xids) and (tray := tray_of(node)):
+        yield Fact(LinkTrouble(tray, {link: None if age is None else node.now - age for link, age in ages.items()}))
 
 
 def _unless_started_since(node: NodeView, xid: Xid) -> Xid:
@@ -102,7 +120,7 @@ def _identify(node: NodeView, address: str, events: list[Event]) -> Component:
 
 
 def _gpu_result(node: NodeView, gpu: Component, xids: list[Xid], bystanders: int) -> Result:
-    lead = max(xids, key=lambda x: (RANK[x.category], bool(x.code), x.code != RECOVERY_ACTION, x.code == OFF_THE_BUS))
+    lead = max(xids, key=lambda xid: xid.weight)
     counts: Counter[str] = Counter()
     for xid in (xid for xid in xids if xid.code or xid is lead):
         name = f"Xid 45 after Xid {xid.code}" if xid.is_hearsay else f"Xid {xid.code}" if xid.code else xid.event.detail
@@ -113,7 +131,7 @@ def _gpu_result(node: NodeView, gpu: Component, xids: list[Xid], bystanders: int
     if OFF_THE_BUS in codes or any(xid.category == "start" for xid in xids):
         explains = SYMPTOMS_OF_A_LOST_GPU
         observed += f"; fallout on {bystanders} more" if bystanders else ""
-    action, advice = REMEDIES[lead.category]
+    action, advice = lead.remedy
     return (fail if lead.serious else warn)(
         lead.title,
         code=lead.result_code,

@@ -1,5 +1,6 @@
 """What each of the GPU driver's errors means, and what to do about it."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -31,9 +32,15 @@ GPU_KINDS = (Kind.XID, Kind.OFF_THE_BUS, Kind.GPU_FAULT)
 TORN_DOWN, OFF_THE_BUS, RECOVERY_ACTION = 45, 79, 154
 NVLINK = (74, *range(144, 151), 155)
 HARMLESS_LINK_DOWN = (38, 40)  # reasons of Xid 149, in bits 25:20 of its first word
+PEER_LINK_DOWN = (21, *range(32, 38))  # the reasons that accuse the device at the other end
 
 VENDOR = "send the vendor the output of `sudo nvidia-bug-report.sh`"
 IMEX_ADVICE = "NVLink between nodes needs IMEX. Check `systemctl status nvidia-imex`, and that it lists this node."
+PEER_ADVICE = (
+    "The GPU is a victim, so do not replace it. Look at the NVSwitch at the other end: Fabric Manager's log, or in a "
+    "rack `nv show system health` on the switch trays. Then reset the GPU, or reboot; the finding stays until the next "
+    "boot."
+)
 REMEDIES = {
     "application": (
         Action.CHECK_APPLICATION,
@@ -74,6 +81,23 @@ class Xid:
     meaning: str
     category: str
     event: Event
+    accuses_peer: bool = False
+
+    @property
+    def link(self) -> int | None:
+        """The NVLink that an Xid 144 to 150 names."""
+        found = re.search(r"Link (\d+)", self.event.detail)
+        return int(found[1]) if found else None
+
+    @property
+    def weight(self) -> tuple[int, ...]:
+        """Of a GPU's errors the heaviest leads: the most serious, and then the one that says most of the cause."""
+        tells_why = bool(self.code), self.code != RECOVERY_ACTION, not self.accuses_peer, self.code == OFF_THE_BUS
+        return RANK[self.category], *tells_why
+
+    @property
+    def remedy(self) -> tuple[Action, str]:
+        return (Action.RESET_GPU, PEER_ADVICE) if self.accuses_peer else REMEDIES[self.category]
 
     @property
     def serious(self) -> bool:
@@ -85,6 +109,8 @@ class Xid:
 
     @property
     def result_code(self) -> str:
+        if self.accuses_peer:
+            return "peer-fault"
         return "off-the-bus" if self.code == OFF_THE_BUS and self.serious else CODES[self.category]
 
     @property
@@ -118,6 +144,10 @@ def classify(event: Event, classes: Mapping[int, str]) -> Xid:
         reason = int(detail.rpartition("(")[2], 16) >> 20 & 0x3F
         if detail.startswith("Nonfatal") or (code == 149 and reason in HARMLESS_LINK_DOWN):
             category = "ignore"
+        elif code == 149 and "NETIR_LINK_EVT" in event.message and reason in PEER_LINK_DOWN:
+            # A site that sends GPUs with an Xid 149 to a technician does not mean this one.
+            category = min(classes.get(code, category), category, key=RANK.__getitem__)
+            return Xid(code, "the other end of an NVLink failed", category, event, category == "reset")
     return Xid(code, meaning, classes.get(code, category), event)
 
 

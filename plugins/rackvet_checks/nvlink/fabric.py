@@ -2,8 +2,12 @@
 
 from rackvet.api import Action, Blind, Duration, NodeView, Outcomes, Result, fail, ok, on_node, skip, warn
 from rackvet_checks.common.gpus import gpu_check
+from rackvet_checks.common.racks import has_joined
 from rackvet_checks.nvlink.status import BOOT_GRACE, allow_for_boot
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Gpu
+
+SHOW_FABRIC = on_node("nvidia-smi -q | grep -A4 Fabric")
+_FALLOUT = ("nvlink.domain", "nvlink.imex", "dcgm.diag")
 
 
 @gpu_check("nvlink.fabric")
@@ -21,10 +25,10 @@ def fabric(node: NodeView, *, boot_grace: Duration = BOOT_GRACE) -> Outcomes:
         yield skip("the GPUs report no NVLink fabric")
         return
     for gpu in reporting:
-        if (gpu.fabric.state, gpu.fabric.status) != ("Completed", "Success"):
-            yield allow_for_boot(node, boot_grace, _not_joined(node, gpu))
-        elif gpu.fabric.health not in (None, "Healthy") or _symptoms(gpu):
-            yield _unhealthy(gpu)
+        if not has_joined(gpu):
+            yield allow_for_boot(node, boot_grace, not_joined(node, gpu))
+        elif is_ailing(gpu):
+            yield unhealthy(gpu)
     cliques = {(gpu.fabric.cluster_uuid, gpu.fabric.clique) for gpu in reporting if gpu.fabric.status == "Success"}
     if len(cliques) > 1:
         yield warn(
@@ -32,7 +36,7 @@ def fabric(node: NodeView, *, boot_grace: Duration = BOOT_GRACE) -> Outcomes:
             code="split-cliques",
             action=Action.CHECK_FABRIC,
             advice="GPUs in different cliques cannot use NVLink to each other. Check the rack's NVLink partitions.",
-            command=on_node("nvidia-smi -q | grep -A4 Fabric"),
+            command=SHOW_FABRIC,
         )
     models = {gpu.name for gpu in reporting}  # a card of another model, as for a display, is no part of the fabric
     if not reporting or any(not gpu.fabric.state and gpu.name in (None, *models) for gpu in gpus):
@@ -40,7 +44,7 @@ def fabric(node: NodeView, *, boot_grace: Duration = BOOT_GRACE) -> Outcomes:
     yield ok("every GPU has joined the NVLink fabric")
 
 
-def _not_joined(node: NodeView, gpu: Gpu) -> Result:
+def not_joined(node: NodeView, gpu: Gpu) -> Result:
     if node.profile["fabric_manager"] is False:
         action, cure = Action.CHECK_FABRIC, "Check Fabric Manager on the rack's switch trays, and this tray's seating."
     else:
@@ -53,19 +57,28 @@ def _not_joined(node: NodeView, gpu: Gpu) -> Result:
         subject=gpu.label,
         expected="Completed, Success",
         advice=f"CUDA fails to start with error 802, although nvidia-smi lists the GPU. {cure}",
-        command=on_node("nvidia-smi -q | grep -A4 Fabric"),
-        explains=("dcgm.diag",),
+        command=SHOW_FABRIC,
+        explains=_FALLOUT,
     )
 
 
 def _symptoms(gpu: Gpu) -> dict[str, str]:
     """Some drivers give these details with no summary."""
-    bad = {"bandwidth": "Degraded", "route_unhealthy": "True"}
-    return {detail: value for detail, value in gpu.fabric.health_details.items() if bad.get(detail) == value}
+    bad = {"bandwidth": "Degraded", "route_unhealthy": "True", "partition_assigned": "False"}
+    return {
+        detail: value
+        for detail, value in gpu.fabric.health_details.items()
+        if bad.get(detail) == value or (detail == "incorrect_configuration" and value not in ("None", "False"))
+    }
 
 
-def _unhealthy(gpu: Gpu) -> Result:
-    broken = gpu.fabric.health == "Unhealthy" or (gpu.fabric.health is None and "route_unhealthy" in _symptoms(gpu))
+def is_ailing(gpu: Gpu) -> bool:
+    return gpu.fabric.health not in (None, "Healthy") or bool(_symptoms(gpu))
+
+
+def unhealthy(gpu: Gpu) -> Result:
+    faults = _symptoms(gpu).keys() - {"bandwidth"}
+    broken = gpu.fabric.health == "Unhealthy" or (gpu.fabric.health is None and bool(faults))
     verdict, state = (fail, "unhealthy") if broken else (warn, "degraded")
     return verdict(
         f"the NVLink fabric is {state}",
@@ -76,5 +89,5 @@ def _unhealthy(gpu: Gpu) -> Result:
         advice="A route through the NVSwitches is down or short of links. Read Fabric Manager's log, and reboot the "
         "drained node. If it stays, call the vendor.",
         command=on_node(f"nvidia-smi -q -i {gpu.index} | grep -A12 Fabric"),
-        explains=("dcgm.diag",),
+        explains=_FALLOUT,
     )

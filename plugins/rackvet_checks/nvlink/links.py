@@ -1,12 +1,16 @@
 """The state of each GPU's NVLinks."""
 
+from collections.abc import Iterator, Sequence
+
 from rackvet.api import (
     Action,
     Blind,
     Duration,
+    Fact,
     Measure,
     NodeView,
     Outcomes,
+    Peer,
     Result,
     check,
     fail,
@@ -16,11 +20,14 @@ from rackvet.api import (
     warn,
 )
 from rackvet_checks.common.gpus import naming_gpus
+from rackvet_checks.common.rack_links import LinkTrouble, rack_link_failures
+from rackvet_checks.common.racks import tray_of
 from rackvet_checks.nvlink.status import (
     BOOT_GRACE,
     NVLINK_STATUS,
     GpuLinks,
     allow_for_boot,
+    has_just_booted,
     in_mig_mode,
     lacks_nvlink,
     require_all_gpus,
@@ -30,17 +37,22 @@ from rackvet_checks.nvlink.status import (
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 from rackvet_checks.sources.pci import PCI_DEVICES
 
-_FALLOUT = ("nvlink.topology", "nvlink.fabric", "nvlink.errors", "dcgm.diag")
+_FALLOUT = ("nvlink.topology", "nvlink.fabric", "nvlink.errors", "nvlink.domain", "dcgm.diag")
 
 
-@check("nvlink.links", probes=[NVLINK_STATUS, NVIDIA_SMI, PCI_DEVICES])
+def _across_the_rack(peers: Sequence[Peer[LinkTrouble]]) -> Iterator[Result]:
+    return rack_link_failures(peers, "down", explains=(*_FALLOUT, "nvlink.links"))
+
+
+@check("nvlink.links", probes=[NVLINK_STATUS, NVIDIA_SMI, PCI_DEVICES], fleet=_across_the_rack)
 @naming_gpus
 def links(node: NodeView, *, boot_grace: Duration = BOOT_GRACE) -> Outcomes:
     """Every NVLink is up, at full speed.
 
     The count [links-down] and the speed floor [slow-link] come from the profile. With the generic profile the count
     comes from the GPU model, or for PCIe cards from the best-linked card of the same model, which only warns. For
-    `boot_grace` after a boot, links that are still down only warn [just-booted].
+    `boot_grace` after a boot, links that are still down only warn [just-booted]. The same link down on three or more
+    trays of an NVL72 rack is one finding about that rack [rack-link].
 
     GPUs in MIG mode are left out, and so is a card with no partner for a bridge. A node with no NVLink in view, such as
     a virtual machine, is skipped, but is unknown if its profile or its GPUs' fabric says that it has some
@@ -56,6 +68,10 @@ def links(node: NodeView, *, boot_grace: Duration = BOOT_GRACE) -> Outcomes:
         alike = [other for other in gpus if other.gpu.name == found.gpu.name]
         if problem := _link_problem(node, found, alike, may_be_cut=node.now is None and found is listed[-1]):
             yield allow_for_boot(node, boot_grace, problem)
+    down = {link: None for found in gpus for link in found.speeds.keys() - found.active.keys()}
+    # A GPU with no link at all has a fault of its own, whatever the other trays lack.
+    if down and all(f.active for f in gpus) and not has_just_booted(node, boot_grace) and (tray := tray_of(node)):
+        yield Fact(LinkTrouble(tray, down))
     require_all_gpus(node, len(listed))
     if speeds := [speed for found in gpus for speed in found.active.values()]:
         most = max(len(found.active) for found in gpus)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from rackvet.api import Action, Blind, Evidence, NodeView, Result, Status
-from rackvet_checks.common.gpus import has_no_gpu
+from rackvet_checks.common.gpus import has_no_gpu, read_gpus
 from rackvet_checks.nvlink.listing import ERROR_LISTING, NO_LINKS, STATUS_LISTING, Listing, reading, split_by_gpu
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Gpu
 
@@ -94,8 +94,14 @@ def require_all_gpus(node: NodeView, listed: int) -> None:
 
 def allow_for_boot(node: NodeView, boot_grace: float, problem: Result) -> Result:
     """Links take minutes to train after a boot, and until then look dead."""
-    if node.uptime is None or node.uptime >= boot_grace:
-        return problem
+    return as_just_booted(problem) if has_just_booted(node, boot_grace) else problem
+
+
+def has_just_booted(node: NodeView, boot_grace: float) -> bool:
+    return node.uptime is not None and node.uptime < boot_grace
+
+
+def as_just_booted(problem: Result) -> Result:
     return replace(
         problem,
         status=Status.WARN,
@@ -104,3 +110,10 @@ def allow_for_boot(node: NodeView, boot_grace: float, problem: Result) -> Result
         action=Action.WATCH,
         advice="The NVLink fabric takes some minutes to come up after a boot. Check again before the node gets a job.",
     )
+
+
+def why_no_rack(node: NodeView) -> str:
+    """For a node that shows no tray. Raises Blind if it could be one, and nvidia-smi did not say."""
+    if not (node.profile["fabric_manager"] or has_no_gpu(node)):
+        read_gpus(node)
+    return "the node is not a tray of an NVLink rack"
