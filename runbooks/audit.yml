@@ -13,6 +13,9 @@ vars:
   level: 1                  # of dcgm.diag; 2 and up load the GPUs, and run only on an idle node
   mig_layout: null
   power_limit_watts: null
+  rack_trays: 18            # compute trays in an NVL72 rack
+  nvlink_partitions: {}     # trays that have an NVLink clique of their own, such as {a: "dgx[01-04]"}
+  imex_mode: auto           # always, channels-per-job or per-job: see nvlink.imex
   roce: false               # the compute fabric is Ethernet
   network_interfaces: {}
   gds_storage: null
@@ -47,6 +50,10 @@ checks:
   - use: nvlink.links
   - use: nvlink.topology
   - use: nvlink.errors
+  - use: nvlink.domain
+    with: {rack_trays: "{{ rack_trays }}", nvlink_partitions: "{{ nvlink_partitions }}"}
+  - use: nvlink.imex
+    with: {imex_mode: "{{ imex_mode }}"}
 
   - use: ib.ports
     with: {roce: "{{ roce }}"}

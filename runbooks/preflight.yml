@@ -9,6 +9,9 @@ vars:
   min_driver: null
   cuda: null
   mig_layout: null
+  rack_trays: 18
+  nvlink_partitions: {}
+  imex_mode: auto
   roce: false
   network_interfaces: {}
   mounts: []
@@ -38,6 +41,10 @@ checks:
   - use: nvlink.fabric_manager
   - use: nvlink.fabric
   - use: nvlink.links
+  - use: nvlink.domain
+    with: {rack_trays: "{{ rack_trays }}", nvlink_partitions: "{{ nvlink_partitions }}", count_trays: false}
+  - use: nvlink.imex
+    with: {imex_mode: "{{ imex_mode }}"}
 
   - use: ib.ports
     with: {roce: "{{ roce }}"}

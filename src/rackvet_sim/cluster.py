@@ -68,7 +68,8 @@ class Cluster:
                 faults[fault] = planted
                 pending += [(fallout, planted) for fallout in known_faults()[fault].implies]
         node = SimNode(self.folder / "nodes" / name, self.names.index(name) + 1, self.profile, faults, state["created"])
-        node.job = dict(enumerate(state["faults"].values(), 1)) if state["workload"] else None
+        node.everyones_faults = dict(enumerate(state["faults"].values(), 1))
+        node.job = node.everyones_faults if state["workload"] else None
         return node
 
     def render(self, name: str) -> SimNode:

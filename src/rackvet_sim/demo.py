@@ -18,12 +18,14 @@ import yaml
 
 from rackvet_sim.cluster import Cluster, declared, known_faults
 from rackvet_sim.confine import CONTROLLER, shell_command
-from rackvet_sim.hardware import MODELS
+from rackvet_sim.hardware import MODELS, racks_of
+from rackvet_sim.node import Fault
 from rackvet_sim.parts.sources.kernel import LASTS_UNTIL_REBOOT
 from rackvet_sim.redfish import RedfishServer
 from rackvet_sim.ssh_server import SshServer
 
 _SHOWCASE = {3: "xid-79", 6: "ib-down", 9: "fabric-manager-down", 12: "driver-drift", 14: "node-down"}
+_RACK_SHOWCASE = {3: "clique-split", 6: "ib-down", 9: "imex-down", 12: "xid-149-peer", 14: "leak"}
 _TROUBLE_BEGAN = 300  # seconds before a demo with a job starts, so that the other nodes have noticed
 _FOLDER_VARIABLE = "RACKVET_DEMO"
 _STARTUP = Path(__file__).with_name("startup")
@@ -55,8 +57,12 @@ class Demo:
 
 def list_faults() -> str:
     faults = sorted(known_faults().values(), key=lambda fault: (fault.check, fault.name))
-    rows = [(f"all:{f.name}" if f.cluster_wide else f.name, f.check, f.status, f.description) for f in faults]
+    rows = [(f"all:{f.name}" if f.cluster_wide else f.name, f.check, f.status, _about(f)) for f in faults]
     return "\n".join(f"{name:<26}{check:<23}{status:<8}{about}" for name, check, status, about in rows)
+
+
+def _about(fault: Fault) -> str:
+    return f"{fault.description} ({fault.only_on} only)" if fault.only_on else fault.description
 
 
 @contextmanager
@@ -67,7 +73,8 @@ def running(nodes: int, profile: str, faults: Sequence[str] | None, *, workload:
     with tempfile.TemporaryDirectory(prefix="rackvet-demo-", ignore_cleanup_errors=True) as scratch:
         cluster = Cluster.create(Path(scratch).resolve(), nodes, profile, workload=workload)
         if faults is None:
-            faults = [f"{cluster.names[(number - 1) % nodes]}:{fault}" for number, fault in _SHOWCASE.items()][:nodes]
+            showcase = _RACK_SHOWCASE if profile == "gb200" else _SHOWCASE
+            faults = [f"{cluster.names[(number - 1) % nodes]}:{fault}" for number, fault in showcase.items()][:nodes]
         placed = _placed(cluster, faults)
         workload = workload or any(known_faults()[fault].needs_a_job for _, fault in placed)
         for name, fault in placed:
@@ -104,6 +111,8 @@ def _placed(cluster: Cluster, written: Sequence[str]) -> list[tuple[str, str]]:
         if name not in known_faults():
             close = "".join(f"; did you mean {match!r}?" for match in get_close_matches(name, known_faults(), n=1))
             raise DemoError(f"unknown fault {name!r}{close or '; --list-faults lists them'}")
+        if (model := known_faults()[name].only_on) not in (None, cluster.profile):
+            raise DemoError(f"{name} needs a demo with --profile {model}")
         if node != "all" and known_faults()[name].cluster_wide:
             raise DemoError(f"{name} strikes the whole cluster; write all:{name}")
         if node != "all" and node not in cluster.names:
@@ -120,7 +129,10 @@ def _write_site(cluster: Cluster, ssh_config: Path, redfish: RedfishServer) -> N
     }
     ansible = {"ansible_python_interpreter": sys.executable, "ansible_pipelining": True}
     (cluster.folder / "hosts.yml").write_text(yaml.safe_dump({"dgx": {"hosts": hosts, "vars": ansible}}))
-    settings = {"inventory": "hosts.yml", "ssh_config": str(ssh_config), "scheduler": "none", "vars": declared()}
+    site_vars = declared()
+    if cluster.profile == "gb200":
+        site_vars["rack_trays"] = min(map(len, racks_of(len(cluster.names))))
+    settings = {"inventory": "hosts.yml", "ssh_config": str(ssh_config), "scheduler": "none", "vars": site_vars}
     if any(cluster.node(name).has("smi-hang") for name in cluster.names):
         settings["timeouts"] = {"nvidia-smi": "8s"}  # a stand-in that has not answered by then never will
     (cluster.folder / "config.yml").write_text(yaml.safe_dump(settings))

@@ -11,7 +11,7 @@ _FABRIC = ("fabric-manager-down", "fabric-not-joined")
 _BOOT = (
     *(*_RESET, *_FABRIC, "xid-79", "xid-119", "xid-application", "sxid-fatal", "smi-hang", "driver-mismatch"),
     *("gpu-leftover", "service-down", "mount-stale", "mount-missing", "oom-kill", "hung-task", "rebooted"),
-    *("gpu-init-failed", "adapter-crashed"),
+    *("gpu-init-failed", "adapter-crashed", "xid-149-peer", "imex-down"),
 )
 MENDS = {
     "reset-gpu": _RESET,

@@ -93,3 +93,9 @@ def hcas_of(model: Model) -> list[Hca]:
         for function, n in enumerate(model.nvlink_management_hcas)
     ]
     return compute + dual_port + management
+
+
+def racks_of(trays: int) -> list[range]:
+    """The node numbers in each NVL72 rack: as few racks as hold them, filled evenly."""
+    count = -(-trays // 18)
+    return [range(rack * trays // count + 1, (rack + 1) * trays // count + 1) for rack in range(count)]

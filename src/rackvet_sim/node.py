@@ -9,7 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from rackvet_sim.hardware import MODELS, gpus_of, hcas_of
+from rackvet_sim.hardware import MODELS, gpus_of, hcas_of, racks_of
 
 DRIVER = "570.124.06"
 OLDER_DRIVER = "570.86.15"
@@ -27,6 +27,7 @@ class Fault:
     cluster_wide: bool = False  # planted as all:NAME
     runs_to_show: int = 1  # 2 for a fault that shows only as a change since the last run
     needs_a_job: bool = False  # planting it starts the training job
+    only_on: str | None = None  # the one profile that can have it
 
 
 class SimNode:
@@ -49,6 +50,7 @@ class SimNode:
         self.bin = folder / "bin"
         self.kernel_log: list[tuple[float, str]] = []  # Unix time and message
         self.job: dict[int, dict[str, float]] | None = None  # while the job runs: every node's faults, by number
+        self.everyones_faults = {number: faults}  # as planted, by node number
         self._entries: dict[str, tuple[str, str]] = {}  # path in the folder: kind and content
         self._answers: dict[str, list[str]] = defaultdict(list)
 
@@ -56,6 +58,12 @@ class SimNode:
     def environment(self) -> dict[str, str]:
         """What a login gets. The stand-ins come first on PATH, so they hide the real machine's tools."""
         return {"PATH": f"{self.bin}:/usr/bin:/bin", "HOME": str(self.folder), "TMPDIR": str(self.folder)}
+
+    @property
+    def rack(self) -> range:
+        """The numbers of the trays in this node's NVL72 rack; empty for any other model."""
+        every = racks_of(len(self.everyones_faults)) if self.model.profile == "gb200" else []
+        return next((rack for rack in every if self.number in rack), range(0))
 
     def has(self, fault: str) -> bool:
         return fault in self.faults

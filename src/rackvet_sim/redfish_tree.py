@@ -29,7 +29,7 @@ class Tree(dict[str, Any]):
 
 def resources(node: SimNode) -> Tree:
     tree = Tree()
-    cooling_and_power = _air_cooled(tree, node) if node.model.psus else _liquid_cooled(tree)
+    cooling_and_power = _air_cooled(tree, node) if node.model.psus else _liquid_cooled(tree, node)
     sensors = tree.collect(f"{CHASSIS}/Sensors", [_sensor(tree, sensor) for sensor in bmc.sensors(node)])
     chassis = tree.add(CHASSIS, ChassisType="RackMount", Status=_status(), Sensors=sensors, **cooling_and_power)
     gpus = [
@@ -86,14 +86,16 @@ def _air_cooled(tree: Tree, node: SimNode) -> dict[str, Any]:
     }
 
 
-def _liquid_cooled(tree: Tree) -> dict[str, Any]:
+def _liquid_cooled(tree: Tree, node: SimNode) -> dict[str, Any]:
     leaks = f"{CHASSIS}/ThermalSubsystem/LeakDetection"
     detectors = [
         tree.add(f"{leaks}/LeakDetectors/LeakDetector_{side}_{place}", DetectorState="OK", Status=_status())
         for side in (0, 1)
         for place in ("ColdPlate", "Manifold")
     ]
-    detection = tree.add(leaks, LeakDetectors=tree.collect(f"{leaks}/LeakDetectors", detectors))
+    if node.has("leak"):  # as on a real tray, their parent stays OK
+        tree[detectors[2]["@odata.id"]] |= {"DetectorState": "Critical", "Status": _status(critical=True)}
+    detection = tree.add(leaks, Status=_status(), LeakDetectors=tree.collect(f"{leaks}/LeakDetectors", detectors))
     return {"ThermalSubsystem": tree.add(f"{CHASSIS}/ThermalSubsystem", LeakDetection=detection)}
 
 

@@ -1,5 +1,6 @@
 """The shipped audit against the demo cluster, over its SSH and Redfish servers."""
 
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
@@ -44,6 +45,19 @@ class Audited:
         return new_run(plan, self.baseline | self._outcomes(plan, names), 0)
 
 
+@contextmanager
+def planted(cluster, fault, names):
+    for name in names:
+        cluster.plant(name, fault.name)
+    try:
+        cluster.wait_until_followed()
+        yield
+    finally:
+        for name in names:
+            cluster.mend(name, fault.name)
+        cluster.wait_until_followed()
+
+
 @pytest.fixture(scope="module")
 def h100():
     with demo.running(3, "dgx-h100", []) as running:
@@ -56,24 +70,38 @@ def b200():
         yield Audited(running)
 
 
-@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+@pytest.mark.parametrize("fault", [fault for fault in FAULTS if not fault.only_on], ids=lambda fault: fault.name)
 def test_each_fault_is_one_finding_on_its_node_alone(request, fault):
     audited = request.getfixturevalue("b200" if fault.name in NOT_ON_H100 else "h100")
     struck = audited.cluster.names if fault.cluster_wide else [VICTIM]
-    for name in struck:
-        audited.cluster.plant(name, fault.name)
-    try:
-        audited.cluster.wait_until_followed()
+    with planted(audited.cluster, fault, struck):
         run = audited.again(struck, hang=HANGS.get(fault.name))
-    finally:
-        for name in struck:
-            audited.cluster.mend(name, fault.name)
-        audited.cluster.wait_until_followed()
     blamed = () if fault.cluster_wide else (VICTIM,)
     assert [(f.lead.check, f.status.value, f.nodes) for f in run.findings] == [(fault.check, fault.status, blamed)]
     assert run.findings[0].lead.advice
     if fault.name == "smi-hang":
         assert {r.status.value for r in run.results if r.check in ("ib.ports", "bmc.reachable")} == {"pass"}
+
+
+@pytest.fixture(scope="module")
+def rack():
+    with demo.running(4, "gb200", []) as running:
+        yield Audited(running)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [fault for fault in FAULTS if fault.only_on], ids=lambda fault: fault.name)
+def test_each_fault_of_a_rack_is_one_finding(rack, fault):
+    """Every tray is asked again, since each sees the others."""
+    everyone = tuple(rack.cluster.names)
+    struck = everyone if fault.cluster_wide else (VICTIM,)
+    with planted(rack.cluster, fault, struck):
+        run = rack.again(everyone)
+    expected = [(fault.check, fault.status, struck, fault.cluster_wide)]
+    if fault.name == "tray-pulled":
+        others = tuple(name for name in everyone if name != VICTIM)
+        expected = [("node.reachable", "fail", struck, False), (fault.check, fault.status, others, True)]
+    assert [(f.lead.check, f.status.value, f.nodes, bool(f.lead.group)) for f in run.findings] == expected
 
 
 def test_each_check_has_a_fault():

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
-from rackvet.api import Group, NodeView, Peer
+from rackvet.api import Group, NodeView, Peer, Result
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Gpu
 
 T = TypeVar("T")
@@ -103,3 +103,7 @@ def by_rack(peers: Sequence[Peer[F]]) -> Iterator[tuple[str, list[Peer[F]]]]:
 
 def rack_group(name: str, trays: Iterable[Peer[T]]) -> Group:
     return Group(RACK, name, tuple(peer.node for peer in trays))
+
+
+def nodes_of(results: Iterable[Result]) -> set[str | None]:
+    return {node for result in results for node in (result.group.nodes if result.group else [result.node])}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from rackvet.api import Action, Group, Peer, Result, Status, fail, fold_nodes, ok, warn
-from rackvet_checks.common.racks import MANY_TRAYS, Domain, Tray, by_rack, rack_group
+from rackvet_checks.common.racks import MANY_TRAYS, Domain, Tray, by_rack, nodes_of, rack_group
 from rackvet_checks.nvlink.fabric import SHOW_FABRIC
 
 NO_NVLINK = "NCCL drops to the slower network, with no warning, in a job that includes it."
@@ -33,21 +33,22 @@ def judge_racks(
     peers: Trays, rack_trays: int, nvlink_partitions: Mapping[str, Sequence[str]], count_trays: bool
 ) -> Iterator[Result]:
     partition_of = {node.lower(): name for name, nodes in nvlink_partitions.items() for node in nodes}
-    job, strays = peers[0].fact.job, set()
+    job = peers[0].fact.job
+    strays: list[Result] = []
     for rack, trays in by_rack(peers):
         partitions = defaultdict(list)
         for peer in (peer for peer in trays if peer.fact.domains):
             partitions[partition_of.get(peer.node.lower())].append(peer)
         for name, members in partitions.items():
-            for problem in _outside_the_clique(rack, members, is_declared=name is not None):
-                strays.update(problem.group.nodes if problem.group else [str(problem.node)])
-                yield problem
+            strays += _outside_the_clique(rack, members, is_declared=name is not None)
         yield from _merged_partitions(rack, partitions)
         yield from _rack_down(rack, trays)
         if count_trays and not job:
             yield from _short_rack(rack, trays, rack_trays)
+    yield from strays
     if job:
-        yield from _job_span(job, [peer for peer in peers if peer.node not in strays], rack_trays)
+        blamed = nodes_of(strays)
+        yield from _job_span(job, [peer for peer in peers if peer.node not in blamed], rack_trays)
 
 
 def _camps(trays: Trays) -> dict[str, str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from rackvet.api import Action, Peer, Result, Status, fail, on_node, warn
-from rackvet_checks.common.racks import Tray, by_rack, rack_group
+from rackvet_checks.common.racks import Tray, by_rack, nodes_of, rack_group
 from rackvet_checks.nvlink.imex_probes import Imex, ImexDomain
 from rackvet_checks.nvlink.status import as_just_booted
 
@@ -54,9 +54,7 @@ def judge_domains(peers: Daemons) -> Iterator[Result]:
         for find in (_odd_peer_lists, _outcasts):
             problems = list(find(rack, sound))
             yield from problems
-            blamed = {
-                node for problem in problems for node in (problem.group.nodes if problem.group else [problem.node])
-            }
+            blamed = nodes_of(problems)
             sound = [peer for peer in sound if peer.node not in blamed]
         explained = {peer.fact.address for peer in trays} - {peer.fact.address for peer in sound}
         names = {peer.fact.address: peer.node for peer in trays}

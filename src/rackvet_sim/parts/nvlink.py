@@ -33,6 +33,10 @@ def _struck(node: SimNode, fault: str, *gpus: Gpu) -> bool:
     return node.has(fault) and any(gpu.index == FAULTY_GPU for gpu in gpus)
 
 
+def _has_dead_links(node: SimNode, *gpus: Gpu) -> bool:
+    return node.has("rack-links-down") or _struck(node, "nvlink-down", *gpus)
+
+
 def _listing(node: SimNode, describe: Callable[[SimNode, Gpu, int], Iterable[str]]) -> str:
     lines = []
     for place, gpu in enumerate(visible_gpus(node)):
@@ -43,7 +47,7 @@ def _listing(node: SimNode, describe: Callable[[SimNode, Gpu, int], Iterable[str
 
 
 def _speed(node: SimNode, gpu: Gpu, link: int) -> list[str]:
-    dead = link in DEAD_LINKS and _struck(node, "nvlink-down", gpu)
+    dead = link in DEAD_LINKS and _has_dead_links(node, gpu)
     return ["<inactive>" if dead else f"{LINKS[node.model.generation][1]} GB/s"]
 
 
@@ -61,7 +65,7 @@ def _path(node: SimNode, one: Gpu | Hca, other: Gpu | Hca) -> str:
     if one == other:
         return " X "
     if isinstance(one, Gpu) and isinstance(other, Gpu) and not _struck(node, "nvlink-unrouted", one, other):
-        dead = len(DEAD_LINKS) if _struck(node, "nvlink-down", one, other) else 0
+        dead = len(DEAD_LINKS) if _has_dead_links(node, one, other) else 0
         return f"NV{LINKS[node.model.generation][0] - dead}"
     if one.address[:-1] == other.address[:-1]:
         return "PIX"

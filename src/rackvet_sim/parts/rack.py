@@ -1,6 +1,7 @@
 """A GB200 rack: IMEX on each tray, and what the kernel logs when a switch tray fails. nvidia-smi has the domain."""
 
 from rackvet_sim.node import FAULTY_GPU, OLDER_DRIVER, Fault, SimNode
+from rackvet_sim.parts.nvlink import DEAD_LINKS
 
 
 def _fault(name: str, description: str, check: str, status: str = "fail", *implies: str) -> Fault:
@@ -24,7 +25,6 @@ FAULTS = [
     _fault("leak", "a cold plate's leak detector is wet", "bmc.sensors"),
 ]
 
-DEAD_LINKS = (4, 5)
 _STALE_PEER = "198.51.100.254"
 _LEGEND = """\
 Connectivity Table Legend:

@@ -97,7 +97,7 @@ def _identity(node: SimNode, gpu: Gpu) -> Tree:
         "minor_number": gpu.index,
         "vbios_version": {"ampere": "92", "hopper": "96", "blackwell": "97"}[model.generation] + ".00.74.00.0D",
         "multigpu_board": "No",
-        "platformInfo": _same(NA, "chassis_serial_number slot_number tray_index host_id peer_type module_id"),
+        "platformInfo": _platform(node),
         "inforom_version": _same(NA, "img_version oem_object ecc_object pwr_object"),
         "gpu_operation_mode": _same(NA, "current_gom pending_gom"),
         "c2c_mode": "Enabled" if model.profile == "gb200" else "Disabled",
@@ -195,9 +195,22 @@ def _fabric(node: SimNode) -> Tree:
         return fabric | {"state": "In Progress"}
     if node.model.generation == "blackwell":
         health |= _same("False", "route_recovery_in_progress route_unhealthy") | {"summary": "Healthy"}
-    rack = 0 if node.model.fabric_manager else 1
+    if node.has("fabric-unhealthy"):
+        health |= {"summary": "Unhealthy", "route_unhealthy": "True"}
+    rack = node.rack[0] if node.rack and not node.has("zero-uuid") else 0
+    clique = 2 if node.has("clique-split") else 1 if node.rack else 0  # every rack has the same
     cluster = f"{rack:08d}-0000-0000-0000-000000000000"
-    return fabric | {"state": "Completed", "status": "Success", "cliqueId": rack, "clusterUuid": cluster}
+    return fabric | {"state": "Completed", "status": "Success", "cliqueId": clique, "clusterUuid": cluster}
+
+
+def _platform(node: SimNode) -> Tree:
+    platform = _same(NA, "chassis_serial_number slot_number tray_index host_id peer_type module_id")
+    if not node.rack:
+        return platform
+    tray = node.rack.index(node.number)
+    slot = tray + (1 if tray < 8 else 10)  # the switch trays are in the middle
+    place = {"chassis_serial_number": 1820000000000 + node.rack[0], "slot_number": slot, "tray_index": tray}
+    return platform | place | {"host_id": 1, "peer_type": "Switch Connected"}
 
 
 def _report(node: SimNode, gpu: Gpu) -> Tree:

@@ -20,7 +20,7 @@ FAULTS = [
     Fault("rebooted", "the node has just rebooted", "host.reboot", "warn", runs_to_show=2),
 ]
 # rackvet remembers what a kernel has logged, so mending one of these takes a reboot.
-LASTS_UNTIL_REBOOT = {fault.name for fault in FAULTS} - {"rebooted"}
+LASTS_UNTIL_REBOOT = {fault.name for fault in FAULTS} - {"rebooted"} | {"xid-149-peer", "switch-tray-down"}
 
 
 def _boot_messages(node: SimNode) -> Iterator[str]:
