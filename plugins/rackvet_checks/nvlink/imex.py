@@ -36,10 +36,10 @@ def imex(node: NodeView, *, imex_mode: Mode = "auto", boot_grace: Duration = BOO
 
     A tray fails if IMEX is absent [not-installed], is not the driver's version [version-mismatch], does not run
     [not-running], is missing from its own peer list [not-listed], has another list than its peers [peers-differ], has
-    no channel [no-channel], or is refused [refused] or out of reach [cut-off] for most of them. Where no one tray is to
-    blame, the finding is about the rack: refusals, unequal lists and a domain that is down [domain-down] fail, and an
-    absent member [member-down] or connection [disconnected] warns. So does trouble within `boot_grace` of a boot
-    [just-booted].
+    no channel [no-channel], is out of reach for most of them [cut-off], or is refused for its version [versions-differ]
+    or another reason [refused]. Where no one tray is to blame, the finding is about the rack: refusals, unequal lists
+    and a domain that is down [domain-down] fail, and an absent member [member-down] or connection [disconnected] warns.
+    So does trouble within `boot_grace` of a boot [just-booted].
 
     `imex_mode` is `always`; `channels-per-job` if the scheduler makes the channels; `per-job` if it starts the daemon
     too, when only the version and refusals count; or `auto`, which is `per-job` unless the service starts at boot.

@@ -114,21 +114,27 @@ def _outcasts(rack: str, trays: Daemons) -> Iterator[Result]:
         views = [other.fact.complaints for other in trays if other is not peer and address in other.fact.members]
         words = [view[address] for view in views if address in view]
         if 2 * len(words) > len(views) + 1:
-            accused.append((peer, Counter(words).most_common(1)[0][0]))
+            accused.append((peer, words))
     if 2 * len(accused) > len(trays):
         advice = f"{JOBS_FAIL} {_REACH} {_ALIGN}"
         down = fail("the IMEX domain is down", code="domain-down", action=Action.CHECK_FABRIC, advice=advice)
         yield down.within(rack_group(rack, trays))
         return
-    for peer, word in accused:
-        problem = _refused("its IMEX peers refuse the tray", word) if word in _REFUSALS else _cut_off(word)
+    for peer, words in accused:
+        cells = _REFUSALS.keys() & words
+        problem = _refused("its IMEX peers refuse the tray", cells) if cells else _cut_off(words[0])
         problem = replace(problem, command=_SHOW).on(peer.node)
-        yield as_just_booted(problem) if peer.fact.has_just_booted and word not in _REFUSALS else problem
+        yield as_just_booted(problem) if peer.fact.has_just_booted and not cells else problem
 
 
-def _refused(summary: str, cell: str, observed: str | None = None) -> Result:
-    summary, advice = f"{summary}: {_REFUSALS[cell]}", f"{JOBS_FAIL} It does not heal by itself. {_ALIGN}"
-    return fail(summary, code="refused", action=Action.FIX_CONFIG, observed=observed or cell, advice=advice)
+def _refused(summary: str, cells: set[str], observed: str | None = None) -> Result:
+    return fail(
+        f"{summary}: {' and '.join(why for cell, why in _REFUSALS.items() if cell in cells)}",
+        code="versions-differ" if cells == {"!V!"} else "refused",  # a rolling upgrade passes through the first
+        action=Action.FIX_CONFIG,
+        observed=observed,
+        advice=f"{JOBS_FAIL} It does not heal by itself. {_ALIGN}",
+    )
 
 
 def _cut_off(word: str) -> Result:
@@ -139,7 +145,7 @@ def _cut_off(word: str) -> Result:
 def _unexplained(troubles: Mapping[str, str]) -> Result:
     """Trouble with members that are not in the run, or that too few trays have."""
     if refusals := {member: word for member, word in troubles.items() if word in _REFUSALS}:
-        return _refused("IMEX members refuse each other", max(refusals.values()), _listed(refusals))
+        return _refused("IMEX members refuse each other", set(refusals.values()), _listed(refusals))
     down = {member: word for member, word in troubles.items() if len(word) > 1}  # a state, and not a cell
     return warn(
         "an IMEX member is not ready" if down else "IMEX members are not connected to each other",

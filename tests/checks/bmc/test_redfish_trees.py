@@ -203,3 +203,12 @@ def test_what_the_real_dgx_h100_measures(serve):
     assert measured(sensors, node) == {None: {"inlet_temperature_celsius": 22}}
     assert measured(events, node) == {"BMC": {"firmware": "23.11.20"}}
     assert measured(power, node) == {f"PSU {number}": {"health": "OK"} for number in range(6)}
+
+
+def test_a_leak_detector_that_does_not_answer_hides_no_other(serve):
+    detectors = "/redfish/v1/Chassis/Chassis_0/ThermalSubsystem/LeakDetection/LeakDetectors"
+    tray = captured_tree("gb200-nvl")
+    tray |= {path: Reply(500) for path in tray if path.startswith(f"{detectors}/") and LEAK[2] not in path}
+    assert problems(audit(serve(tray, expands=False).bmc, profile="gb200")) == GB200 | {
+        ("bmc.sensors", "unknown", None)
+    }
