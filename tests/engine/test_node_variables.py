@@ -1,6 +1,10 @@
+import os
+
 import pytest
+import yaml
 
 from rackvet.api import Fact, Label, PeerValue, check, compare_with_peers, ok
+from rackvet_sim.cluster import Cluster
 from tests.support.commands import rackvet
 from tests.support.offline import judge_run, step_of, write
 
@@ -33,6 +37,11 @@ def test_a_groups_variables_reach_only_its_nodes_in_the_run_and_in_its_replay(ru
     assert failures(run('rackvet_vars={"want": "b"}')) == [("n2", "same")]
     assert failures(rackvet("replay", "last", "--format", "json")) == [("n2", "same")]
     assert "echo b" in rackvet("explain", "last", "n2", "other").out
+
+
+def test_a_run_of_some_checks_is_replayed_with_a_groups_variables(run):
+    assert failures(run('rackvet_vars={"want": "b"}', "--only", "same")) == [("n2", "same")]
+    assert failures(rackvet("replay", "last", "--format", "json")) == [("n2", "same")]
 
 
 def test_var_wins_over_the_inventory_in_the_run_and_in_its_replay(run):
@@ -78,3 +87,26 @@ def test_a_fleet_check_compares_within_a_label_that_a_later_check_found():
     run = judge_run([step_of(firmware), step_of(rack)], dict.fromkeys(["a1", "a2", "a3", "b1", "b2", "b3"]))
     assert [(finding.nodes, finding.lead.code) for finding in run.findings] == [(("b1",), "toy.firmware/differs")]
     assert run.labels["a1"] == {"rack": "a"}
+
+
+@pytest.mark.slow
+def test_a_driver_pinned_on_one_group_is_asked_of_it_alone_and_its_nodes_are_compared_apart(tmp_path, monkeypatch):
+    cluster = Cluster.create(tmp_path / "cluster", 4, "dgx-h100")
+    cluster.plant("dgx04", "driver-drift")  # to 570.86.15
+    sims = [cluster.render(name) for name in cluster.names]
+    monkeypatch.setenv("RACKVET_STATE_DIR", str(tmp_path / "state"))
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    for tool in ("nvidia-smi", "modinfo"):
+        write(tmp_path / tool, f'#!/bin/sh\nexec "$SYSROOT/../bin/{tool}" "$@"\n')
+        (tmp_path / tool).chmod(0o755)
+
+    def problems(group, driver):
+        hosts = {sim.name: {"ansible_connection": "local", "rackvet_sysroot": str(sim.sysroot)} for sim in sims}
+        new = {"hosts": dict.fromkeys(group), "vars": {"rackvet_vars": {"driver": driver}}}
+        inventory = write(tmp_path / "hosts.yml", yaml.safe_dump({"dgx": {"hosts": hosts}, "new": new}))
+        only = ("--only", "gpu.driver", "--only", "fleet.versions")
+        found = rackvet("run", "audit", "-i", inventory, *only, "--format", "json").json["results"]
+        return [(r["node"], r["code"]) for r in found if r["status"] in ("fail", "warn")]
+
+    assert problems(["dgx04"], "570.86.15") == []
+    assert problems(["dgx03"], "590.44.01") == [("dgx03", "gpu.driver/not-pinned"), ("dgx04", "fleet.versions/differs")]

@@ -1,6 +1,6 @@
 """Judging a stored run's evidence again, with no connection."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -72,7 +72,14 @@ def _stored_runbook(recording: Recording, settings: Settings, variables: Mapping
         entries.append(entry)
     data = {**recording.plan.runbook, "checks": entries, "extends": None}  # a bundle cannot name a file to read
     runbook = load_runbook(Document(f"the runbook of run {recording.run.id}", data), checks, Settings(), variables)
-    return replace(runbook, steps=tuple(narrowed(runbook.steps, recording.run.checks)))
+    return _only(runbook, recording.run.checks)
+
+
+def _only(runbook: Runbook, checks: Collection[str]) -> Runbook:
+    """Also as it is for the nodes that have variables of their own."""
+    whole = runbook.with_variables
+    with_variables = whole and (lambda own: _only(whole(own), checks))
+    return replace(runbook, steps=tuple(narrowed(runbook.steps, checks)), with_variables=with_variables)
 
 
 def _not_installed(node: NodeView) -> Outcomes:

@@ -94,7 +94,9 @@ class Examiner:
         blamed = {result.node for result in run.results if result.status.is_problem and result.check in checks}
         alike = [node for node, profile in run.profiles.items() if profile == run.profiles[candidate.node]]
         peers = [node for node in alike if node not in blamed and node != candidate.node]
-        return sorted(peers, key=lambda node: run.statuses[node].is_problem)[: 2 * _FEWEST_PEERS]
+        cohort = self.nodes[candidate.node].cohort  # software is compared only among nodes with the same variables
+        peers.sort(key=lambda node: (self.nodes[node].cohort != cohort, run.statuses[node].is_problem))
+        return peers[: 2 * _FEWEST_PEERS]
 
 
 def unchecked(steps: Iterable[Step], faults: Iterable[Fault]) -> list[str]:
