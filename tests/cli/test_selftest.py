@@ -1,9 +1,14 @@
 """The shipped selftest on the demo cluster, and a burn-in on nodes that have none of the tools."""
 
+import shlex
+import subprocess
+
 import pytest
 
 from tests.cli.test_burn_in import in_demo
-from tests.support.commands import rackvet
+from tests.support.commands import PROGRAM, rackvet
+from tests.support.gate import as_local
+from tests.support.required import CHECKOUT
 
 pytestmark = pytest.mark.slow
 NO_TOOLS = [f"--var={tool}=absent" for tool in ("nvbandwidth", "all_reduce_perf", "all_reduce_perf_mpi", "gpu_burn")]
@@ -26,8 +31,8 @@ def test_each_fault_fails_its_node_alone_and_a_replay_agrees():
 def test_a_burn_in_needs_no_tool_and_no_mpi(tmp_path):
     page = tmp_path / "certificate.html"
     with in_demo(4, ["dgx01:slow-host-copy", "dgx02:slow-all-reduce", "dgx03:no-gdrdma"]):
-        only = "--only=gpu.selftest,gpu.bandwidth,nccl.*"
-        done = rackvet("run", "burn-in", only, *NO_TOOLS, "--format", "json", "-o", page)
+        only = [f"--only={check}" for check in ("gpu.selftest", "gpu.bandwidth", "nccl.*")]
+        done = rackvet("run", "burn-in", *only, *NO_TOOLS, "--format", "json", "-o", page)
     assert findings(done) == {
         ("dgx01", "gpu.bandwidth", "fail"),
         ("dgx02", "nccl.all_reduce", "fail"),
@@ -35,3 +40,26 @@ def test_a_burn_in_needs_no_tool_and_no_mpi(tmp_path):
     }
     assert {figure["engine"] for figure in done.json["figures"]} == {"built-in"}
     assert "<td>gpu.bandwidth, built-in</td>" in page.read_text()
+
+
+@pytest.mark.parametrize(
+    ("opt_in", "job_gpus", "status", "said"),
+    [
+        ("yes", "2,3", 1, "rackvet gate: fail: gpu.selftest: "),
+        ("yes", "0,1", 0, "rackvet gate: pass: "),
+        ("yes", "", 0, "rackvet gate: pass: "),
+        ("no", "2,3", 0, "rackvet gate: pass: "),
+    ],
+)
+def test_the_epilog_tests_the_jobs_gpus_where_the_site_opts_in(sim_node, tmp_path, opt_in, job_gpus, status, said):
+    """The stand-in for rackvet drops --hook, which would ask Slurm."""
+    sim = sim_node("gpu-miscalculates")
+    exports = shlex.join(f"{name}={value}" for name, value in as_local(sim).items())
+    wrapper = tmp_path / "rackvet"
+    wrapper.write_text(f'#!/bin/sh\nexport {exports}\nshift 3\n{PROGRAM} gate "$@" | tee {tmp_path}/said\n')
+    wrapper.chmod(0o755)
+    script = (CHECKOUT / "examples/slurm/epilog.sh").read_text().replace("/opt/rackvet/bin", str(tmp_path))
+    script = script.replace("selftest=no", f"selftest={opt_in}")
+    done = subprocess.run(["/bin/sh", "-c", script], env={"SLURM_JOB_ID": "7", "SLURM_JOB_GPUS": job_gpus})
+    assert (done.returncode, (tmp_path / "said").read_text()[: len(said)]) == (status, said)
+    assert (sim.folder / "burns").exists() == (opt_in == "yes" and bool(job_gpus))

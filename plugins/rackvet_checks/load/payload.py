@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Final, Literal, TypeVar
 
 from pydantic import Field
 
@@ -13,7 +13,7 @@ T = TypeVar("T")
 Engine = Literal["tool", "auto", "built-in"]  # auto: the tool where it is installed
 Library = Annotated[str, Field(min_length=1)]  # a name that the node's loader finds, or a path
 
-BUILT_IN = "built-in"
+BUILT_IN: Final = "built-in"
 LIBNCCL = "libnccl.so.2"
 HOW_TO_GET_NCCL = "install NCCL, or give the path of libnccl.so.2"
 _MARK = "with the built-in test"

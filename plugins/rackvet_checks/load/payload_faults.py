@@ -38,12 +38,12 @@ class Tested:
         return gpu_failed(self.node, self.indices[gpu], code, summary, observed)
 
 
-def read_payload(node: NodeView, probe: Probe[object]) -> Tested:
+def read_payload(node: NodeView, probe: Probe[Any]) -> Tested:
     evidence = node.evidence(probe)
     if evidence.exit_status == NOT_FOUND:
         raise Blind("python3 was not found", "Install Python 3.8 or newer on the login's PATH.", code="no-python")
     require_fit_build("the built-in test", evidence)  # by NCCL's log
-    report = node.read(replace(probe, parse=parse_report))
+    report: Report = node.read(replace(probe, parse=parse_report))
     smi = node.get(NVIDIA_SMI)
     known = {gpu.address: gpu.index for gpu in smi.gpus} if smi else {}
     addresses = [sysfs_address(device.address) for device in report.devices]

@@ -1,11 +1,38 @@
 """What it means when the built-in test could not finish on a GPU: a sick GPU, or a node that is not set up for it."""
 
+from enum import IntEnum
+
 from rackvet.api import Blind, ToolMissing
 from rackvet_checks.load.payload_output import Report, Trouble
 
-# The statuses are CUresult's. These are an uncorrectable ECC or NVLink error, a contained one, and the ways in which a
-# kernel that runs on other GPUs can crash.
-_OF_THE_GPU = {214, 220, 226, 700, 702, 714, 715, 716, 717, 718, 719, 999}
+
+class Status(IntEnum):
+    """CUresult, without its CUDA_ERROR_."""
+
+    OUT_OF_MEMORY = 2
+    STUB_LIBRARY = 34
+    CALL_REQUIRES_NEWER_DRIVER = 36
+    DEVICE_UNAVAILABLE = 46
+    NO_DEVICE = 100
+    ECC_UNCORRECTABLE = 214
+    NVLINK_UNCORRECTABLE = 220
+    JIT_COMPILER_NOT_FOUND = 221
+    UNSUPPORTED_PTX_VERSION = 222
+    JIT_COMPILATION_DISABLED = 223
+    CONTAINED = 226
+    ILLEGAL_ADDRESS = 700
+    HARDWARE_STACK_ERROR = 714
+    ILLEGAL_INSTRUCTION = 715
+    MISALIGNED_ADDRESS = 716
+    INVALID_ADDRESS_SPACE = 717
+    INVALID_PC = 718
+    LAUNCH_FAILED = 719
+    SYSTEM_NOT_READY = 802
+    SYSTEM_DRIVER_MISMATCH = 803
+    COMPAT_NOT_SUPPORTED_ON_DEVICE = 804
+    UNKNOWN = 999
+
+
 _NCCL_MISUSED = {4, 5}  # ncclResult_t
 
 _NO_LIBCUDA = (
@@ -22,23 +49,32 @@ LITTLE_MEMORY = (
 )
 _NOT_STARTED = "CUDA cannot start"
 _MISMATCH = ("cannot-run", _NOT_STARTED, "libcuda and the kernel module differ. Reboot, and check LD_LIBRARY_PATH.")
-_BY_STATUS = {
-    2: LITTLE_MEMORY,
-    34: _NO_LIBCUDA,  # the toolkit's stub
-    36: _OLD_DRIVER,
-    46: (
+_BY_STATUS: dict[int, tuple[str, str, str]] = {
+    Status.OUT_OF_MEMORY: LITTLE_MEMORY,
+    Status.STUB_LIBRARY: _NO_LIBCUDA,
+    Status.CALL_REQUIRES_NEWER_DRIVER: _OLD_DRIVER,
+    Status.DEVICE_UNAVAILABLE: (
         "cannot-run",
         _NOT_STARTED,
         "A GPU is taken, or its compute mode forbids work: see `nvidia-smi -q -d COMPUTE`.",
     ),
-    100: ("cannot-run", "CUDA sees no GPU", "Check CUDA_VISIBLE_DEVICES, and that the job or container has GPUs."),
-    221: _NO_LIBCUDA,
-    222: _OLD_DRIVER,
-    223: ("cannot-run", "the driver may not compile the kernels", "Unset CUDA_DISABLE_PTX_JIT."),
-    802: ("cannot-run", _NOT_STARTED, "The NVLink fabric is not up. Check Fabric Manager."),
-    803: _MISMATCH,
-    804: _MISMATCH,
+    Status.NO_DEVICE: (
+        "cannot-run",
+        "CUDA sees no GPU",
+        "Check CUDA_VISIBLE_DEVICES, and that the job or container has GPUs.",
+    ),
+    Status.JIT_COMPILER_NOT_FOUND: _NO_LIBCUDA,
+    Status.UNSUPPORTED_PTX_VERSION: _OLD_DRIVER,
+    Status.JIT_COMPILATION_DISABLED: (
+        "cannot-run",
+        "the driver may not compile the kernels",
+        "Unset CUDA_DISABLE_PTX_JIT.",
+    ),
+    Status.SYSTEM_NOT_READY: ("cannot-run", _NOT_STARTED, "The NVLink fabric is not up. Check Fabric Manager."),
+    Status.SYSTEM_DRIVER_MISMATCH: _MISMATCH,
+    Status.COMPAT_NOT_SUPPORTED_ON_DEVICE: _MISMATCH,
 }
+_OF_THE_GPU = set(Status) - _BY_STATUS.keys()  # uncorrectable errors, and crashes of a kernel that runs on other GPUs
 _BY_KIND = {
     "missing": _NO_LIBCUDA,
     "old": _OLD_DRIVER,

@@ -103,7 +103,8 @@ def selftest(
     """Every GPU computes, stores and copies without error, and keeps up with its peers.
 
     Sends rackvet's own test to an idle node, which needs only the driver and Python 3.8. With a `duration`, it then
-    holds the GPUs at full power for that long. GPUs in MIG mode, and those that the login may not use, are skipped.
+    holds the GPUs at full power for that long. It skips GPUs in MIG mode, those that the login may not use, and
+    those older than the A100.
 
     A GPU fails if an SM gives other results than the rest [wrong-results] or the whole GPU other ones than its peers
     [differs], if its memory [wrong-words] or a copy [wrong-copy] comes back wrong, if it gives an error [gpu-error],
@@ -121,6 +122,9 @@ def selftest(
     tested = read_payload(node, probe)
     if tested.report.visible == "" and known_gpus(node) and all(gpu.mig for gpu in known_gpus(node)):
         yield skip("every GPU is in MIG mode, and this test needs whole GPUs")
+        return
+    if tested.indices and not any(device.supported for device in tested.report.devices):
+        yield skip("the GPUs are older than the A100, for which this test is compiled")
         return
     yield from sampled(node, node.evidence(probe).stderr, duration, tested.indices)
     sound = yield from faults(tested, (*STAGES, "soak") if duration else STAGES)

@@ -23,9 +23,10 @@ _HEALTH_CHECK_SECONDS = 55  # Slurm kills that program after 60
 )
 @click.option("--observe", is_flag=True, help="Only log what it would do, and always exit 0.")
 @click.option("--runbook", default="preflight", show_default=True, help="Take the checks from here.")
+@click.option("--load", metavar="CHECK", help="If nothing else fails, also run this check, which loads the idle node.")
 @choice_options
 @config_option
-def command(budget: float, hook: str | None, observe: bool, runbook: str, choices: Choices) -> int:
+def command(budget: float, hook: str | None, observe: bool, runbook: str, load: str | None, choices: Choices) -> int:
     """Check this node before or after a job.
 
     For a Slurm Prolog or Epilog, or a Kubernetes init container. It writes one line to stdout and syslog, and exits 1
@@ -39,6 +40,8 @@ def command(budget: float, hook: str | None, observe: bool, runbook: str, choice
       rackvet gate --hook health-check --budget 38s
     """
     if hook == "health-check":
+        if load:
+            raise click.UsageError("a health check runs beside jobs, so it takes no --load")
         budget = min(budget, _HEALTH_CHECK_SECONDS - _ACTING_SECONDS)
     ends = time.monotonic() + budget
     from rackvet.report.gate_line import keep_gate
@@ -49,7 +52,7 @@ def command(budget: float, hook: str | None, observe: bool, runbook: str, choice
 
         try:
             with time_limit(ends - time.monotonic()):  # a plugin's regular expression would stall keep_gate's timer
-                return check_this_node(runbook, choices, site_settings(), ends, no_jobs=no_jobs)
+                return check_this_node(runbook, choices, site_settings(), ends, no_jobs=no_jobs, load=load)
         except OutOfTime:
             raise ConfigError("the budget was spent") from None
 

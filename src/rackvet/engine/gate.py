@@ -12,7 +12,7 @@ from typing import Any
 from rackvet.collect.process import run_process, script_failed
 from rackvet.collect.script import Script
 from rackvet.collect.transport import Job
-from rackvet.config.document import read_document
+from rackvet.config.document import Document, read_document
 from rackvet.config.plugins import ChecksOnDemand
 from rackvet.config.runbook import find_runbook, load_runbook
 from rackvet.config.selection import Selection, select_nodes
@@ -48,14 +48,20 @@ class Decision:
 
 
 def check_this_node(
-    runbook: str, choices: Choices, settings: Settings, ends: float, *, no_jobs: bool = False
+    runbook: str, choices: Choices, settings: Settings, ends: float, *, no_jobs: bool = False, load: str | None = None
 ) -> Decision:
-    """`ends` is on the time.monotonic() clock. Nothing is stored, and no scheduler is asked."""
+    """`ends` is on the time.monotonic() clock. Nothing is stored, and no scheduler is asked.
+
+    `load` names the one check that may load the node, once no other has failed.
+    """
     settings = settings.model_copy(update={"vars": {**settings.vars, **({} if no_jobs else _job_variables())}})
     inventory, (node,) = select_nodes(Selection(local=True), settings)
     document = read_document(find_runbook(runbook))
+    if load:
+        entry = {"use": load, "unless_failed": ["*"]}
+        document = Document("--load", {"schema": 1, "name": "gate", "extends": runbook, "checks": [entry]})
     opened = load_runbook(document, ChecksOnDemand(settings.plugins), settings, choices.variables)
-    plan = make_plan(opened, [node], inventory, choices, settings, suits=_suits_the_gate)
+    plan = make_plan(opened, [node], inventory, choices, settings, suits=lambda step: _suits_the_gate(step, load))
     if not plan.steps:
         raise ConfigError(f"{runbook} has no passive check that runs on the node itself")
 
@@ -100,10 +106,11 @@ def _job_variables() -> dict[str, list[int]]:
     return {"job_gpus": [int(word) for word in os.environ.get("SLURM_JOB_GPUS", "").split(",") if word.isdecimal()]}
 
 
-def _suits_the_gate(step: Step) -> bool:
+def _suits_the_gate(step: Step, load: str | None) -> bool:
     """There is no login to judge, and neither the time nor the right to load the node or call on others."""
     return not step.check.rounds and not any(
-        probe == LOGIN or probe.fetch or probe.intrusive or isinstance(probe, PlaybookProbe) for probe in step.probes
+        probe == LOGIN or probe.fetch or (probe.intrusive and step.id != load) or isinstance(probe, PlaybookProbe)
+        for probe in step.probes
     )
 
 

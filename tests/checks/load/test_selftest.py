@@ -148,7 +148,7 @@ def test_a_hang_that_is_no_one_gpus_fails_the_node(results, call, summary):
         (description(1, calls={"cuLaunchKernel": "crash"}), "cannot-run"),
         (description(2, calls={"cuCtxSynchronize": 700}), "cannot-run"),
         (description(0), "cannot-run"),
-        (description(1, every={"capability": 7, "calls": {"cuModuleLoadData": 218}}), "cannot-run"),
+        (description(2, own={1: {"capability": 7, "calls": {"cuModuleLoadData": 218}}}), "cannot-run"),
         (description(1, every={"free_bytes": TOTAL // 2}), "little-memory"),
         (description(1, every={"free_bytes": 2**28}), "little-memory"),
         (description(1, every={"blind": ["shared"]}), "cannot-see"),
@@ -160,6 +160,10 @@ def test_what_keeps_it_from_telling_is_unknown_with_the_fix(results, described, 
     result = only(results(described))
     assert (told(result), bool(result.advice)) == (("unknown", code, None), True)
     assert f"[{code}]" in selftest.doc
+
+
+def test_gpus_that_are_too_old_are_skipped(results):
+    assert statuses(results(description(1, every={"capability": 7, "calls": {"cuModuleLoadData": 218}}))) == {"skip"}
 
 
 @slow
