@@ -11,8 +11,8 @@ from rackvet.model.check import Check, Exhibit, Fact, NodeView, Outcome, Peer, R
 from rackvet.model.duration import format_duration, parse_duration
 from rackvet.model.forms import Digest, Form
 from rackvet.model.node import Bmc, Node
+from rackvet.model.nodeset import expand, parse_names
 from rackvet.model.nodeset import fold as fold_nodes
-from rackvet.model.nodeset import parse_names
 from rackvet.model.parts import Component, Group, Label, Measure
 from rackvet.model.peers import PeerValue, compare_with_peers
 from rackvet.model.probe import LOGIN, LOST_LOGIN, Blind, Evidence, Payload, Probe, Request, ToolMissing, Trouble
@@ -57,6 +57,7 @@ __all__ = [
     "Trouble",
     "check",
     "compare_with_peers",
+    "expand_nodes",
     "fail",
     "fold_nodes",
     "format_duration",
@@ -133,6 +134,11 @@ def unknown(summary: str, **details: Unpack[_Details]) -> Result:
 def skip(reason: str, *, code: str | None = None) -> Result:
     """Does not apply, or is not configured."""
     return Result(Status.SKIP, reason, code=code)
+
+
+def expand_nodes(nodeset: str) -> list[str]:
+    """The names in a node set such as dgx[01-16]. `fold_nodes` does the reverse."""
+    return expand(nodeset, {})
 
 
 def on_node(command: str) -> str:

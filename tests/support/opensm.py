@@ -27,8 +27,8 @@ class Fabric:
         self.processes = []
         self.socket_name = f"rackvet-{uuid.uuid4().hex[:12]}"
 
-    def start(self):
-        (self.folder / "fabric.net").write_text(_topology())
+    def start(self, topology=None):
+        (self.folder / "fabric.net").write_text(topology or _topology())
         (self.folder / "opensm.conf").write_text(FAST_FAILOVER)
         self.simulator = self._spawn("ibsim", [program("ibsim"), "-s", "fabric.net"], {})
         wait_until(lambda: "simulator ready" in (self.folder / "ibsim.out").read_text(), "ibsim is ready")
@@ -44,6 +44,13 @@ class Fabric:
     def unlink(self, port):
         self.simulator.stdin.write(f"Unlink {port}\n".encode())
         self.simulator.stdin.flush()
+
+    def console(self, *commands):
+        """Returns once ibsim has taken them all."""
+        mark = f"done-{uuid.uuid4().hex}"
+        self.simulator.stdin.write("".join(f"{line}\n" for line in (*commands, f"# {mark}", "Verbose")).encode())
+        self.simulator.stdin.flush()
+        wait_until(lambda: mark in (self.folder / "ibsim.out").read_text(), "ibsim takes the commands")
 
     def ask(self, host, *command):
         line = ["sh", "-c", f'{self._prefix(host)} "$@"', "sh", program(command[0]), *command[1:]]
@@ -77,11 +84,11 @@ class Fabric:
 
 
 @contextmanager
-def running_fabric(folder):
+def running_fabric(folder, topology=None):
     folder.mkdir(parents=True, exist_ok=True)
     fabric = Fabric(folder)
     try:
-        fabric.start()
+        fabric.start(topology)
         yield fabric
     finally:
         fabric.stop()

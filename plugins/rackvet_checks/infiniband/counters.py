@@ -127,38 +127,60 @@ def counters(node: NodeView, *, limits: Mapping[CounterName, Limit] = {}, roce: 
         yield skip("recorded a baseline; the next run judges the change")
 
 
-def _problems(
-    port: Port, before: Mapping[str, int], seconds: float, limits: Mapping[CounterName, Limit]
-) -> Iterator[Result]:
+@dataclass(frozen=True)
+class Rise:
+    """A counter that rose too fast, or that is saturated."""
+
+    name: CounterName
+    counter: Counter
+    hourly: float
+    is_too_fast: bool
+    is_failing: bool
+    observed: str
+    expected: str
+
+
+def rises(
+    before: Mapping[str, int], now: Mapping[str, int], seconds: float, limits: Mapping[CounterName, Limit]
+) -> Iterator[Rise]:
     for name, counter in COUNTERS.items():
         if name not in before:
             continue
         limit = limits.get(name, counter.limit)
-        rise = port.counters[name] - before[name]
+        rise = now[name] - before[name]
         rate = rise * HOUR / max(seconds, HOUR)
-        saturated = port.counters[name] == 2**counter.bits - 1
+        saturated = now[name] == 2**counter.bits - 1
         failing = rise >= FEWEST_EVENTS and limit.fail is not None and rate > limit.fail
         warning = rate > limit.warn and (rise >= FEWEST_EVENTS or name == "link_downed")
+        if failing or warning or saturated:
+            observed = f"{rise} in {format_duration(max(seconds, 0))}{', and now saturated' if saturated else ''}"
+            yield Rise(name, counter, rate, failing or warning, failing, observed, f"at most {limit.warn:g} an hour")
+
+
+def _problems(
+    port: Port, before: Mapping[str, int], seconds: float, limits: Mapping[CounterName, Limit]
+) -> Iterator[Result]:
+    for rise in rises(before, port.counters, seconds, limits):
         about = partial(
-            fail if failing else warn,
+            fail if rise.is_failing else warn,
             component=port.component,
-            subject=f"{port.name} {name}",
+            subject=f"{port.name} {rise.name}",
             command=on_node(f"sudo perfquery -C {shlex.quote(port.device)} -P {port.number}"),
         )
-        if failing or warning:
+        if rise.is_too_fast:
             yield about(
-                f"a compute port {counter.trouble}",
-                code=counter.code,
+                f"a compute port {rise.counter.trouble}",
+                code=rise.counter.code,
                 action=Action.CHECK_FABRIC,
-                observed=f"{rise} in {format_duration(max(seconds, 0))}{', and now saturated' if saturated else ''}",
-                expected=f"at most {limit.warn:g} an hour",
-                advice=counter.advice,
+                observed=rise.observed,
+                expected=rise.expected,
+                advice=rise.counter.advice,
             )
-        elif saturated:
+        else:
             yield about(
                 "a port counter is saturated, so new errors cannot be seen",
                 code="saturated",
                 action=Action.WATCH,
-                observed=port.counters[name],
+                observed=port.counters[rise.name],
                 advice="Once no fabric monitor needs the old value, clear it with `perfquery -R -C DEVICE`.",
             )

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import multimode
 from typing import Any
@@ -11,6 +11,7 @@ from rackvet.api import (
     Action,
     CommonCause,
     Fact,
+    Group,
     Measure,
     NodeView,
     Outcomes,
@@ -62,10 +63,22 @@ SLOW_FLEET = CommonCause(
 )
 
 
+def dead_leaf(name: str, min_nodes: int = 3) -> CommonCause:
+    return CommonCause(
+        f"the leaf switch {name} is down, or has lost the links of many nodes",
+        Action.CHECK_FABRIC,
+        "Check the switch's power, fans and log before you touch a cable. Its nodes are not at fault.",
+        min_nodes=min_nodes,
+        code="leaf-down",
+        group=Group("switch", name),
+    )
+
+
 @dataclass(frozen=True)
 class Cabling:
     gpus: int
     ports: Sequence[Port]
+    leaves: Mapping[str, str]
 
 
 def compare_cabling(peers: Sequence[Peer[Cabling]]) -> Iterator[Result]:
@@ -79,13 +92,17 @@ def compare_cabling(peers: Sequence[Peer[Cabling]]) -> Iterator[Result]:
         rate = min(multimode(min((port.rate or 0 for port in ports), default=0) for ports in linked))
         for peer in alike:
             ports = peer.fact.ports
-            problems = [*_missing(ports, count), *_down(best_ports(ports, count)), *_slow(ports, rate)]
+            problems = [
+                *_missing(ports, count),
+                *_down(best_ports(ports, count), peer.fact.leaves),
+                *_slow(ports, rate),
+            ]
             if len(alike) < 3 and not problems:
                 problems += _probably_down(ports)
             yield from (problem.on(peer.node) for problem in problems)
 
 
-@check("ib.ports", probes=[IB_SYSFS, PCI_DEVICES], fleet=compare_cabling)
+@check("ib.ports", probes=[IB_SYSFS, PCI_DEVICES], fleet=compare_cabling, recalls="fabric.links")
 def ports(node: NodeView, *, roce: bool = False) -> Outcomes:
     """The compute ports are all there, active and at full rate.
 
@@ -97,6 +114,7 @@ def ports(node: NodeView, *, roce: bool = False) -> Outcomes:
     below its rate [slow]. With no count or rate to go by, one port down among working ones [probably-down] or a link on
     one lane [one-lane] warns. The same trouble on three or more nodes points at the fabric: [rail-down], [cut-off],
     [many-unconfigured], [many-slow]. Ports in Ethernet mode are unknown [ethernet-mode] unless `roce` is set.
+    Once `rackvet run fabric` has seen the cables, ports that are down on one leaf are a finding about it [leaf-down].
     """
     count, rate = node.profile["compute_ports"], node.profile["compute_rate"]
     if count == 0:
@@ -116,9 +134,9 @@ def ports(node: NodeView, *, roce: bool = False) -> Outcomes:
     yield from _slow(found, rate or 0)
     if count:
         yield from _missing(found, count)
-        yield from _down(found)
+        yield from _down(found, node.remembered or {})
     else:
-        yield Fact(Cabling(sum(device.is_gpu for device in node.get(PCI_DEVICES) or ()), found))
+        yield Fact(Cabling(sum(device.is_gpu for device in node.get(PCI_DEVICES) or ()), found, node.remembered or {}))
     active = [port for port in found if port.active]
     for port in active:
         if port.rate is None:
@@ -150,7 +168,7 @@ def _missing(found: Sequence[Port], count: int) -> Iterator[Result]:
         )
 
 
-def _down(found: Sequence[Port]) -> Iterator[Result]:
+def _down(found: Sequence[Port], leaves: Mapping[str, str]) -> Iterator[Result]:
     down = [port for port in found if not port.linked]
     for port in down:
         rail = CommonCause(
@@ -161,6 +179,7 @@ def _down(found: Sequence[Port]) -> Iterator[Result]:
             min_share=0.02,
             code="rail-down",
         )
+        cause = dead_leaf(leaves[port.name]) if port.name in leaves else rail
         disabled = port.physical_state == "Disabled"
         yield _about(
             port,
@@ -171,7 +190,7 @@ def _down(found: Sequence[Port]) -> Iterator[Result]:
             observed=port.physical_state,
             expected="LinkUp",
             explains=("ib.counters",),
-            common_cause=rail if len(down) <= max(1, len(found) // 2) else CUT_OFF,
+            common_cause=cause if len(down) <= max(1, len(found) // 2) else CUT_OFF,
         )
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def report_options(command: Command) -> Command:
-    formats = click.Choice(list(EXTENSIONS.values()), case_sensitive=False)
+    formats = click.Choice([*EXTENSIONS.values(), "wiring"], case_sensitive=False)
     return gathered(
         "output",
         Output,

@@ -36,7 +36,7 @@ def _explains(cause: Result, symptom: Result) -> bool:
     if cause.status.rank < symptom.status.rank:
         return False
     if cause.group and cause.common_cause and not cause.node:
-        return cause.common_cause == symptom.common_cause  # whichever check saw it
+        return bool(symptom.common_cause and symptom.common_cause.summary == cause.summary)  # whichever check saw it
     if cause.group and not symptom.node and not (symptom.group and {*symptom.group.nodes} <= {*cause.group.nodes}):
         return False
     if cause.check == symptom.check and not cause.group:

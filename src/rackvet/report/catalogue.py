@@ -40,7 +40,7 @@ def describe_check(check: Check) -> str:
     lines += [f"  {name} ({kind}; default {default})" for name, kind, default in _parameters(check)]
     for probe in _probes(check):
         lines += ["", f"# probe {probe.name}", *describe_probe(probe)]
-    if check.rounds:
+    if check.has_loading_rounds:
         lines += ["", f"It is also {ROUNDS}."]
     if len(_probes(check)) < len(check.probes):
         lines += ["", "Its other commands depend on its parameters: `rackvet run --dry-run` shows them."]

@@ -34,7 +34,11 @@ def describe_plan(plan: Plan) -> str:
             for key in group:
                 readers = [step.id for step in steps if any(probe.key == key for probe in step.probes)]
                 lines += ["", f"# {key}, for {', '.join(readers) or 'the profile'}", *describe_probe(probes[key])]
-    lines += [f"\n# {step.id} is also {ROUNDS}" for step in plan.steps if step.check.rounds]
+    lines += [f"\n# {step.id} is also {ROUNDS}" for step in plan.steps if step.check.has_loading_rounds]
+    in_waves = {key for groups, _ in alike for group in groups for key in group}
+    once = {p.key: p for step in plan.steps if step.check.passive for p in step.probes if p.key not in in_waves}
+    for key, probe in once.items():
+        lines += ["", f"# {key}, on single nodes that its check chooses, if it needs to", *describe_probe(probe)]
     return plain_lines("\n".join(lines))
 
 

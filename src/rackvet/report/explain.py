@@ -33,7 +33,8 @@ def explain(recording: Recording, node: str, check: str | None) -> str:
     for check_id in checks:
         lines += ["", f"== {check_id}", *_judgement(recording, node, check_id)]
         recorded = recording.plan.check_on(node, check_id)
-        rounds = [key for key in evidence if key.startswith(f"{check_id}:round-")]
+        shared = [f"{name}:" for name in recorded.probes if name not in evidence] if recorded else []
+        rounds = [key for key in evidence if key.startswith((f"{check_id}:round-", *shared))]
         for key in (*(recorded.probes if recorded else ()), *rounds):
             if key in shown:
                 lines += ["", f"Evidence: {key}, above"]

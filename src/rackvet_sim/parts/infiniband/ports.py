@@ -18,6 +18,25 @@ MASTERS = {"compute": 0xA088C20300C01000, "storage": 0xA088C20300502000}
 QUIET_COUNTERS = ("link_error_recovery", "local_link_integrity_errors", "excessive_buffer_overrun_errors")
 
 
+def guid_of(node_number: int, place: int) -> int:
+    return 0xA088C20300000000 + (node_number << 16) + place
+
+
+def unit_size(node: SimNode) -> int:
+    """How many nodes share their leaf switches."""
+    return 18 if node.model.profile == "gb200" else 32
+
+
+def is_down(node: SimNode, hca: Hca) -> bool:
+    return hca.gpu == FAULTY_GPU and (node.has("ib-down") or (node.has("leaf-dead") and node.number <= unit_size(node)))
+
+
+def symbol_errors(node: SimNode, gpu: int | None) -> int:
+    """A healthy port keeps a few old errors. A faulty one has a burst at once, and more with every second."""
+    is_struck = gpu == FAULTY_GPU and node.has("ib-errors")
+    return 2 + (500 + int(2000 * (node.now - node.faults["ib-errors"])) if is_struck else 0)
+
+
 def install(node: SimNode) -> None:
     paths = {device.chain[-1]: device.path for device in pci.devices(node)}
     for place, hca in enumerate(node.hcas):
@@ -29,7 +48,7 @@ def install(node: SimNode) -> None:
         compute = hca.role == "compute"
         node.file(f"{folder}/fw_ver", "28.43.2026\n")
         node.file(f"{folder}/board_id", "MT_0000000838\n" if compute else "MT_0000000834\n")
-        node.file(f"{folder}/node_guid", f"a088:c203:{node.number:04x}:{place:04x}\n")
+        node.file(f"{folder}/node_guid", guid_of(node.number, place).to_bytes(8, "big").hex(":", 2) + "\n")
         for name, value in (_link(node, hca) | _counters(node, hca)).items():
             node.file(f"{folder}/ports/1/{name}", f"{value}\n")
         if hca.role in MASTERS:
@@ -55,17 +74,19 @@ def _link(node: SimNode, hca: Hca) -> dict[str, object]:
     if hca.gpu == FAULTY_GPU and node.has("ib-slow"):
         rate //= 2
     layer = "Ethernet" if hca.role == "ethernet" else "InfiniBand"
-    if hca.gpu == FAULTY_GPU and node.has("ib-down"):
+    if is_down(node, hca):
         return {"state": "1: DOWN", "phys_state": "2: Polling", "rate": "10 Gb/sec (4X SDR)", "link_layer": layer}
     return {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "rate": RATES[rate], "link_layer": layer}
 
 
 def _counters(node: SimNode, hca: Hca) -> dict[str, object]:
-    """A healthy port keeps a few old errors. A faulty one has a burst at once, and more with every second."""
-    counts = {"link_downed": 1, "symbol_error": 2, "port_rcv_errors": 0, "port_xmit_discards": 17}
+    counts = {
+        "link_downed": 1,
+        "symbol_error": symbol_errors(node, hca.gpu),
+        "port_rcv_errors": 0,
+        "port_xmit_discards": 17,
+    }
     counts |= dict.fromkeys(QUIET_COUNTERS, 0)
-    if hca.gpu == FAULTY_GPU and node.has("ib-errors"):
-        counts["symbol_error"] += 500 + int(2000 * (node.now - node.faults["ib-errors"]))
     return {f"counters/{name}": count for name, count in counts.items()}
 
 

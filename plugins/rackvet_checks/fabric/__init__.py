@@ -1,0 +1,1 @@
+"""The whole InfiniBand fabric, as one node of each subnet sees it."""

@@ -1,0 +1,148 @@
+"""Error counters on every port of the fabric, switches included, against the last sweep."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Peer, Remember, Rounds, check, fail, skip, warn
+from rackvet_checks.fabric.network import Member, Network
+from rackvet_checks.fabric.survey import PROBES, Job, aimed, ask, take_part, take_survey
+from rackvet_checks.fabric.sweep import SWEEP, End, met_silence, subnet_probe
+from rackvet_checks.infiniband.counters import COUNTERS, HOUR, CounterName, Limit, Rise, rises
+
+_NAMES = {
+    "LinkDownedCounter": "link_downed",
+    "LinkErrorRecoveryCounter": "link_error_recovery",
+    "SymbolErrorCounter": "symbol_error",
+    "PortRcvErrors": "port_rcv_errors",
+    "LocalLinkIntegrityErrors": "local_link_integrity_errors",
+    "ExcessiveBufferOverrunErrors": "excessive_buffer_overrun_errors",
+    "PortXmitDiscards": "port_xmit_discards",
+}
+_ZEROS: dict[str, int] = dict.fromkeys(COUNTERS, 0)
+_FORGET_AFTER = 30 * 86400
+_PARTIAL = Blind("some ports did not answer for their counters", "Run the check again in a minute.", code="partial")
+
+
+@dataclass(frozen=True)
+class Readings:
+    ports: Mapping[End, Mapping[str, int]]  # only those with errors, by a switch's GUID or that of an adapter's port
+    is_partial: bool
+
+
+def parse_errors(evidence: Evidence) -> Readings:
+    if not re.search(r"^## Summary: [1-9]\d* nodes checked", evidence.stdout, re.MULTILINE):
+        said = (evidence.stderr.strip() or evidence.stdout.strip() or "it printed nothing").splitlines()[-1][:160]
+        raise Blind(f"ibqueryerrors did not finish: {said}", "Run `sudo ibqueryerrors --skip-sl` on a node.")
+    ports: dict[End, dict[str, int]] = {}
+    for guid, port, rest in re.findall(r"^ +GUID 0x([0-9a-f]+) port (\d+):(.*)", evidence.stdout, re.MULTILINE):
+        counts = {_NAMES[name]: int(count) for name, count in re.findall(r"\[(\w+) == (\d+)", rest) if name in _NAMES}
+        if counts:
+            ports[End(int(guid, 16), int(port))] = counts
+    return Readings(ports, met_silence(evidence))
+
+
+# Without --skip-sl it reports nothing while the subnet manager is down, and a site's thresholds would hide low counts.
+ERRORS = subnet_probe("ibqueryerrors", " --skip-sl --threshold-file /dev/null", parse_errors)
+
+
+def judge_errors(peers: Sequence[Peer[Member]], remembered: Any, limits: Mapping[CounterName, Limit]) -> Rounds:
+    survey = yield from take_survey(peers, storage=True)
+    network, now = survey.network, survey.now
+    # By a device's GUID: when it was last read, and the counts of those of its ports that had any.
+    kept = {guid: last for guid, last in (remembered or {}).items() if now - last[0] < _FORGET_AFTER}
+    jobs: list[Job] = []
+    compared, unsure = 0, None
+    for node, port in survey.sweepers:
+        sweep = yield from ask(node, aimed(SWEEP, port))
+        readings = yield from ask(node, aimed(ERRORS, port))
+        if isinstance(readings, Blind):
+            unsure = readings
+            continue
+        unsure = _PARTIAL if readings.is_partial else unsure
+        # A port with no errors is not listed, and neither is one that did not answer.
+        devices: dict[int, dict[str, Any]] = {} if readings.is_partial else {guid: {} for guid in sweep.devices}
+        for end, counts in readings.ports.items():
+            devices.setdefault(sweep.port_guids.get(end.guid, end.guid), {})[str(end.port)] = counts
+        for guid, ports in devices.items():
+            since, before = kept.get(str(guid), (None, {}))
+            found = [] if since is None else list(_rises(network, guid, before, ports, now - since, limits))
+            jobs += found
+            compared += since is not None
+            is_reset = any(n > ports.get(p, {}).get(name, 0) for p, old in before.items() for name, n in old.items())
+            if since is None or not (readings.is_partial or 0 <= now - since < HOUR) or found or is_reset:
+                kept[str(guid)] = (now, before | ports if readings.is_partial else ports)
+    yield Remember(kept)
+    worst = {
+        job.result.component: job for job in sorted(jobs, key=lambda job: (job.result.status.rank, bool(job.task)))
+    }
+    passed = f"the counters of {compared:,} switches and adapters were compared with the last sweep"
+    baseline = skip("recorded a baseline; the next sweep judges the change")
+    yield from survey.hand_out(list(worst.values()), passed if compared else baseline, unsure)
+
+
+@check("fabric.errors", probes=[ERRORS, *PROBES], rounds=judge_errors, passive=True)
+def errors(node: NodeView, *, limits: Mapping[CounterName, Limit] = {}) -> Outcomes:
+    """No link of the fabric has flapped or taken errors since the last sweep.
+
+    The counters at both ends of every cable are judged by the hour, with the limits and `limits` of ib.counters, and a
+    cable gets one result: [flapping], [retraining], [symbol-errors], [receive-errors], [integrity-errors], [overruns]
+    or [discards]. Only a node's compute link can fail. The first sweep, or a counter that was cleared, takes a
+    baseline, and a link that a reboot dropped is no finding. A counter that is stuck at its maximum warns [saturated].
+    Ports that do not answer [partial], or a sweep with no switch [no-switch], make it unknown.
+    """
+    if node.has(ERRORS):
+        node.read(ERRORS)
+        yield skip("one reading gives no rate")
+    else:
+        yield from take_part(node)
+
+
+def _rises(
+    network: Network,
+    guid: int,
+    before: Mapping[str, Mapping[str, int]],
+    ports: Mapping[str, Mapping[str, int]],
+    seconds: float,
+    limits: Mapping[CounterName, Limit],
+) -> Iterator[Job]:
+    for number, counts in ports.items():
+        end, old, new = End(guid, int(number)), _ZEROS | dict(before.get(number, {})), _ZEROS | dict(counts)
+        if end not in network.links or any(new[name] < old[name] for name in new):
+            continue
+        near = network.links[end].near
+        member = network.members.get(network.host(near) or "")
+        if member and (member.uptime or 0) < seconds:
+            continue  # a host that restarts drops and retrains its links
+        if not (member or network.is_switch(near.guid)):
+            old["link_downed"] = new["link_downed"] = 0  # one outside the run may have restarted
+        yield from (_job(network, end, rise) for rise in rises(old, new, seconds, limits))
+
+
+def _job(network: Network, end: End, rise: Rise) -> Job:
+    cable = network.links[end]
+    about, adapter = network.component(cable.near, cable.far), network.adapters.get(cable.near)
+    if not rise.is_too_fast:
+        result = warn(
+            "a port counter is saturated, so new errors cannot be seen",
+            code="saturated",
+            action=Action.WATCH,
+            component=about,
+            observed=f"{rise.name} at {network.place(end)}",
+            advice="Once no fabric monitor needs the old values, clear them with `ibqueryerrors -k`.",
+        )
+        return Job(result, cable[:2])
+    result = (fail if rise.is_failing and adapter and adapter.is_compute else warn)(
+        f"the cable of {about.name}: a port {rise.counter.trouble}",
+        code=rise.counter.code,
+        action=Action.CHECK_FABRIC,
+        component=about,
+        observed=f"{rise.observed} at {network.place(end)}, or {rise.hourly:,.1f} an hour",
+        expected=rise.expected,
+        advice=rise.counter.advice,
+    )
+    is_congestion = rise.name == "port_xmit_discards"
+    return Job(
+        result, cable[:2], "" if is_congestion else f"clean or replace the cable of {about.name}: {rise.name} rises"
+    )

@@ -1,0 +1,210 @@
+"""Slurm's topology file against the real leaves, or against the real NVLink domains."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from rackvet.api import (
+    Action,
+    Blind,
+    Evidence,
+    Fact,
+    NodeView,
+    Outcomes,
+    Peer,
+    Probe,
+    Result,
+    Rounds,
+    check,
+    expand_nodes,
+    fold_nodes,
+    ok,
+    skip,
+    unknown,
+    warn,
+)
+from rackvet_checks.common.racks import tray_of
+from rackvet_checks.fabric.network import Member
+from rackvet_checks.fabric.rails import infer
+from rackvet_checks.fabric.survey import PROBES, ask, from_controller, site_file, take_part, take_survey
+from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
+
+
+@dataclass(frozen=True)
+class Topology:
+    kind: str  # switch or block
+    groups: Mapping[str, tuple[str, ...]]  # the nodes of each leaf switch or block
+    is_yaml: bool
+
+    def line(self, name: str, nodes: Sequence[str]) -> str:
+        if self.is_yaml:
+            return f'- {{{self.kind}: {name}, nodes: "{fold_nodes(nodes)}"}}'
+        return f"{self.kind.title()}Name={name} Nodes={fold_nodes(nodes)}"
+
+
+def parse_topology(evidence: Evidence) -> list[Topology]:
+    text = evidence.stdout
+    is_yaml = bool(re.search(r"^\s*-\s+\{?\s*topology\s*:", text, re.MULTILINE))
+    try:
+        found = list(_from_yaml(text) if is_yaml else _from_conf(text))
+    except Exception as error:
+        problem = " ".join(str(error).split())[:160]
+        raise Blind(f"Slurm's topology cannot be read: {problem}", "Correct the file.", code="bad-topology") from error
+    return [topology for topology in found if topology.groups]
+
+
+def _from_yaml(text: str) -> Iterator[Topology]:
+    for entry in yaml.safe_load(text):
+        for kind, key, rows in (("switch", "tree", "switches"), ("block", "block", "blocks")):
+            listed = (entry.get(key) or {}).get(rows, ())
+            yield Topology(kind, {str(r[kind]): _nodes(r["nodes"]) for r in listed if r.get("nodes")}, is_yaml=True)
+
+
+def _from_conf(text: str) -> Iterator[Topology]:
+    groups: dict[str, dict[str, tuple[str, ...]]] = {"switch": {}, "block": {}}
+    for line in re.sub(r"\\\s*\n", " ", re.sub(r"#.*", "", text)).splitlines():
+        words = {key.lower(): value.strip('"') for key, value in re.findall(r"(\w+)\s*=\s*(\S+)", line)}
+        if line.strip() and not words.keys() & {"switchname", "blockname", "blocksizes"}:
+            raise ValueError(f"{line.strip()[:60]!r} names no switch and no block")
+        for kind in (kind for kind in groups if f"{kind}name" in words and words.get("nodes")):
+            groups[kind][words[f"{kind}name"]] = _nodes(words["nodes"])
+    return (Topology(kind, found, is_yaml=False) for kind, found in groups.items())
+
+
+def _nodes(nodeset: Any) -> tuple[str, ...]:
+    return tuple(expand_nodes(str(nodeset)))
+
+
+FILE = site_file("slurm-topology", "topology.conf", parse_topology)
+# topology.yaml replaces topology.conf. A cluster without configuration files has its copy under /run.
+ON_NODE = Probe(
+    "slurm-topology",
+    """\
+for folder in "${SLURM_CONF%/*}" /run/slurm/conf /etc/slurm /etc/slurm-llnl /usr/local/etc; do
+  for file in "$SYSROOT$folder/topology.yaml" "$SYSROOT$folder/topology.conf"; do
+    [ -z "$folder" ] || [ ! -e "$file" ] || exec cat "$file"
+  done
+done
+""",
+    lambda evidence: parse_topology(evidence) if not evidence.exit_status else _unreadable(evidence),
+    variant="node",
+)
+HAS_FILE = Probe(
+    "slurm-topology-sum", f"({ON_NODE.command}) 2>&1 | cksum", lambda evidence: evidence.stdout.split()[:2]
+)
+
+
+def _unreadable(evidence: Evidence) -> list[Topology]:
+    raise Blind(f"Slurm's topology cannot be read: {evidence.stderr.strip()[:160]}", code="bad-topology")
+
+
+@dataclass(frozen=True)
+class Own:
+    checksum: str | None  # of its copy of the file
+    domain: str | None
+    given: list[Topology] | None
+
+
+def judge_topology(peers: Sequence[Peer[Member]], file: str | None) -> Rounds:
+    copies = Counter(peer.fact.own.checksum for peer in peers if peer.fact.own.checksum)
+    topologies = peers[0].fact.own.given
+    if file:
+        topologies = yield from ask(peers[0].node, from_controller(FILE, file))
+    elif copies:
+        usual = copies.most_common(1)[0][0]
+        topologies = yield from ask(next(peer.node for peer in peers if peer.fact.own.checksum == usual), ON_NODE)
+    if isinstance(topologies, Blind):
+        raise topologies
+
+    verdicts: dict[str, list[Result]] = defaultdict(list)
+    domains = {peer.node: peer.fact.own.domain for peer in peers if peer.fact.own.domain}
+    for topology in topologies or ():
+        real, what, blind = domains, "NVLink domains", None
+        if topology.kind == "switch" or not domains:
+            survey = yield from take_survey(peers)
+            real = {host: unit.name for unit in infer(survey.network).units for host in unit.hosts}
+            what, blind = "leaf switches", survey.trouble
+        wrong, problem = ({}, None) if blind else _compare(topology, real, what)
+        if problem:
+            yield problem
+        for peer in peers:
+            if blind:
+                verdicts[peer.node].append(unknown(str(blind), code=blind.code, advice=blind.advice))
+            elif (peer.node in real and peer.node not in wrong) or (peer.fact.saved and not wrong):
+                verdicts[peer.node].append(ok(f"Slurm's topology matches the {what}"))
+    reason = (
+        "its place is judged for the cluster, or is not known" if topologies else "Slurm has no tree or block topology"
+    )
+    yield from (verdict.on(peer.node) for peer in peers for verdict in verdicts[peer.node] or [skip(reason)])
+
+
+@check("slurm.topology", probes=[*PROBES, HAS_FILE, NVIDIA_SMI, FILE], rounds=judge_topology, passive=True)
+def topology(node: NodeView, *, file: str | None = None) -> Outcomes:
+    """Slurm's topology.conf or topology.yaml groups the nodes as they are cabled.
+
+    Each leaf switch of a tree has to hold one unit of nodes that share their leaves, and each block one NVLink domain,
+    or part of one. Names do not matter. Nodes that are misplaced or left out are one warning for the cluster, with the
+    corrected lines [mismatch]. The file is the copy that most nodes have, or `file` on the controller; one that cannot
+    be read is unknown [bad-topology], as is a sweep that met silence [partial] or found no switch [no-switch].
+    """
+    given = node.read(FILE) if node.has(FILE) else None
+    if not node.has(HAS_FILE):
+        node.read(FILE)  # a saved sweep alone is not enough
+    checksum, size = node.read(HAS_FILE) if node.has(HAS_FILE) else (None, "0")
+    tray = tray_of(node)
+    own = Own(checksum if size != "0" else None, str(tray.domain) if tray and tray.domain else None, given)
+    for outcome in take_part(node, own):
+        yield outcome if isinstance(outcome, Fact) or not tray else Fact(Member(own=own))
+
+
+def _compare(topology: Topology, real: Mapping[str, str], what: str) -> tuple[dict[str, str], Result | None]:
+    """Where each misplaced node belongs. A group of Slurm's stands for the real one that has most of its nodes."""
+    short = {node.partition(".")[0]: group for node, group in real.items()}
+    listed = {node for nodes in topology.groups.values() for node in nodes}
+    real = {node: real.get(node) or short[node] for node in listed if node in real or node in short} | {
+        node: group for node, group in real.items() if node not in listed and node.partition(".")[0] not in listed
+    }
+    votes = Counter((name, real[node]) for name, nodes in topology.groups.items() for node in nodes if node in real)
+    meant: dict[str, str] = {}
+    homes: dict[str, str] = {}
+    for (name, group), _ in votes.most_common():
+        if meant.setdefault(name, group) == group:
+            homes.setdefault(group, name)
+    # A unit may be listed once for each of its leaves, and a domain may be cut into blocks.
+    placed = {node for name, nodes in topology.groups.items() for node in nodes if real.get(node) == meant.get(name)}
+    strays = {n for name, nodes in topology.groups.items() for n in nodes if n in real and real[n] != meant[name]}
+    # Login and storage hosts are on the fabric too, so a node counts as left out only beside listed ones like it.
+    kinds = {re.sub(r"\d+", "", node) for node in listed}
+    strays |= {node for node in real.keys() - listed if re.sub(r"\d+", "", node.partition(".")[0]) in kinds}
+    if not strays:
+        return {}, None
+    spare = (
+        name for n in range(1, len(real) + len(listed) + 2) if (name := f"{topology.kind}{n}") not in topology.groups
+    )
+    for node in sorted(strays - placed):
+        homes[real[node]] = homes.get(real[node]) or next(spare)
+    wrong = {node: homes[real[node]] for node in sorted(strays)}
+    corrected = {
+        name: [n for n in nodes if n not in wrong or real[n] == meant[name]] for name, nodes in topology.groups.items()
+    }
+    for node in sorted(strays - placed):
+        corrected.setdefault(wrong[node], []).append(node)
+    lines = [
+        topology.line(name, nodes) for name, nodes in corrected.items() if tuple(nodes) != topology.groups.get(name)
+    ]
+    above = " A new switch also has to be named under the one above it." * (
+        topology.kind == "switch" and len(corrected) > len(topology.groups)
+    )
+    return wrong, warn(
+        f"Slurm's topology does not match the {what} of {fold_nodes(wrong)}",
+        code="mismatch",
+        action=Action.FIX_CONFIG,
+        subject=topology.kind,
+        expected=lines,
+        advice=f"Put the expected lines in topology.{'yaml' if topology.is_yaml else 'conf'}, and run "
+        f"`scontrol reconfigure`. Until then, Slurm packs jobs onto nodes that are not neighbours.{above}",
+    )
