@@ -62,7 +62,7 @@ def domain(
     yield from problems
     imex = node.get(IMEX_CTL)
     domains = frozenset(filter(None, map(domain_of, gpus)))
-    yield Fact(Member(tray, domains, problems, len(imex.ready) if imex else 0, node.job and node.job.id))
+    yield Fact(Member(tray, domains, problems, len(imex.ready) if imex else 0, node.job.id if node.job else None))
     if not all(gpu.fabric.state and gpu.fabric.clique for gpu in gpus) and not problems:
         raise Blind("not every GPU tells its NVLink domain", "Run `nvidia-smi -q` on the node, and read under Fabric.")
     yield ok(f"in {tray.domain}")
