@@ -14,12 +14,14 @@ from rackvet.model.nodeset import fold
 from rackvet.model.recording import NodeRecord, RecordedPlan, Recording, RunSummary
 from rackvet.model.result import Change
 from rackvet.model.run import Run
+from rackvet.model.sighting import sighting_of
 from rackvet.store.codec import from_json, pack, to_json, unpack, unpack_record
 from rackvet.store.database import Database, StoreError
 from rackvet.store.measurements import write_measurements
 from rackvet.store.memories import Remembered, write_memories
 from rackvet.store.problems import open_problems
 from rackvet.store.retention import prune
+from rackvet.store.sightings import write_sighting
 
 LAST = re.compile(r"last(?:~(?P<back_first>\d{1,9}))?(?::(?P<runbook>[^~/]+)(?:~(?P<back>\d{1,9}))?)?", re.IGNORECASE)
 _OF_RUNBOOK = "(:runbook IS NULL OR runbook = :runbook COLLATE NOCASE)"
@@ -63,6 +65,7 @@ def save_run(
             [(seq, r.node, to_json(replace(r, explains=(), advice=""))) for r in (*changed, *run.cleared)],
         )
         write_measurements(store, seq, run.measurements)
+        write_sighting(store, seq, sighting_of(run, plan.profiles))
         write_memories(database, store, run.runbook, started, memories)
         recent = [problem for problem in still_open if problem.last_seen.timestamp() >= oldest]
         store.execute("REPLACE INTO open_problems VALUES (?, ?)", [run.runbook, pack(recent)])
