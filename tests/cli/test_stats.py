@@ -80,7 +80,10 @@ def test_a_scripted_month():
     offenders = month["repeat_offenders"]
     assert [(row["node"], row["incidents"]) for row in offenders["nodes"]] == [("dgx02", 2)]
     assert [(row["serial"], row["nodes"]) for row in offenders["serials"]] == [("S1", "dgx[01-02]")]
-    assert [tuple(row.values()) for row in month["repairs"]] == [("reboot", 2, 1, 1, 0, 0), ("reset-gpu", 1, 0, 0, 1, 0)]
+    assert [tuple(row.values()) for row in month["repairs"]] == [
+        ("reboot", 2, 1, 1, 0, 0),
+        ("reset-gpu", 1, 0, 0, 1, 0),
+    ]
     assert [(row["nodes"], row["hours"]) for row in month["open"]] == [("dgx04", 48)]
     assert month["unseen"] == [{"from": "2026-03-21T00:00:00Z", "to": "2026-03-24T00:00:00Z", "hours": 72}]
     assert [(row["nodes"], row["hours"]) for row in month["unseen_nodes"]] == [("dgx04", 48)]

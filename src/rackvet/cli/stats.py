@@ -19,11 +19,16 @@ FORMATS = ("text", "json", "html")
 @click.option("--until", metavar="DATE", callback=end_of_period, help="The last day to count.  [default: now]")
 @nodes_option
 @click.option(
-    "--format", "format_name", type=click.Choice(FORMATS, case_sensitive=False), help="What goes to stdout.  [default: text]"
+    "--format",
+    "format_name",
+    type=click.Choice(FORMATS, case_sensitive=False),
+    help="What goes to stdout.  [default: text]",
 )
 @click.option("-o", "--output", "files", type=FILE, multiple=True, help="Also write this file, by its extension.")
 @config_option
-def command(since: float, until: float | None, include: Words, format_name: str | None, files: tuple[Path, ...]) -> None:
+def command(
+    since: float, until: float | None, include: Words, format_name: str | None, files: tuple[Path, ...]
+) -> None:
     """Tell how the fleet did: availability, failures by cause, repairs and repeat offenders.
 
     \b

@@ -8,7 +8,7 @@ from itertools import pairwise
 from statistics import mean, median
 from typing import Any
 
-from rackvet.model.incidents import WEEK, Incident, failed_checks, find_incidents, puts_back
+from rackvet.model.incidents import WEEK, Incident, find_incidents, puts_back
 from rackvet.model.journal import Deed, Ending, Entry
 from rackvet.model.nodeset import fold, members, natural_key
 from rackvet.model.sighting import Sighting
@@ -201,7 +201,11 @@ def _repairs(journal: Sequence[Entry], incidents: Sequence[Incident], period: Sp
         if entry.deed is Deed.PLAYBOOK and entry.faults and entry.started.timestamp() >= period[0]:
             outcomes[entry.playbook or ""][_outcome(entry, entries[entry.node], troubles[entry.node])] += 1
     return [
-        {"playbook": name, "tried": found.total(), **{key: found[key] for key in ("worked", "came_back", "failed", "unproven")}}
+        {
+            "playbook": name,
+            "tried": found.total(),
+            **{key: found[key] for key in ("worked", "came_back", "failed", "unproven")},
+        }
         for name, found in sorted(outcomes.items(), key=lambda item: (-item[1].total(), item[0]))
     ]
 

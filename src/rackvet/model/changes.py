@@ -5,10 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
-from functools import lru_cache
 
 from rackvet.model.findings import find_causes
-from rackvet.model.nodeset import expand, fold
+from rackvet.model.nodeset import fold, members
 from rackvet.model.result import Change, Result, Silence, SilencedPart, Status
 from rackvet.model.run import Run
 
@@ -58,7 +57,7 @@ def for_parts(silence: Silence, problems: Iterable[OpenProblem]) -> Silence:
 
 
 def _reaches(silence: Silence, check: str, nodes: Iterable[str]) -> bool:
-    covers_nodes = silence.nodes == EVERY_NODE or _names(silence.nodes).issuperset(nodes)
+    covers_nodes = silence.nodes == EVERY_NODE or members(silence.nodes).issuperset(nodes)
     return covers_nodes and fnmatchcase(check.lower(), silence.check.lower())
 
 
@@ -174,10 +173,5 @@ class _Evidence:
             return False
         if (node not in self._judged[check]) if node else ((None, check) in self._blind):
             return False
-        among = _names(problem.among)
+        among = members(problem.among)
         return not among or 2 * len(among & self._judged[check]) > len(among)
-
-
-@lru_cache(maxsize=64)
-def _names(nodeset: str) -> frozenset[str]:
-    return frozenset(expand(nodeset, {}))

@@ -14,7 +14,6 @@ from rackvet.model.spans import Span
 WEEK = 7 * 86400
 
 
-
 @dataclass(eq=False)
 class Incident:
     cause: Failure
@@ -135,7 +134,9 @@ class _Ledger:
         related = (
             incident
             for incident in here
-            if incident.in_repair or incident.cause.check in failure.explains or failure.check in incident.cause.explains
+            if incident.in_repair
+            or incident.cause.check in failure.explains
+            or failure.check in incident.cause.explains
         )
         left_over = (incident for incident in wider if (failure.place, failure.check) in incident.failing)
         return next(iter(same), None) or next(related, None) or next(left_over, None)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 from ClusterShell.NodeUtils import GroupResolver, GroupSource
@@ -61,6 +62,12 @@ def parse_names(written: object) -> list[str]:
         return expand(nodeset, {})
     except ConfigError as error:
         raise ValueError(str(error)) from None
+
+
+@lru_cache(maxsize=256)
+def members(nodeset: str) -> frozenset[str]:
+    """Of a set that rackvet folded itself, and so names no group."""
+    return frozenset(expand(nodeset, {}))
 
 
 def groups_in(nodeset: str) -> list[str]:

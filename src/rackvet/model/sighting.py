@@ -52,7 +52,9 @@ def sighting_of(run: Run, profiles: Mapping[str, Profile]) -> Sighting:
         alike[frozenset(checks)].append(node)
         if (profile := profiles.get(run.profiles[node])) and isinstance(count := profile.expects.get("gpus"), int):
             by_count[count].append(node)
-    is_unclear = {n for n, status in run.statuses.items() if status is Status.UNKNOWN and len(blind[n]) >= len(judged[n])}
+    is_unclear = {
+        n for n, status in run.statuses.items() if status is Status.UNKNOWN and len(blind[n]) >= len(judged[n])
+    }
     return Sighting(
         _failures(run),
         {fold(nodes): sorted(checks) for checks, nodes in alike.items()},

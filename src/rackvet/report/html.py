@@ -26,8 +26,8 @@ from rackvet.report.shapes import Report
 
 
 def render(report: Report, recording: Recording) -> str:
-    templates = _templates()
-    script, style = (_asset(name) for name in ("report.js", "report.css"))
+    templates = environment()
+    script, style = (asset(name) for name in ("report.js", "report.css"))
     page = templates.get_template("report.html").render(
         report=report,
         counts=Counter(node["status"] for node in report["nodes"].values()),
@@ -43,7 +43,7 @@ def render(report: Report, recording: Recording) -> str:
     return page.encode("ascii", "xmlcharrefreplace").decode()  # right in any locale
 
 
-def _templates() -> ImmutableSandboxedEnvironment:
+def environment() -> ImmutableSandboxedEnvironment:
     templates = ImmutableSandboxedEnvironment(
         loader=PackageLoader("rackvet.report"),
         autoescape=True,
@@ -74,7 +74,7 @@ def _trend_lines(trend: Sequence[RunSummary]) -> dict[str, dict[str, list[Point]
     }
 
 
-def _asset(name: str) -> Markup:
+def asset(name: str) -> Markup:
     return Markup((files("rackvet.report") / "templates" / name).read_text("ascii"))
 
 

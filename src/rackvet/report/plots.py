@@ -27,7 +27,7 @@ def line_plot(series: Mapping[str, Sequence[Point]], from_zero: bool = True) -> 
     ys = [y for points in known.values() for _, y in points]
     if not xs:
         return None
-    levels = _round_levels(min(0, *ys) if from_zero else min(ys), max(ys))
+    levels = round_levels(min(0, *ys) if from_zero else min(ys), max(ys))
     first, last = min(xs), max(xs)
 
     def across(x: float) -> float:
@@ -54,7 +54,7 @@ def peer_plot(points: Sequence[Mapping[str, Any]]) -> LinePlot | None:
     return plot
 
 
-def _round_levels(low: float, high: float) -> list[float]:
+def round_levels(low: float, high: float) -> list[float]:
     """A few round numbers that span the values; whole ones if the values are."""
     high = high if high > low else low + 1
     least = max((high - low) / 4, 1 if isinstance(low + high, int) else 0)

@@ -126,12 +126,12 @@ def text(stats: Stats) -> str:
 
 
 def html(stats: Stats) -> str:
-    from rackvet.report.html import asset, templates
+    from rackvet.report.html import asset, environment
     from rackvet.report.plots import round_levels
 
     steps = stats["timeline"]
     shares = [100 * step["availability"] for step in steps if step["availability"] is not None]
-    page = templates().get_template("stats.html")
+    page = environment().get_template("stats.html")
     return (
         page.render(
             stats=stats,
@@ -140,7 +140,9 @@ def html(stats: Stats) -> str:
             basis=basis(stats),
             sections=sections(stats),
             percent=percent,
-            step="day" if all(step["hours"] <= 24 for step in steps) else f"{max(s['hours'] for s in steps) / 24:g} days",
+            step="day"
+            if all(step["hours"] <= 24 for step in steps)
+            else f"{max(s['hours'] for s in steps) / 24:g} days",
             share_levels=round_levels(max(0.0, min([99.0, *shares]) - 0.1), 100.0),
             count_levels=round_levels(0, max([1, *(step["incidents"] for step in steps)])),
             style=asset("report.css") + asset("stats.css"),
