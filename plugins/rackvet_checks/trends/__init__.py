@@ -1,0 +1,1 @@
+"""Warnings before a part breaks, from its measurements over many runs."""
