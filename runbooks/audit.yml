@@ -101,3 +101,7 @@ checks:
     with: {pins: "{{ pins }}"}
   - use: dcgm.diag
     with: {level: "{{ level }}"}
+
+  # Last, since they read what the others have measured.
+  - use: trend.errors
+  - use: trend.bandwidth

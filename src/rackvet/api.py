@@ -18,6 +18,7 @@ from rackvet.model.peers import PeerValue, compare_with_peers
 from rackvet.model.probe import LOGIN, LOST_LOGIN, Blind, Evidence, Payload, Probe, Request, ToolMissing, Trouble
 from rackvet.model.result import Action, CommonCause, Result, Status
 from rackvet.model.scheduling import ClusterState, NodeState, SchedulerJob
+from rackvet.model.trends import Trend
 
 __all__ = [
     "LOGIN",
@@ -54,6 +55,7 @@ __all__ = [
     "SchedulerJob",
     "Status",
     "ToolMissing",
+    "Trend",
     "Trouble",
     "check",
     "compare_with_peers",
@@ -83,6 +85,7 @@ def check(
     rounds: Callable[..., Rounds] | None = None,
     passive: bool = False,
     recalls: str | None = None,
+    trends: Sequence[str] = (),
 ) -> Callable[[Callable[..., Iterable[Outcome]]], Check]:
     """Declare a check: a pure generator over a NodeView, whose keyword-only arguments are its runbook parameters.
 
@@ -91,10 +94,11 @@ def check(
     each Fact that the nodes yielded and the parameters that it names. `rounds` is called in the same way, for a test
     between nodes: they wait for each other, and it may yield a Round to run commands on them. Rounds count as a load
     unless they are `passive`. With `recalls`, `node.remembered` is what the check of that name remembered.
+    `trends` has globs of measurements, such as `gpu.*_errors`; `node.trends` then has each part's past values of them.
 
     A pass or skip is dropped when the same check finds a problem on that node, so end with an unconditional `ok`.
     """
-    return lambda judge: Check(name, judge, tuple(probes), fleet, rounds, passive, recalls)
+    return lambda judge: Check(name, judge, tuple(probes), fleet, rounds, passive, recalls, tuple(trends))
 
 
 class _Details(TypedDict, total=False):

@@ -1,12 +1,26 @@
+import json
+import re
 import subprocess
 from dataclasses import replace
 
 import httpx
+import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from rackvet.model.parts import Component
+from rackvet.model.result import Status
+from tests.support.commands import rackvet
+from tests.support.histories import gpu, reading, store_run
 from tests.support.reports import HOSTILE, SILENCE, STARTED, hostile, mixed, problem, recording_of, rendered
 from tests.support.required import CHECKOUT, free_port, program, wait_until
+
+MEASURED = (
+    reading("dgx01", gpu(0, "S1"), temperature_celsius=41.5, vbios="96.00"),
+    reading("dgx01", None, secure=True),
+    reading("dgx01", Component("drive", HOSTILE), wear_percent=1),
+    *(reading("dgx02", Component("filesystem", f"/mnt/{number}"), used_percent=1) for number in range(600)),
+)
 
 
 def samples_of(text):
@@ -51,10 +65,23 @@ def test_no_label_holds_text_from_a_node():
     assert "cmd" not in rendered(hostile(), "prometheus")
 
 
+def test_a_stored_runs_numbers_are_series_with_bounded_labels(tmp_path, monkeypatch):
+    monkeypatch.setenv("RACKVET_STATE_DIR", str(tmp_path))
+    store_run(1, *MEASURED)
+    samples = samples_of(rackvet("report", "last", "--format", "prometheus").out)
+    measured = {key[1:]: value for key, value in samples.items() if key[0] == "rackvet_measurement"}
+    assert {key: value for key, value in measured.items() if "dgx01" in key} == {
+        ("gpu.temperature_celsius", "dgx01", "GPU 0", "audit"): 41.5,
+        ("node.secure", "dgx01", "audit"): 1,
+    }
+    assert len(measured) == 2 + 500
+
+
 def test_promtool_and_node_exporter_accept_every_series(tmp_path):
     recording = mixed()
     results = (*recording.run.results, problem(None, "ib.ports", "no subnet manager"))
-    metrics = rendered(replace(recording, run=replace(recording.run, runbook=HOSTILE, results=results)), "prometheus")
+    run = replace(recording.run, runbook=HOSTILE, results=results, measurements=MEASURED)
+    metrics = rendered(replace(recording, run=run), "prometheus")
     promtool("check", "metrics", input=metrics)
 
     (tmp_path / "rackvet.prom").write_text(metrics)
@@ -76,7 +103,36 @@ def test_promtool_and_node_exporter_accept_every_series(tmp_path):
     assert samples_of(scraped) == samples_of(metrics)
 
 
-def test_the_example_alerts_notice_a_dead_cron_and_respect_silences(tmp_path):
+def promtool_tests(folder, tests, rules=()):
+    suite = {"rule_files": list(map(str, rules)), "evaluation_interval": "5m", "tests": tests}
+    (folder / "test.yml").write_text(yaml.dump(suite))
+    promtool("test", "rules", folder / "test.yml")
+
+
+def series_of(recording, runbook):
+    lines = rendered(replace(recording, run=replace(recording.run, runbook=runbook)), "prometheus").splitlines()
+    series = [line.rsplit(" ", 1) for line in lines if not line.startswith("#")]
+    return [(name, 0 if "timestamp" in name else value) for name, value in series]  # promtool's clock starts at 0
+
+
+def test_every_panel_of_the_dashboard_finds_its_series(tmp_path):
+    dashboard = json.loads((CHECKOUT / "examples/cron/grafana.json").read_text())
+    asked = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+    asked = [re.sub(r"\$(runbook|node)\b", ".*", expr).replace("$field", "gpu.remapped_rows") for expr in asked]
+    fields = {name: 1 for expr in asked for name in re.findall(r'field="gpu\.(\w+)"', expr)}
+    measured = (
+        reading("dgx01", gpu(0, "S1"), **fields),
+        reading("dgx01", Component("port", "mlx5_0"), symbol_errors=1),
+    )
+    results = (*mixed().run.results, problem("dgx01", "trend.errors", "climbing", Status.WARN))
+    series = series_of(replace(mixed(), run=replace(mixed().run, measurements=measured, results=results)), "site")
+    found = [{"expr": f"count(count({expr}))", "eval_time": "5m", "exp_samples": [{"value": 1}]} for expr in asked]
+    inputs = [{"series": name, "values": f"{value}+0x2"} for name, value in series]
+    promtool_tests(tmp_path, [{"interval": "5m", "input_series": inputs, "promql_expr_test": found}])
+
+
+@pytest.mark.parametrize("runbook", ["audit", "site"])
+def test_the_example_alerts_notice_a_dead_cron_and_respect_silences(tmp_path, runbook):
     def scenario(series, *expectations):
         return {
             "interval": "5m",
@@ -91,11 +147,14 @@ def test_the_example_alerts_notice_a_dead_cron_and_respect_silences(tmp_path):
             ],
         }
 
-    lines = rendered(mixed(), "prometheus").splitlines()
-    series = [line.rsplit(" ", 1) for line in lines if not line.startswith("#")]
-    series = [(name, 0 if "timestamp" in name else value) for name, value in series]  # promtool's clock starts at 0
+    results = (*mixed().run.results, problem("dgx01", "trend.errors", "climbing", Status.WARN))
+    series = series_of(replace(mixed(), run=replace(mixed().run, results=results)), runbook)
     dead, fails = "RackvetNotRunning", "RackvetCheckFails"
-    tests = [scenario(series, (dead, "25h", 0), (dead, "27h", 1), (fails, "1h", 2)), scenario([], (dead, "1h", 1))]
-    rules = [str(CHECKOUT / "examples/cron/alerts.yml")]
-    (tmp_path / "test.yml").write_text(yaml.dump({"rule_files": rules, "evaluation_interval": "5m", "tests": tests}))
-    promtool("test", "rules", tmp_path / "test.yml")
+    others = ("RackvetCannotTell", "1h", 1), ("RackvetPartWearing", "1h", 1)
+    alive = ('rackvet_last_run_timestamp_seconds{runbook="hourly"}', 27 * 3600)
+    tests = [
+        scenario(series, (dead, "25h", 0), (dead, "27h", 1), (fails, "1h", 2), *others),
+        scenario([*series, alive], (dead, "27h", 1)),
+        scenario([], (dead, "1h", 1)),
+    ]
+    promtool_tests(tmp_path, tests, [CHECKOUT / "examples/cron/alerts.yml"])

@@ -11,7 +11,7 @@ from rackvet.store.database import Database
 from rackvet.store.memories import Remembered, load_memories, write_memories
 from rackvet.store.schema import FORMAT_1
 from tests.support.commands import rackvet
-from tests.support.offline import NO_PLAN
+from tests.support.offline import NO_PLAN, write
 
 LOGGED = [("site.log", "fail")]
 ROSE = [("site.count", "warn")]
@@ -92,3 +92,25 @@ def test_the_upgrade_loses_no_fault_that_any_runbook_remembered(tmp_path):
         store.executemany("INSERT INTO memories VALUES (?, 'n1', ?, ?)", [(*row[:2], to_json(row[2])) for row in rows])
     assert load_memories(Database(tmp_path)) == {"n1": {"c": log("a", "b"), "count": 7}}
     assert load_memories(Database(tmp_path), "renaming")["n1"]["count"] == 5
+
+
+def test_a_look_that_is_not_stored_keeps_the_fault_that_it_saw_and_moves_no_baseline(site):
+    site.run()
+    site.show(log="boot1 xid79", count="9 500")
+    rackvet("doctor", site.folder / "nightly.yml", "--local")
+    assert len(site.runs()) == 1
+    assert site.found(log="boot1", count="15 500") == [("site.log", "fail"), ("site.count", "warn")]
+
+
+def test_a_look_that_is_not_stored_makes_no_history(site):
+    site.show(log="boot1 xid79")
+    runbook = write(site.folder / "nightly.yml", "checks: [{use: site.log}]")
+    assert "Traceback" not in rackvet("doctor", runbook, "--local").err
+    assert not site.store.exists()
+
+
+def test_a_silence_knows_the_checks_that_a_narrower_run_left_out(site):
+    checks = "[{id: first, run: 'true'}, {id: second, run: 'true'}]"
+    site.run(checks=checks)
+    site.run("nightly", "--only", "first", checks=checks)
+    assert rackvet("silence", "all", "second", "--until", "2099-01-01", "--reason", "known").code == 0

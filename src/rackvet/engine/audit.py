@@ -21,6 +21,7 @@ from rackvet.store.database import Database, StoreBusy, StoreError
 from rackvet.store.locks import exclusively
 from rackvet.store.measurements import with_serials
 from rackvet.store.memories import Remembered
+from rackvet.store.past import Past
 from rackvet.store.runs import save_run, trend_up_to
 from rackvet.store.silences import active_silences
 from rackvet.store.unfinished import Unfinished
@@ -52,6 +53,7 @@ def run_plan(
             recalled.load(database)
             silences = active_silences(database, datetime.now(timezone.utc))
             recorded = replace(recorded, silences=tuple(silences.values()))
+            plan = replace(plan, recall=Past(database).of)
         except StoreError as error:
             warn(f"this run knows nothing of earlier runs or of silences: {error}")
 

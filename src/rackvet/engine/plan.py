@@ -22,6 +22,7 @@ from rackvet.model.node import Node, Profile
 from rackvet.model.nodeset import expand
 from rackvet.model.scheduling import ClusterState, SchedulerJob
 from rackvet.model.step import Runbook, Step
+from rackvet.model.trends import Recall
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Plan:
     partners: frozenset[str] = frozenset()  # those of `nodes` that were not selected, and are only there to test with
     request: PlanRequest | None = None
     variants: tuple[Variant, ...] = ()
+    recall: Recall | None = None  # gives the parts' past; a replay has it in each node's record
 
     @cached_property
     def _own_steps(self) -> dict[str, dict[str, Step]]:

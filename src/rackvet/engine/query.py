@@ -11,10 +11,10 @@ from itertools import groupby
 from rackvet.model.conditions import Condition
 from rackvet.model.errors import ConfigError
 from rackvet.model.nodeset import fold, natural_key
-from rackvet.model.parts import Component, Reading
+from rackvet.model.parts import NODE_KIND, Component, Reading
 from rackvet.store.database import Database
 from rackvet.store.runs import Moment
-from rackvet.store.series import NODE_KIND, Series, changed_readings, load_series, newest_readings
+from rackvet.store.series import Series, changed_readings, load_series, newest_readings
 
 STALE_SECONDS = 36 * 3600  # a nightly run was missed
 

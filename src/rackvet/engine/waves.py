@@ -11,10 +11,12 @@ from rackvet.engine.judge import Judgement, judge_node
 from rackvet.engine.plan import Plan
 from rackvet.model.check import NodeView
 from rackvet.model.node import Node
+from rackvet.model.parts import by_part
 from rackvet.model.probe import IDENTITY, LOGIN, Blind, Evidence, Identity, PlaybookProbe, Probe
 from rackvet.model.recording import NodeRecord, own_memory
 from rackvet.model.result import BLOCKED, Result, Status
 from rackvet.model.step import Step
+from rackvet.model.trends import up_to_now
 
 Collect = Callable[[Sequence[Probe[Any]]], Mapping[str, Evidence]]
 
@@ -98,7 +100,7 @@ class Walk:
                 _gather(record, [p for p in probes_of(runnable, node) if p.key not in record.evidence], collect)
                 self._view = _view(plan, node, record, self._view)
             for step in runnable:
-                judgement = _judge_with_memories(step, self._view, record.memories)
+                judgement = _judge_with_memories(step, self._with_trends(plan, step), record.memories)
                 self.judgements[step.id] = judgement
                 self._labels |= judgement.labels | self._labels
                 if step.check.rounds and judgement.facts:
@@ -109,6 +111,15 @@ class Walk:
                     self._blocked[step.id] = f"needs {step.id}, which failed"
                 elif Status.UNKNOWN in statuses or judgement.blind:
                     self._blocked[step.id] = f"needs {step.id}, which is unknown"
+
+    def _with_trends(self, plan: Plan, step: Step) -> NodeView:
+        """The past goes into the record, as evidence does. A node that was not heard from is not judged by it."""
+        if not step.check.trends or self._view.uptime is None or self.record.now is None:
+            return self._view
+        measures = by_part(measure for judgement in self.judgements.values() for measure in judgement.measures)
+        if plan.recall and step.id not in self.record.past:
+            self.record.past[step.id] = plan.recall(self.node.name, measures, step.check.trends)
+        return replace(self._view, trends=up_to_now(self.record.past.get(step.id, ()), measures, self.record.now))
 
     def _is_held_back(self, step: Step) -> bool:
         """If so, it is judged as skipped."""

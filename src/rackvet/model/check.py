@@ -11,6 +11,7 @@ from rackvet.model.parts import Label, Measure
 from rackvet.model.probe import Blind, Evidence, Probe, ToolMissing
 from rackvet.model.result import Result
 from rackvet.model.scheduling import ClusterState, NodeState, SchedulerJob
+from rackvet.model.trends import Trend
 
 T = TypeVar("T")
 
@@ -95,6 +96,7 @@ class NodeView:
     _parsed: dict[object, Any] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)  # from the inventory, and from earlier checks
     variables: str = ""  # as a Peer's
+    trends: Sequence[Trend] = ()  # of the fields that the check named
 
     @property
     def state(self) -> NodeState | None:
@@ -187,6 +189,7 @@ class Check:
     rounds: Callable[..., Rounds] | None = None
     passive: bool = False  # its rounds only read
     recalls: str | None = None  # the check whose memory it gets as `node.remembered`
+    trends: tuple[str, ...] = ()  # globs of the measurements whose past it gets
 
     @property
     def has_loading_rounds(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 Reading = str | int | float | bool
+NODE_KIND = "node"  # begins the names of the measurements of a node itself
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,11 @@ from datetime import datetime
 from typing import Any
 
 from rackvet.model.node import Node, Profile
+from rackvet.model.parts import Measure
 from rackvet.model.probe import Evidence
 from rackvet.model.result import Silence, Status
 from rackvet.model.run import Run
+from rackvet.model.trends import Trend
 
 CLUSTER = "*"  # in place of a node's name, for what is remembered of the whole cluster
 
@@ -30,6 +32,7 @@ class NodeRecord:
     now: float | None = None
     memories: Mapping[str, Any] = field(default_factory=dict)  # by check id, from earlier runs
     evidence: dict[str, Evidence] = field(default_factory=dict)  # by probe key
+    past: dict[str, list[Trend]] = field(default_factory=dict)  # by check id, from earlier runs
 
 
 @dataclass(frozen=True)
@@ -101,3 +104,4 @@ class Recording:
     plan: RecordedPlan
     record: Callable[[str], NodeRecord]  # unpacks one node's evidence; all of it at once may not fit in memory
     trend: Sequence[RunSummary] = ()  # the same runbook's recent runs up to this one, oldest first
+    stored_measurements: Callable[[], Sequence[Measure]] = tuple  # the store keeps them apart from the run

@@ -24,13 +24,13 @@ EXTENSIONS = {
 
 
 def render(report: "Report", format_name: str, recording: "Recording") -> str:
-    """Each format but JSON is the module of its name. Only HTML shows evidence, and so needs the recording."""
+    """Each format but JSON is the module of its name. HTML shows evidence and Prometheus measurements."""
     if format_name == "json":
         from rackvet.report.json_report import as_json
 
         return as_json(report, recording.run)
     renderer = import_module(f"rackvet.report.{format_name}").render
-    rendered: str = renderer(report, recording) if format_name == "html" else renderer(report)
+    rendered: str = renderer(report, recording) if format_name in ("html", "prometheus") else renderer(report)
     return rendered
 
 

@@ -5,12 +5,11 @@ import sqlite3
 from collections.abc import Iterable
 from dataclasses import replace
 
-from rackvet.model.parts import Component, Measure
+from rackvet.model.parts import NODE_KIND, Component, Measure
 from rackvet.model.result import Result
 from rackvet.model.run import Run
 from rackvet.store.codec import to_json
 from rackvet.store.database import Database
-from rackvet.store.series import NODE_KIND
 
 _NODE = Component(NODE_KIND, "")
 _SERIES = "layout, node, kind, name, id, serial, address"

@@ -21,6 +21,7 @@ from rackvet.store.measurements import write_measurements
 from rackvet.store.memories import Remembered, write_memories
 from rackvet.store.problems import open_problems
 from rackvet.store.retention import prune
+from rackvet.store.series import measurements_of
 from rackvet.store.sightings import write_sighting
 
 LAST = re.compile(r"last(?:~(?P<back_first>\d{1,9}))?(?::(?P<runbook>[^~/]+)(?:~(?P<back>\d{1,9}))?)?", re.IGNORECASE)
@@ -154,7 +155,7 @@ def load_run(database: Database, name: str) -> Recording:
             row = store.execute("SELECT record FROM evidence WHERE run = ? AND node = ?", [seq, node]).fetchone()
         return (row and database.intact("evidence", unpack_record, row[0], commands)) or NodeRecord()
 
-    return Recording(run, plan, record, trend_up_to(database, run))
+    return Recording(run, plan, record, trend_up_to(database, run), lambda: measurements_of(database, seq))
 
 
 def known_checks(database: Database) -> set[str]:

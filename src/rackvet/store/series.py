@@ -8,11 +8,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rackvet.model.parts import Component, Measure, Reading
+from rackvet.model.parts import NODE_KIND, Component, Measure, Reading
 from rackvet.store.database import Database
 
 FIXED = ("id", "serial", "address")  # the series holds these itself
-NODE_KIND = "node"
 
 
 @dataclass(frozen=True, eq=False)
