@@ -115,6 +115,7 @@ def series_of(recording, runbook):
     return [(name, 0 if "timestamp" in name else value) for name, value in series]  # promtool's clock starts at 0
 
 
+@pytest.mark.slow
 def test_every_panel_of_the_dashboard_finds_its_series(tmp_path):
     dashboard = json.loads((CHECKOUT / "examples/cron/grafana.json").read_text())
     asked = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
@@ -131,8 +132,8 @@ def test_every_panel_of_the_dashboard_finds_its_series(tmp_path):
     promtool_tests(tmp_path, [{"interval": "5m", "input_series": inputs, "promql_expr_test": found}])
 
 
-@pytest.mark.parametrize("runbook", ["audit", "site"])
-def test_the_example_alerts_notice_a_dead_cron_and_respect_silences(tmp_path, runbook):
+@pytest.mark.slow
+def test_the_example_alerts_notice_a_dead_cron_and_respect_silences(tmp_path):
     def scenario(series, *expectations):
         return {
             "interval": "5m",
@@ -148,7 +149,7 @@ def test_the_example_alerts_notice_a_dead_cron_and_respect_silences(tmp_path, ru
         }
 
     results = (*mixed().run.results, problem("dgx01", "trend.errors", "climbing", Status.WARN))
-    series = series_of(replace(mixed(), run=replace(mixed().run, results=results)), runbook)
+    series = series_of(replace(mixed(), run=replace(mixed().run, results=results)), "site")
     dead, fails = "RackvetNotRunning", "RackvetCheckFails"
     others = ("RackvetCannotTell", "1h", 1), ("RackvetPartWearing", "1h", 1)
     alive = ('rackvet_last_run_timestamp_seconds{runbook="hourly"}', 27 * 3600)

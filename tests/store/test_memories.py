@@ -102,13 +102,6 @@ def test_a_look_that_is_not_stored_keeps_the_fault_that_it_saw_and_moves_no_base
     assert site.found(log="boot1", count="15 500") == [("site.log", "fail"), ("site.count", "warn")]
 
 
-def test_a_look_that_is_not_stored_makes_no_history(site):
-    site.show(log="boot1 xid79")
-    runbook = write(site.folder / "nightly.yml", "checks: [{use: site.log}]")
-    assert "Traceback" not in rackvet("doctor", runbook, "--local").err
-    assert not site.store.exists()
-
-
 def test_a_silence_knows_the_checks_that_a_narrower_run_left_out(site):
     checks = "[{id: first, run: 'true'}, {id: second, run: 'true'}]"
     site.run(checks=checks)

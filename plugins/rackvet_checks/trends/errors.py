@@ -49,7 +49,7 @@ class Pace:
     trend: Trend
     level: float  # which it reached on several occasions of late
     lately: float
-    before: float | None  # None with too short a past
+    before: float | None  # on its second worst earlier occasion; None with too short a past
     told: str
 
 
@@ -69,7 +69,8 @@ def _pace(trend: Trend) -> Pace:
         rises = [rise for _, _, rise in recent if rise]
         level, earlier = rate(recent) if len(rises) > 1 and sum(rises) >= FEWEST_ROWS else 0, []
     told = f"{sum(rise for _, _, rise in recent):,.0f} more {over(last - recent[0][0])}"
-    return Pace(trend, level, rate(recent), rate(earlier) if len(earlier) > 1 else None, told)
+    before = sorted(rate([step]) for step in earlier)[-2] if len(earlier) > RISES else None
+    return Pace(trend, level, rate(recent), before, told)
 
 
 def _climbing(peers: Sequence[Peer[list[Pace]]], factor: float) -> Iterator[Result]:
@@ -88,13 +89,13 @@ def _climbing(peers: Sequence[Peer[list[Pace]]], factor: float) -> Iterator[Resu
                 is_far_out = len(rates) > 1 and pace.level > FAR_OUT * max(counter.floor, noisy)
                 climbs = (has_sped_up and pace.level >= counter.floor) or is_far_out
             if climbs:
-                own = "" if pace.before is None else f"{pace.before:,.1f} a day before, and "
+                own = "" if pace.before is None else f"up to {pace.before:,.1f} a day before, and "
                 yield warn(
                     f"{counter.what} are climbing",
                     code=counter.code,
                     action=counter.action,
                     observed=pace.told,
-                    expected=f"{own}up to {usual:,.1f} a day on most peers",
+                    expected=f"{own}at most {usual:,.1f} a day on most peers",
                     **about(pace.trend, counter.what, counter.advice),
                 ).on(node)
 

@@ -82,7 +82,7 @@ def test_only_the_sinking_bandwidth_is_announced(seed, scatter):
     fleet[9] = [value * (1 - 0.01 * max(night - 20, 0)) for night, value in enumerate(fleet[9])]
     found = warnings(bandwidth, SPEED, fleet)
     assert (list(found), found["S9"][1]) == (["S9"], "falling")
-    assert 20 < found["S9"][0] < 34
+    assert 20 < found["S9"][0] <= 35  # it has lost 15% by then
 
 
 def test_a_fall_that_the_whole_fleet_shares_blames_no_part():
