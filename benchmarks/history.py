@@ -20,13 +20,31 @@ from rackvet.engine.replay import replay
 from rackvet.model.choices import Choices
 from rackvet.store.codec import pack_record
 from rackvet.store.database import Database
+from rackvet.store.past import Past
 from rackvet.store.runs import load_run, save_run
+from rackvet_checks.trends.bandwidth import bandwidth
+from rackvet_checks.trends.errors import errors
 
 NIGHTS = 365
 NODES = [f"dgx{number:03}" for number in range(1, 129)]
 SICK_A_NIGHT = 3
 FAULTS = ("dgx01:xid-79", "dgx02:ib-down", "dgx03:fabric-manager-down", "dgx04:remap-pending")
-COMMANDS = ("history", "history -w dgx003", "history -w dgx[001-128]", "history --lemons", "diff last~1 last")
+COMMANDS = (
+    "query",
+    "query gpu.vbios",
+    "query gpu.serial --where gpu.remapped_rows>0",
+    "query gpu.serial node.kernel --at 200d --format csv",
+    "query gpu.remapped_rows -w dgx003 --since 366d",
+    "query gpu.remapped_rows --since 28d",
+    "query gpu.remapped_rows --since 366d",
+    "stats --since 366d",
+    "stats --since 366d --format html",
+    "history",
+    "history -w dgx003",
+    "history -w dgx[001-128]",
+    "history --lemons",
+    "diff last~1 last",
+)
 QUESTIONS = {
     "latest value of a field": "SELECT node, name, value FROM latest_measurements WHERE field = 'gpu.vbios'",
     "its value at a date": """SELECT node, name, value FROM measurements WHERE field = 'gpu.vbios' AND run = (
@@ -75,15 +93,16 @@ def measurements(recording):
 
 
 def fill(database, healthy, sick, nights):
+    """`nights` counts back from today."""
     chance = random.Random(1)
     well, ill = copies(healthy), copies(sick)
     measured = measurements(healthy)
-    for night in range(nights):
+    for night in nights:
         nodes = well | {node: ill[node] for node in chance.sample(NODES, SICK_A_NIGHT)}
         run = replace(
             healthy.run,
             id=f"night-{night}",
-            started=healthy.run.started - timedelta(days=nights - night),
+            started=healthy.run.started - timedelta(days=night),
             profiles=dict.fromkeys(NODES, "dgx-h100"),
             results=tuple(result for results, _ in nodes.values() for result in results),
             measurements=measured,
@@ -112,12 +131,21 @@ def ask(query, database):
     return len(rows), time.process_time() - before
 
 
+def recall(database, measured):
+    by_node = {node: [measure for measure in measured if measure.node == node] for node in NODES}
+    before, past = time.process_time(), Past(database)
+    for node, measures in by_node.items():
+        for check in (errors, bandwidth):
+            past.of(node, measures, check.trends)
+    return time.process_time() - before
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder:
         healthy, sick = real_audits(Path(folder) / "demo")
         small, year = Database(Path(folder) / "small"), Database(Path(folder) / "year")
-        fill(small, healthy, sick, 2)
-        fill(year, healthy, sick, NIGHTS)
+        fill(small, healthy, sick, (NIGHTS, 1))
+        fill(year, healthy, sick, range(NIGHTS, 0, -1))
         size = year.path.stat().st_size
         print(
             f"{NIGHTS} runs of {len(healthy.run.checks)} checks on {len(NODES)} nodes: {size / 1e6:.0f} MB, "
@@ -126,10 +154,11 @@ def main():
         print(f"{sum(len(m.values) for m in measurements(healthy)) // len(NODES)} measured values for each node")
         for question, query in QUESTIONS.items():
             rows, seconds = ask(query, year)
-            print(f"{question:26}{seconds:.2f} s of CPU ({seconds / ask(query, small)[1]:.1f} x two runs), {rows} rows")
+            print(f"{question:54}{seconds:.2f} s of CPU ({seconds / ask(query, small)[1]:.1f} x two runs), {rows} rows")
+        print(f"{'the past that an audit reads for its trends':54}{recall(year, measurements(healthy)):.2f} s of CPU")
         for command in COMMANDS:
             seconds = cpu_seconds(command, year)
-            print(f"{command:26}{seconds:.2f} s of CPU ({seconds / cpu_seconds(command, small):.1f} x two runs)")
+            print(f"{command:54}{seconds:.2f} s of CPU ({seconds / cpu_seconds(command, small):.1f} x two runs)")
 
 
 if __name__ == "__main__":

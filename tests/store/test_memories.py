@@ -11,7 +11,7 @@ from rackvet.store.database import Database
 from rackvet.store.memories import Remembered, load_memories, write_memories
 from rackvet.store.schema import FORMAT_1
 from tests.support.commands import rackvet
-from tests.support.offline import NO_PLAN, write
+from tests.support.offline import NO_PLAN
 
 LOGGED = [("site.log", "fail")]
 ROSE = [("site.count", "warn")]
