@@ -38,6 +38,7 @@ def command(
     """
     from rackvet.engine.measuring import measure_for_question
     from rackvet.engine.stats import gather_stats
+    from rackvet.repair.hook_record import catch_up
     from rackvet.report import stats
     from rackvet.store.runs import just_before
     from rackvet.store.waiting import caught_up
@@ -52,6 +53,7 @@ def command(
 
         nodes = named_nodes(include, site_settings())
     database = caught_up()
+    catch_up(database, site_settings())
     measure_for_question(database, site_settings, None, just_before(database, until))  # for the parts' serials
     figures = gather_stats(database, (since, until), nodes)
 
