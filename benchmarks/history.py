@@ -26,6 +26,7 @@ from rackvet_checks.trends.bandwidth import bandwidth
 from rackvet_checks.trends.errors import errors
 
 NIGHTS = 365
+UNLIKE_NIGHTS = 14
 NODES = [f"dgx{number:03}" for number in range(1, 129)]
 SICK_A_NIGHT = 3
 FAULTS = ("dgx01:xid-79", "dgx02:ib-down", "dgx03:fabric-manager-down", "dgx04:remap-pending")
@@ -51,6 +52,13 @@ QUESTIONS = {
         SELECT max(seq) FROM runs WHERE runbook = 'audit' AND started < strftime('%s', 'now', '-200 days'))""",
     "a part's series by serial": """SELECT started, value FROM measurements
         WHERE field = 'gpu.vbios' AND serial = (SELECT max(serial) FROM series WHERE kind = 'gpu')""",
+}
+COPIED = {
+    "evidence": "node, record",
+    "statuses": "node, status",
+    "changes": "node, result",
+    "sightings": "sighting",
+    "readings": "series, readings",
 }
 RACKVET = (sys.executable, "-m", "rackvet")
 
@@ -111,6 +119,21 @@ def fill(database, healthy, sick, nights):
         save_run(database, run, healthy.plan, records, {}, retention=NIGHTS * 86400)
 
 
+def repeat(database):
+    """The first nights' rows again and again until there is a year, which is far quicker than storing each run."""
+    for seq in range(UNLIKE_NIGHTS + 1, NIGHTS + 1):
+        with database.writing() as store:
+            copy = {"new": seq, "old": seq - UNLIKE_NIGHTS, "later": UNLIKE_NIGHTS * 86400}
+            store.execute(
+                "INSERT INTO runs SELECT :new, 'copy-' || :new, runbook, started + :later, summary, plan, run"
+                " FROM runs WHERE seq = :old",
+                copy,
+            )
+            for table, columns in COPIED.items():
+                store.execute(f"INSERT INTO {table} SELECT :new, {columns} FROM {table} WHERE run = :old", copy)
+            store.execute("UPDATE series SET last_run = ?", [seq])
+
+
 def cpu_seconds(command, database):
     """Of the whole process, start-up included; the least of three."""
     environment = {**os.environ, "RACKVET_STATE_DIR": str(database.path.parent), "RACKVET_CONFIG": os.devnull}
@@ -145,7 +168,8 @@ def main():
         healthy, sick = real_audits(Path(folder) / "demo")
         small, year = Database(Path(folder) / "small"), Database(Path(folder) / "year")
         fill(small, healthy, sick, (NIGHTS, 1))
-        fill(year, healthy, sick, range(NIGHTS, 0, -1))
+        fill(year, healthy, sick, range(NIGHTS, NIGHTS - UNLIKE_NIGHTS, -1))
+        repeat(year)
         size = year.path.stat().st_size
         print(
             f"{NIGHTS} runs of {len(healthy.run.checks)} checks on {len(NODES)} nodes: {size / 1e6:.0f} MB, "

@@ -1,7 +1,5 @@
 """Seeded histories, judged night by night as the engine would."""
 
-
-
 from rackvet.model.trends import DAY, Trend, thinned
 from tests.support.histories import gpu
 from tests.support.judging import judge, view

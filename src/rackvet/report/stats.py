@@ -44,7 +44,11 @@ def _minute(timestamp: str) -> str:
 
 
 def title(stats: Stats) -> str:
-    return f"{counted(stats['nodes'], 'node')} from {_minute(stats['since'])} to {_minute(stats['until'])} UTC"
+    return f"How {counted(stats['nodes'], 'node')} did"
+
+
+def period(stats: Stats) -> str:
+    return f"from {_minute(stats['since'])} to {_minute(stats['until'])} UTC"
 
 
 def totals(stats: Stats) -> dict[str, str]:
@@ -118,7 +122,7 @@ def sections(stats: Stats) -> list[Section]:
 
 
 def text(stats: Stats) -> str:
-    paragraphs = [[title(stats)], [table(totals(stats).items(), "  ")], basis(stats)]
+    paragraphs = [[f"{title(stats)} {period(stats)}"], [table(totals(stats).items(), "  ")], basis(stats)]
     for section in sections(stats):
         rows = section.rows and table([[name.upper() for name in section.heading], *section.rows], "  ")
         paragraphs.append([section.title, str(rows or ""), section.note and f"  {section.note}"])
@@ -136,6 +140,7 @@ def html(stats: Stats) -> str:
         page.render(
             stats=stats,
             title=title(stats),
+            period=period(stats),
             totals=totals(stats),
             basis=basis(stats),
             sections=sections(stats),
