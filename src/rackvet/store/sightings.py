@@ -41,4 +41,4 @@ def _from_the_run(database: Database, seq: int) -> Sighting | None:
         row = store.execute("SELECT run, plan FROM runs WHERE seq = ?", [seq]).fetchone()
     run = row and database.intact("runs", unpack, Run, row[0])
     plan = run and database.intact("runs", unpack, RecordedPlan, row[1])
-    return sighting_of(run, plan.profiles) if plan else None
+    return sighting_of(run, plan.profiles) if run and plan else None
