@@ -133,7 +133,7 @@ class ToySite:
     def journal(self):
         return [(e["node"], e["action"], e["ending"]) for e in rackvet("history", "--format", "json").json["journal"]]
 
-    def _play(self, ansible, playbook, node, variables, bmc, on_task):
+    def _play(self, ansible, playbook, node, variables, bmc, on_task, site):
         self.played.append((node.name, playbook.stem))
         if playbook.stem != "require-idle":
             self.on_playbook(node.name)

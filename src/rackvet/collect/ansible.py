@@ -38,7 +38,7 @@ def timed_out(result: Event) -> bool:
 class Ansible:
     def __init__(self, inventory: str | None, ssh: SshConfig) -> None:
         self.ssh = ssh
-        self._inventory = inventory
+        self.inventory = inventory
 
     def run_playbook(
         self,
@@ -48,10 +48,11 @@ class Ansible:
         should_stop: Callable[[], bool],
         environment: Mapping[str, str] | None = None,
         files: Mapping[str, bytes] | None = None,
+        extra: Mapping[str, str] | None = None,
     ) -> str:
-        """Runs a file, or plays with `files` beside them, on these nodes with these extra variables.
+        """Runs a file, or plays with `files` beside them, on these nodes with these variables of theirs.
 
-        Returns Ansible's own error, if any.
+        `extra` outranks a play's own variables, as with Ansible's -e. Returns Ansible's own error, if any.
         """
         import ansible_runner
 
@@ -67,12 +68,12 @@ class Ansible:
                 playbook = str(Path(scratch, "play.json"))
             Path(scratch, "env").mkdir()  # with suppress_env_files, ansible-runner drops its `settings` argument
             Path(scratch, "env/settings").write_text(json.dumps({"pexpect_timeout": 0.2, "suppress_output_file": True}))
-            inventories = [f"--inventory={path}" for path in (self._inventory, own_inventory) if path]
+            inventories = [f"--inventory={path}" for path in (self.inventory, own_inventory) if path]
             ansible_runner.run(
                 private_data_dir=scratch,
                 binary="/bin/sh",
                 cmdline=shlex.join([str(_SUPERVISOR), scratch, playbook, *inventories]),
-                extravars=_ENFORCED,
+                extravars={**(extra or {}), **_ENFORCED},
                 limit=GROUP,
                 forks=len(nodes),
                 envvars={

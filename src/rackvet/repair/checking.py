@@ -12,7 +12,7 @@ from rackvet.config.document import Document
 from rackvet.config.selection import Selection, select_nodes
 from rackvet.config.settings import Settings
 from rackvet.engine.audit import run_plan
-from rackvet.engine.plan import make_plan, open_runbook
+from rackvet.engine.plan import Plan, make_plan, open_runbook
 from rackvet.model.choices import Choices
 from rackvet.model.errors import ConfigError
 from rackvet.model.journal import Fault
@@ -80,11 +80,7 @@ class Examiner:
         checks = (*(fault.check for fault in faults), *more_checks)
         nodes = [self.nodes[name] for name in (candidate.node, *self._peers(candidate, faults))]
         plan = make_plan(self.runbook, nodes, self.inventory, Choices(only=checks), self._settings)
-        cluster, _ = read_scheduler(Selection(), self._settings)
-        recording = run_plan(replace(plan, cluster=cluster), self._settings, warn=self._warn, store=False)
-        if recording.run.interrupted:
-            raise KeyboardInterrupt
-        return recording
+        return look_at(plan, self._settings, self._warn)
 
     def _peers(self, candidate: Candidate, faults: Sequence[Fault]) -> list[str]:
         """Healthy nodes to compare with. They are in service, so they are never put under load."""
@@ -99,6 +95,15 @@ class Examiner:
         return peers[: 2 * _FEWEST_PEERS]
 
 
+def look_at(plan: Plan, settings: Settings, warn: Callable[[str], None]) -> Recording:
+    """With the scheduler as it is now. It is not stored as a run."""
+    cluster, _ = read_scheduler(Selection(), settings)
+    recording = run_plan(replace(plan, cluster=cluster), settings, warn=warn, store=False)
+    if recording.run.interrupted:
+        raise KeyboardInterrupt
+    return recording
+
+
 def unchecked(steps: Iterable[Step], faults: Iterable[Fault]) -> list[str]:
     """The checks that found these faults, and that the steps lack or run another way, such as at a lower level."""
     params = {step.id: json.loads(to_json(step.params)) for step in steps}
@@ -107,7 +112,13 @@ def unchecked(steps: Iterable[Step], faults: Iterable[Fault]) -> list[str]:
     )
 
 
-def obstacles(run: Run, runbook: Runbook, node: str, faults: Sequence[Fault]) -> list[Result]:
+def obstacles(
+    run: Run,
+    runbook: Runbook,
+    node: str,
+    faults: Sequence[Fault],
+    is_excused: Callable[[Result], bool] = lambda _: False,
+) -> list[Result]:
     """What keeps a node out of service, the worst first. A silence excuses nothing here."""
     names = {step.id: step.check.name for step in runbook.steps}
 
@@ -119,7 +130,9 @@ def obstacles(run: Run, runbook: Runbook, node: str, faults: Sequence[Fault]) ->
         return result.status.is_problem
 
     leads = {id(result) for finding in run.findings for result in finding.results}
-    found = [result for result in run.results if _is_about(result, node) and is_obstacle(result)]
+    found = [
+        result for result in run.results if _is_about(result, node) and is_obstacle(result) and not is_excused(result)
+    ]
     causes = [result for result in found if id(result) in leads]
     found = sorted(causes or found, key=lambda result: -result.status.rank)
     summary = f"the fault shows only beside other nodes, and fewer than {_FEWEST_PEERS} were checked with it"

@@ -11,9 +11,9 @@ from rackvet.store.node_history import load_events
 
 
 class HeldNodes:
-    """With no scheduler, the nodes that a repair has left unfit stand for the drained ones."""
+    """With no scheduler, the nodes that a repair or a rollout has left unfit stand for the drained ones."""
 
-    def __init__(self, operation: Operation, ownership: DrainOwnership | None, run: Run) -> None:
+    def __init__(self, operation: Operation, ownership: DrainOwnership | None, run: Run | None) -> None:
         self._operation = operation
         self._ownership = ownership
         self._run = run
@@ -23,7 +23,9 @@ class HeldNodes:
     def nodes(self) -> set[str]:
         if self._ownership:
             return self._ownership.held()
-        return {node for node, entry in self._open.items() if self._standing(entry)}
+        rollouts = self._operation.journal.open_repairs(Deed.MAINTAIN)
+        maintained = {node for node, entry in rollouts.items() if not entry.faults or self._standing(entry)}
+        return maintained | {node for node, entry in self._open.items() if self._standing(entry)}
 
     def for_technician(self, node: str) -> list[Fault]:
         escalated = {
@@ -42,6 +44,6 @@ class HeldNodes:
             event.result for event in load_events(self._operation.database, repair.started.timestamp(), [repair.node])
         )
         cleared = {(result.check, result.subject) for result in later if result.change is Change.CLEARED}
-        now = self._run.results if self._run.started > repair.started else ()
+        now = self._run.results if self._run and self._run.started > repair.started else ()
         passed = {result.check for result in now if result.node == repair.node and result.status is Status.PASS}
         return [f for f in repair.faults if f.check not in passed and (f.check, f.subject) not in cleared]

@@ -190,7 +190,7 @@ class NodeRepair:
     def _verify(self) -> None:
         before = (r for r in self._candidate.recording.run.results if r.node == self.node and r.status.is_problem)
         look = partial(self._examiner.verify, self._candidate, self._earlier_faults)
-        found = self._outage.verify(look, set(map(Fault.of, before)), has_booted=self._has_booted)
+        found = self._outage.verify(look, set(map(Fault.of, before)), has_booted=lambda: self._has_booted)
         stays = "stays drained" if self._ownership else "is not verified"
         if failures := [
             r for r in found if r.node and (r.status is Status.FAIL or Fault.of(r) in self._candidate.faults)

@@ -1,4 +1,4 @@
-"""What `drain`, `repair` and `resume` share: the scheduler, the journal, the locks and the account that they give."""
+"""What the commands that act share: the scheduler, the journal, the locks and the account that they give."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
@@ -61,10 +61,10 @@ class Operation(ExitStack):
         except Stopped as stop:
             self.complain(node, str(stop))
 
-    def claim(self, node: str) -> None:
+    def claim(self, node: str, until: ExitStack | None = None) -> None:
         if self.apply:
             try:
-                self.enter_context(locked(self.database, f"node-{node}"))
+                (until or self).enter_context(locked(self.database, f"node-{node}"))
             except BlockingIOError:
                 raise Stopped("another rackvet is at work on it") from None
 
@@ -83,7 +83,7 @@ class Operation(ExitStack):
             )
         try:
             ownership = (
-                DrainOwnership(scheduler, self.journal, self._cap, take_over=self.take_over) if scheduler else None
+                DrainOwnership(scheduler, self.journal, self.cap, take_over=self.take_over) if scheduler else None
             )
         except SchedulerError as error:
             raise SchedulerError(f"nothing was done, since the scheduler could not be read: {error}") from None
@@ -128,13 +128,13 @@ class Operation(ExitStack):
 
     def may_go_on(self, wanted: Set[str], held: Set[str], cluster_size: int) -> bool:
         """The last word on a plan."""
-        if refusal := over_cap(wanted, held, self._cap(cluster_size)):
+        if refusal := over_cap(wanted, held, self.cap(cluster_size)):
             self.say(None, refusal)
             self.exit_code = 1
             return False
         return self.is_applied(bool(wanted))
 
-    def _cap(self, cluster_size: int) -> int:
+    def cap(self, cluster_size: int) -> int:
         return self._max_nodes or cap_for(cluster_size, self.settings.repair)
 
     def is_applied(self, has_work: bool) -> bool:

@@ -14,7 +14,7 @@ from rackvet.repair.drain_ownership import DrainOwnership
 from rackvet.repair.journal_writer import Postponed, Stopped
 from rackvet.repair.operation import Operation
 from rackvet.repair.rules import rules, shipped_playbook
-from rackvet.repair.run_playbook import run_playbook
+from rackvet.repair.run_playbook import SitePlay, run_playbook
 
 POLL_SECONDS = 20.0  # each poll lists the whole cluster, for each node that is waited for
 SETTLE_SECONDS = 600.0
@@ -24,7 +24,14 @@ class Outage:
     """With no scheduler there is no `ownership`: nothing is drained or resumed, and the node is asked if it is idle."""
 
     def __init__(
-        self, operation: Operation, ownership: DrainOwnership | None, ansible: Ansible, node: Node, run_id: str
+        self,
+        operation: Operation,
+        ownership: DrainOwnership | None,
+        ansible: Ansible,
+        node: Node,
+        run_id: str,
+        *,
+        is_repair: bool = True,
     ) -> None:
         self.answers = True  # whether the node took a login when it was last looked at
         self.has_waited = False
@@ -33,6 +40,7 @@ class Outage:
         self._ansible = ansible
         self._node = node
         self._run_id = run_id
+        self._next, self._done = ("the next repair", "repaired") if is_repair else ("the same command", "maintained")
 
     def say(self, text: str) -> None:
         self._operation.say(self._node.name, text)
@@ -46,7 +54,7 @@ class Outage:
         if not (jobs := self.jobs()):
             return True
         if give_up:
-            raise Postponed(f"still runs {jobs}; it stays drained, and the next repair takes it up")
+            raise Postponed(f"still runs {jobs}; it stays drained, and {self._next} takes it up")
         if not self.has_waited:
             self.say(f"waiting for {jobs} to end")
         self.has_waited = True
@@ -66,12 +74,12 @@ class Outage:
     def require_idle(self, why: str) -> None:
         """For before each playbook, since work may have started during the last."""
         if jobs := self.jobs():
-            raise Postponed(f"runs {jobs} again; it stays drained, and the next repair takes it up")
+            raise Postponed(f"runs {jobs} again; it stays drained, and {self._next} takes it up")
         if not self._ownership and self.answers:
             try:
                 self.play(shipped_playbook(rules().idle_check), why, {})
             except Stopped as stop:
-                raise Postponed(f"may be at work, so it was not repaired: {stop}") from None
+                raise Postponed(f"may be at work, so it was not {self._done}: {stop}") from None
 
     def play(
         self,
@@ -81,6 +89,7 @@ class Outage:
         faults: Iterable[Fault] = (),
         *,
         with_bmc: bool = False,
+        site: SitePlay | None = None,
     ) -> None:
         """If it runs to its end, it counts as a repair of `faults`."""
         node, name = self._node, playbook.stem
@@ -91,18 +100,26 @@ class Outage:
         }
         bmc = node.bmc if with_bmc else None
         with self._operation.journal.begin(node.name, Deed.PLAYBOOK, why, self._run_id, faults, name):
-            run_playbook(self._ansible, playbook, node, given, bmc, lambda task: self.say(f"{name}: {task}"))
+            run_playbook(self._ansible, playbook, node, given, bmc, lambda task: self.say(f"{name}: {task}"), site)
 
-    def verify(self, look: Callable[[], list[Result]], known: Set[Fault], *, has_booted: bool) -> list[Result]:
+    def verify(
+        self,
+        look: Callable[[], list[Result]],
+        known: Set[Fault],
+        *,
+        has_booted: Callable[[], bool],
+        seconds: float | None = None,
+    ) -> list[Result]:
         """What `look` finds in the way. Links and services take minutes after a boot, so what is new gets time."""
         self.say("checking it again")
-        deadline = time.monotonic() + SETTLE_SECONDS * has_booted
+        seconds = SETTLE_SECONDS if seconds is None else seconds
+        deadline = time.monotonic() + seconds
         while True:
             found = look()
-            if not found or known & set(map(Fault.of, found)) or time.monotonic() >= deadline:
+            if not found or known & set(map(Fault.of, found)) or not has_booted() or time.monotonic() >= deadline:
                 return found
             self.say(f"waiting for it to settle: {describe(found)}")
-            time.sleep(SETTLE_SECONDS / 20)
+            time.sleep(seconds / 20)
 
     def resume(self, why: str) -> None:
         if self._ownership:

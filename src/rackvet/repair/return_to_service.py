@@ -54,7 +54,7 @@ class _Repairs:
     still_held = "is still unfit"
 
     def hold(self, node: str) -> _Hold | None:
-        repair = self.journal.open_repairs().get(node)
+        repair = self.journal.open_repairs().get(node) or self.journal.open_repairs(Deed.MAINTAIN).get(node)
         if repair or self.journal.repairs(node):
             return _Hold(repair.faults if repair else (), ", which starts its count of repairs again")
         return None
