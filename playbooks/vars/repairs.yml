@@ -59,7 +59,7 @@ leftovers:
 
 # What a node reports only because `maintain` has yet to reach its neighbours.
 mixed_versions:
-  - {check: nvlink.imex, code: "*version*"}
+  - {check: nvlink.imex, code: versions-differ}
 
 # With no scheduler to ask, this playbook fails on a node that is at work.
 idle_check: require-idle

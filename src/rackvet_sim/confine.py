@@ -20,6 +20,7 @@ CONTROLLER = "/dev/null"  # as FOLDER: tasks that Ansible runs locally get no st
 REFUSED = 126
 _SEPARATORS = (";", "&&", "||", "|")
 _PUNCTUATION = ";&|<>()\n"
+_VERBS = {"started": "start", "stopped": "stop", "restarted": "restart"}
 _NOWHERE = "/dev/null/nowhere"  # given to Ansible as its scratch folder, so that it can copy nothing
 
 
@@ -97,6 +98,8 @@ def _answer_module(payload: bytes, stand_ins: Path) -> str:
         return json.dumps({"ansible_facts": {f"ansible_{name}": value for name, value in facts.items()}})
     if module == "command":
         return json.dumps(_run_command(arguments, stand_ins))
+    if module in ("service", "systemd", "systemd_service") and (verb := _VERBS.get(arguments.get("state", ""))):
+        return json.dumps(_run_command({"argv": ["systemctl", verb, "--", arguments.get("name")]}, stand_ins))
     if module == "slurp" and (file := Path(arguments["src"]).resolve()).is_relative_to(
         stand_ins.resolve().parent / "root"
     ):

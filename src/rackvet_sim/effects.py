@@ -18,6 +18,7 @@ MENDS = {
     "restart-nvidia-fabricmanager": _FABRIC,
     "restart-slurmd": ("service-down",),
     "install-fabric-manager": ("fabric-manager-old",),
+    "upgrade-driver": ("driver-drift", "fabric-manager-old"),
     "persistence": ("persistence-off",),
     "peermem": ("peermem-missing",),
     "clock": ("clock-unsynced",),
@@ -25,6 +26,12 @@ MENDS = {
     "mount-/scratch": ("mount-missing",),
     "reboot": _BOOT,
     "power-cycle": (*_BOOT, "gpu-missing", "node-down"),
+}
+BREAKS = {
+    "stop-nvidia-fabricmanager": "fabric-manager-down",
+    "stop-slurmd": "service-down",
+    "upgrade-driver": "driver-mismatch",  # until the reboot
+    "downgrade-driver": "driver-drift",
 }
 
 
@@ -36,6 +43,8 @@ def take_effect(cluster: Cluster, name: str, effect: str) -> None:
         print(effect, file=effects)
     for fault in MENDS.get(effect, ()):
         cluster.mend(name, fault)
+    if effect in BREAKS:
+        cluster.plant(name, BREAKS[effect])
     if effect in ("reboot", "power-cycle"):
         shutil.rmtree(folder / "stopped", ignore_errors=True)
         cluster.plant(name, "rebooted")

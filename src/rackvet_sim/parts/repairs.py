@@ -3,7 +3,7 @@
 import shlex
 import sys
 
-from rackvet_sim.node import OLDER_DRIVER, Fault, SimNode
+from rackvet_sim.node import DRIVER, OLDER_DRIVER, Fault, SimNode
 
 LAST = True  # a driver that hangs or is mismatched answers first
 
@@ -48,10 +48,14 @@ def _services(node: SimNode, effect: str) -> None:
     )
     mark = '"$ROOT/../stopped/$unit"'
     node.respond("systemctl", "is-active -- *", f"{known}; [ ! -e {mark} ] || exit 3")
-    node.respond("systemctl", "stop -- *", f'{known}; mkdir -p "$ROOT/../stopped"; : >{mark}')
-    node.respond("systemctl", "start -- *", f"{known}; rm -f {mark}")
+    if_checked = "case $unit in nvidia-fabricmanager | slurmd) {} ;; esac".format
+    stop, start = (if_checked(f'{effect} "{verb}-$unit"') for verb in ("stop", "restart"))
+    node.respond("systemctl", "stop -- *", f'{known}; mkdir -p "$ROOT/../stopped"; : >{mark}; {stop}')
+    node.respond("systemctl", "start -- *", f"{known}; rm -f {mark}; {start}")
     node.respond("systemctl", "restart -- *", f'{known}; rm -f {mark}; {effect} "restart-$unit"')
     node.respond("systemctl", "reset-failed -- *", known)
+    for verb in ("is-active", "stop", "start", "restart"):  # as people type them
+        node.respond("systemctl", f"{verb} *", 'exec "$0" "$1" -- "$2"')
     node.respond("systemctl", "reboot", f"{effect} reboot")
 
 
@@ -59,6 +63,16 @@ def _packages(node: SimNode, effect: str) -> None:
     package = f"nvidia-fabricmanager-{node.driver.partition('.')[0]}"
     version = OLDER_DRIVER if node.has("fabric-manager-old") else node.driver
     node.answer("dpkg-query", "*nvidia-fabricmanager*", f"installed {package} {version}-1\n")
-    offers = (f"{package} | {offered}-1 | file:/srv/packages  Packages\n" for offered in (node.driver, OLDER_DRIVER))
-    node.answer("apt-cache", "madison *", "".join(offers))
+    branch = package.rpartition("-")[2]
+    others = (f"nvidia-driver-{branch}-open", f"libnvidia-nscq-{branch}", f"nvidia-imex-{branch}")
+    listed = [*(f"{name} {node.driver}" for name in others), f"{package} {version}", "nvidia-container-toolkit 1.17.4"]
+    node.answer("dpkg-query", "--show --showformat=*", "".join(f"installed {line}-1\n" for line in listed))
+    offers = "; ".join(
+        f'echo "$name | {offered}-1 | file:/srv/packages  Packages"' for offered in (DRIVER, OLDER_DRIVER)
+    )
+    node.respond("apt-cache", "madison *", f"shift; for name; do {offers}; done")
+    node.answer("apt-get", "update")
+    for offered, change in ((DRIVER, "upgrade"), (OLDER_DRIVER, "downgrade")):
+        together = " ".join(f"{name}={offered}-1" for name in (*others, package))
+        node.respond("apt-get", f"install * {together}", ":" if offered == node.driver else f"{effect} {change}-driver")
     node.respond("apt-get", f"install * {package}={node.driver}-1", f"{effect} install-fabric-manager")
