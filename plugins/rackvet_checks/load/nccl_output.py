@@ -39,14 +39,16 @@ class NcclRun:
     hosts: list[str] = field(default_factory=list)  # one for each rank
     rows: list[Row] = field(default_factory=list)
     wrong: int | None = None  # None until the run has given its verdict
-    average: float | None = None  # of all sizes, so no measure of the hardware
+    has_ended: bool = False
+    # Of all sizes, so no measure of the hardware. Nothing is judged by it, since a paste may end within its digits.
+    average: float | None = field(default=None, compare=False)
     failures: list[tuple[str, str]] = field(default_factory=list)  # the host that reported it, and the error
     failed_gpus: set[int] = field(default_factory=set)  # on which, by NCCL's log, a CUDA call failed
     open_row: int | None = None  # the size in a row whose figures are still to come
 
     @property
     def finished(self) -> bool:
-        return bool(self.rows) and self.wrong is not None and self.average is not None
+        return bool(self.rows) and self.wrong is not None and self.has_ended
 
     @property
     def largest(self) -> Row:
@@ -97,7 +99,7 @@ def _add_line(run: NcclRun, line: str) -> None:
     elif verdict := _OUT_OF_BOUNDS.match(line):
         run.wrong = int(verdict[1])
     elif average := _AVERAGE.match(line):
-        run.average = float(average[1])
+        run.average, run.has_ended = float(average[1]), True
 
 
 def _add_figures(run: NcclRun, size: int, text: str) -> None:
