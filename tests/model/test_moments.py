@@ -1,9 +1,13 @@
 import time
+from dataclasses import replace
 from datetime import datetime, timezone
+from unittest.mock import Mock
 
 import pytest
 
+from rackvet.engine import plan
 from rackvet.model.moments import parse_date, past_moment, seconds_away
+from tests.support.commands import rackvet
 
 NOON = datetime(2026, 3, 2, 12, tzinfo=timezone.utc).timestamp()
 
@@ -54,3 +58,17 @@ def test_a_day_that_ends_a_period_counts_whole():
 def test_what_cannot_be_meant_is_refused(written, back, message):
     with pytest.raises(ValueError, match=message):
         seconds_away(written, back=back)
+
+
+@pytest.mark.parametrize(("since", "seconds"), [("2026-03-02T09:00Z", 3600), ("3h", 3 * 3600)])
+def test_triage_reads_an_ended_jobs_logs_from_the_date_or_back_from_its_end(monkeypatch, since, seconds):
+    plans, prepare = [], plan.prepare
+
+    def of_an_ended_job(runbook, selection, choices, settings):
+        plans.append(prepare(runbook, selection, choices, settings))
+        return replace(plans[-1], job=Mock(ended=NOON - 7200))
+
+    monkeypatch.setattr(plan, "prepare", of_an_ended_job)
+    monkeypatch.setattr("rackvet.scheduler.reading.requeue_notices", lambda job: [])
+    assert rackvet("triage", "--local", "--since", since, "--dry-run").code == 0
+    assert [step.params["since"] for step in plans[-1].steps if step.id == "triage.timeline"] == [seconds]

@@ -10,13 +10,14 @@ import click
 
 from rackvet.cli import completion
 from rackvet.model.choices import Choices
-from rackvet.model.moments import past_moment, seconds_away
+from rackvet.model.moments import LookBack, parse_date, past_moment, seconds_away
 
 if TYPE_CHECKING:
     from rackvet.config.selection import Selection
     from rackvet.config.settings import Settings
 
 Words = tuple[str, ...]
+T = TypeVar("T")
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
@@ -81,8 +82,8 @@ def pairs(_: click.Context, parameter: click.Parameter, written: tuple[str, ...]
     return dict(pair.partition("=")[::2] for pair in written)
 
 
-def _time_option(read: Callable[[str], float]) -> Callable[[click.Context, click.Parameter, str | None], float | None]:
-    def callback(_: click.Context, __: click.Parameter, written: str | None) -> float | None:
+def _time_option(read: Callable[[str], T]) -> Callable[[click.Context, click.Parameter, str | None], T | None]:
+    def callback(_: click.Context, __: click.Parameter, written: str | None) -> T | None:
         try:
             return None if written is None else read(written)
         except ValueError as error:
@@ -97,12 +98,12 @@ def _length(written: str, *, back: bool) -> float:
     return length
 
 
-# Each takes a length of time or a date. The first three give seconds from now, and the others a Unix time.
+# Each takes a length of time or a date. The first two give seconds from now, and the next two a Unix time.
 seconds = _time_option(partial(_length, back=False))
 seconds_or_zero = _time_option(partial(seconds_away, back=False))
-seconds_ago = _time_option(partial(_length, back=True))
 start_of_period = _time_option(past_moment)
 end_of_period = _time_option(partial(past_moment, end_of_day=True))
+look_back = _time_option(lambda written: LookBack(_length(written, back=True), parse_date(written)))
 
 
 def nodes_option(command: Command) -> Command:

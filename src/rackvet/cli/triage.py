@@ -1,3 +1,4 @@
+import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -7,13 +8,15 @@ from rackvet.cli.options import (
     choice_options,
     config_option,
     connection_options,
+    look_back,
     seconds,
-    seconds_ago,
     selection_options,
     site_settings,
 )
 from rackvet.cli.output import Output, progress, report_options, show, warn
 from rackvet.model.choices import Choices
+from rackvet.model.errors import ConfigError
+from rackvet.model.moments import LookBack
 
 if TYPE_CHECKING:
     from rackvet.config.selection import Selection
@@ -24,7 +27,7 @@ if TYPE_CHECKING:
 @click.option(
     "--since",
     metavar="TIME",
-    callback=seconds_ago,
+    callback=look_back,
     help="Read the logs from a date, or 2h back.  [default: the job, or 1h]",
 )
 @click.option("--sample", metavar="TIME", callback=seconds, help="Watch the nodes this long.  [default: 10s]")
@@ -36,7 +39,7 @@ if TYPE_CHECKING:
 @config_option
 def command(
     selection: "Selection",
-    since: float | None,
+    since: LookBack | None,
     sample: float | None,
     runbook: str,
     choices: Choices,
@@ -56,15 +59,24 @@ def command(
       rackvet triage --job 4711_3 --sample 30s -o triage.html
       rackvet triage -w 'dgx[01-32]' --since 2h
     """
-    from rackvet.engine.plan import prepare
+    from rackvet.engine.plan import Plan, prepare
     from rackvet.engine.triage import run_triage
     from rackvet.report.commands import describe_plan
     from rackvet.scheduler.reading import requeue_notices
 
     settings = site_settings(**connection)
-    times = {name: f"{value:.3f}s" for name, value in (("since", since), ("sample", sample)) if value}
     selection = replace(selection, failed_attempt=True)
-    plan = prepare(runbook, selection, replace(choices, variables={**choices.variables, **times}), settings)
+
+    def planned(end: float) -> Plan:
+        back = since and since.seconds_before(end)
+        if back is not None and back <= 0:
+            raise ConfigError("--since: the job had ended by then")
+        times = {name: f"{value:.3f}s" for name, value in (("since", back), ("sample", sample)) if value}
+        return prepare(runbook, selection, replace(choices, variables={**choices.variables, **times}), settings)
+
+    plan = planned(time.time())
+    if since and since.date and plan.job and plan.job.ended:  # the check counts back from there
+        plan = planned(plan.job.ended)
     for notice in requeue_notices(plan.job):
         warn(notice)
     if dry_run:

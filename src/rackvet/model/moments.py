@@ -2,6 +2,7 @@
 
 import re
 import time
+from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
 from rackvet.model.duration import parse_duration
@@ -45,6 +46,17 @@ def seconds_away(written: str, *, back: bool) -> float:
     if seconds <= 0:
         raise ValueError(f"{written} is in the {'future' if back else 'past'}")
     return seconds
+
+
+@dataclass(frozen=True)
+class LookBack:
+    """To a date, or by a length from whatever the end turns out to be."""
+
+    length: float
+    date: float | None
+
+    def seconds_before(self, end: float) -> float:
+        return self.length if self.date is None else end - self.date
 
 
 def past_moment(written: str, *, end_of_day: bool = False) -> float:
