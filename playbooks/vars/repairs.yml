@@ -41,6 +41,18 @@ evidence:
   - {check: gpu.xid, playbooks: [collect-bug-report]}
   - {check: gpu.*, action: "*-hardware", playbooks: [collect-bug-report]}
 
+# After the repair of one of these faults, a node that passes its checks also has to pass a short load.
+proofs:
+  - runbook: selftest
+    only: [gpu.selftest]
+    vars: {duration: "0"} # whatever the site has set for its burn-ins
+    after:
+      - {check: gpu.*, action: reset-gpu}
+      - {check: gpu.*, action: reboot}
+      - {check: gpu.*, action: "*-hardware"}
+      - {check: dcgm.diag, action: reset-gpu}
+      - {check: dcgm.diag, action: "*-hardware"}
+
 # Warnings that mean "too early to tell". They keep a node drained.
 unsettled:
   - {code: just-booted, summary: "*the node has just booted"}

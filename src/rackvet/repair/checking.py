@@ -23,7 +23,7 @@ from rackvet.model.result import Result, Status
 from rackvet.model.run import Run
 from rackvet.model.step import Runbook, Step
 from rackvet.repair.candidates import Candidate, summarise
-from rackvet.repair.rules import rules
+from rackvet.repair.rules import Proof, rules
 from rackvet.scheduler.reading import read_scheduler
 from rackvet.store.codec import to_json
 
@@ -64,22 +64,33 @@ class Examiner:
         return self._look(candidate, candidate.faults, ())
 
     def verify(self, candidate: Candidate, earlier: Sequence[Fault]) -> list[Result]:
-        """What keeps the node out of service. Of the checks that load a node, only those that failed are run."""
+        """What keeps the node out of service. It is loaded only by checks that failed, and by the rules' proofs."""
         passive = [s.id for s in self.runbook.steps if not s.is_intrusive]
         faults = [fault for fault in (*candidate.faults, *earlier) if fault.check in self.steps]
         run = self._look(candidate, faults, passive).run
         node = self.nodes[candidate.node]
         whole = make_plan(self.runbook, [node], self.inventory, Choices(), self._settings)
         lacking = "it was also drained for this check of another runbook; use `rackvet resume --runbook`"
-        return obstacles(run, self.runbook, candidate.node, faults) + [
+        found = obstacles(run, self.runbook, candidate.node, faults) + [
             Result(Status.UNKNOWN, lacking, node=candidate.node, check=check)
             for check in unchecked(whole.steps_for(node), earlier)
         ]
+        return found or [result for proof in rules().proofs for result in self._prove(candidate, proof)]
+
+    def _prove(self, candidate: Candidate, proof: Proof) -> list[Result]:
+        faults = [(self.steps[r.check].check.name, r) for r in candidate.results if r.check in self.steps]
+        if not any(rule.matches(check, result) for rule in proof.after for check, result in faults):
+            return []
+        runbook = open_runbook(proof.runbook, self._settings, proof.vars)
+        return obstacles(self._run(runbook, [candidate.node], proof.only).run, runbook, candidate.node, ())
 
     def _look(self, candidate: Candidate, faults: Sequence[Fault], more_checks: Sequence[str]) -> Recording:
         checks = (*(fault.check for fault in faults), *more_checks)
-        nodes = [self.nodes[name] for name in (candidate.node, *self._peers(candidate, faults))]
-        plan = make_plan(self.runbook, nodes, self.inventory, Choices(only=checks), self._settings)
+        return self._run(self.runbook, (candidate.node, *self._peers(candidate, faults)), checks)
+
+    def _run(self, runbook: Runbook, names: Sequence[str], checks: tuple[str, ...]) -> Recording:
+        nodes = [self.nodes[name] for name in names]
+        plan = make_plan(runbook, nodes, self.inventory, Choices(only=checks), self._settings)
         return look_at(plan, self._settings, self._warn)
 
     def _peers(self, candidate: Candidate, faults: Sequence[Fault]) -> list[str]:

@@ -33,6 +33,15 @@ class Rule(Strict):
         return is_that_fault and all(map(fnmatchcase, found, (self.check, self.action, self.subject)))
 
 
+class Proof(Strict):
+    """Checks of a runbook that put a load on a repaired node, if one of its faults matches a rule in `after`."""
+
+    runbook: str
+    only: tuple[str, ...]
+    vars: dict[str, str] = Field(default_factory=dict)
+    after: list[Rule]
+
+
 class Rules(Strict):
     repairs: list[Rule]
     evidence: list[Rule]
@@ -42,6 +51,7 @@ class Rules(Strict):
     safe_to_clear: list[Rule] = Field(default_factory=list)
     leftovers: list[Rule] = Field(default_factory=list)
     mixed_versions: list[Rule] = Field(default_factory=list)
+    proofs: list[Proof] = Field(default_factory=list)
     identity: dict[str, tuple[str, str]] = Field(default_factory=dict)
 
 

@@ -1,4 +1,4 @@
-"""The node's python3, libcuda and libnccl, on which the real built-in GPU test runs. Its faults are in load.py."""
+"""The node's python3, libcuda and libnccl, on which the real built-in GPU test runs. load.py has more of its faults."""
 
 import json
 import shlex

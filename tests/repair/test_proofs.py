@@ -1,0 +1,28 @@
+"""After a GPU's repair, the node also has to pass the built-in test."""
+
+import pytest
+
+from rackvet.config.settings import Settings
+from rackvet.engine.plan import open_runbook
+from rackvet.repair import outage
+from rackvet.repair.rules import rules
+from tests.cli.test_burn_in import in_demo
+from tests.support.commands import rackvet
+
+
+def test_each_proof_names_checks_of_its_runbook():
+    for proof in rules().proofs:
+        assert set(proof.only) <= {step.id for step in open_runbook(proof.runbook, Settings(), proof.vars).steps}
+    assert rules().proofs
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "check", "is_fit"), [("remap-pending", "gpu.memory", False), ("service-down", "host.services", True)]
+)
+def test_a_gpu_that_miscalculates_shows_only_after_the_repair_of_a_gpu(monkeypatch, fault, check, is_fit):
+    with in_demo(1, [f"dgx01:{fault}", "dgx01:gpu-miscalculates"]) as cluster:
+        monkeypatch.setattr(outage, "run_playbook", lambda *_: cluster.mend("dgx01", fault))
+        assert rackvet("run", "audit", "--only", check).code == 1
+        done = rackvet("repair", "last", "--apply")
+    assert (done.code == 0, "the GPU computed wrong results" in done.out) == (is_fit, not is_fit), done.out
