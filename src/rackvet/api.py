@@ -7,15 +7,25 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 from typing_extensions import TypedDict, Unpack
 
-from rackvet.model.check import Check, Exhibit, Fact, NodeView, Outcome, Peer, Remember, Round, Rounds
+from rackvet.model.check import Check, Exhibit, Fact, NodeView, NotShown, Outcome, Peer, Remember, Round, Rounds
 from rackvet.model.duration import format_duration, parse_duration
-from rackvet.model.forms import Digest, Form
+from rackvet.model.forms import Digest, Form, is_shortened
 from rackvet.model.node import Bmc, Node
 from rackvet.model.nodeset import expand, parse_names
 from rackvet.model.nodeset import fold as fold_nodes
 from rackvet.model.parts import Component, Group, Label, Measure
 from rackvet.model.peers import PeerValue, compare_with_peers
-from rackvet.model.probe import LOGIN, LOST_LOGIN, Blind, Evidence, Payload, Probe, Request, ToolMissing, Trouble
+from rackvet.model.probe import (
+    LOGIN,
+    LOST_LOGIN,
+    Blind,
+    Evidence,
+    Payload,
+    Probe,
+    Request,
+    ToolMissing,
+    Trouble,
+)
 from rackvet.model.result import Action, CommonCause, Result, Status
 from rackvet.model.scheduling import ClusterState, NodeState, SchedulerJob
 from rackvet.model.trends import Trend
@@ -42,6 +52,7 @@ __all__ = [
     "NodeNames",
     "NodeState",
     "NodeView",
+    "NotShown",
     "Outcomes",
     "Payload",
     "Peer",
@@ -63,6 +74,7 @@ __all__ = [
     "fail",
     "fold_nodes",
     "format_duration",
+    "is_shortened",
     "ok",
     "on_node",
     "skip",

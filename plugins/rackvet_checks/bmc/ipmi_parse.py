@@ -4,7 +4,7 @@ import calendar
 import re
 from collections import defaultdict
 
-from rackvet.api import Blind, Evidence
+from rackvet.api import Blind, Evidence, Form
 from rackvet_checks.bmc.records import (
     Event,
     EventLog,
@@ -20,6 +20,24 @@ from rackvet_checks.bmc.records import (
 SENSOR_ROW = re.compile(r"(.*?) *\| [0-9A-F]{2}h \| (ok|ns|[lu]?(?:nc|cr|nr)) *\| +(\d+)\.(\d+) \| *(.*?) *")
 EVENT_ROW = re.compile(r" *[0-9a-f]+ \|([^|]*\|[^|]*)\|([^|]*)\|([^|]*)(?:\|([^|]*).*)?")
 UNDATED_EVENT_ROW = re.compile(r" *[0-9a-f]+ \| (?:OEM record|Linux kernel panic)")
+_STATUS = "ok|ns|[lu]?(?:nc|cr|nr)"
+SHORT_ROW = re.compile(rf"([^|]{{1,40}}?) *\| ([^|]{{0,60}}?) *\| ({_STATUS}) *")
+LIMITS_ROW = re.compile(
+    rf"([^|]{{1,40}}?) *\| (\S+) *\| ([^|]{{0,30}}?) *\| ({_STATUS}|na|0x[0-9a-f]{{4}}) *\| \S+ *\|"
+)
+CSV_ROW = re.compile(rf"([^,|]{{1,40}}),(?:[0-9A-F]{{2}}h|([-\d.]*),(?:% )?([^,]*)),({_STATUS}),(\d+\.\d+),(.*)")
+CSV_EVENT = r"[0-9a-f]+,(?:\d\d/\d\d/\d+|Pre-Init) ?,"
+SENSOR_FORM = Form(
+    "ipmitool sdr elist",
+    rf"[^|\n]{{1,40}}\| [^|\n]{{0,60}}\|(?: [^|\n]{{0,30}}\|)? (?:{_STATUS}|0x[0-9a-f]{{4}}) *(?:\||$)"
+    rf"|[^,\n]{{1,40}},(?:[0-9A-F]{{2}}h|[-\d.]+,[^,\n]*),(?:{_STATUS}),\d+\.\d+,",
+    typed=r"ipmitool .*\b(?:sdr(?: e?list)?|sensor(?: list)?)$",
+)
+EVENT_FORM = Form(
+    "ipmitool sel elist",
+    rf"[0-9a-f]+ \| +(?:\d\d/\d\d/\d+|Pre-Init|OEM record)|{CSV_EVENT}|SEL has no entries",
+    typed=r"ipmitool .*\bsel e?list\b",
+)
 DATE = re.compile(r"(\d\d)/(\d\d)/(\d\d|\d{4})[ |]+(\d\d):(\d\d):(\d\d)")
 SINCE_START = re.compile(r"S\+ (?:(\d\d)/(\d{3}) )?(\d\d):(\d\d):(\d\d)")
 INFO_ROW = re.compile(r"^(Free Space|Overflow|Firmware Revision) *: (\S+)", re.MULTILINE)
@@ -53,11 +71,27 @@ def _lines(evidence: Evidence) -> tuple[list[str], str | None]:
     return lines, None if whole else "ipmitool's output is cut off"
 
 
+def _as_elist(line: str) -> str:
+    """A row of `sensor`, of `sdr` or of `-c sdr`, as `sdr elist` prints it. A state given as a number is left out."""
+    entity = "0.0"
+    if row := LIMITS_ROW.match(line):
+        name, reading, status = row[1], f"{row[2].removesuffix('.000')} {row[3]}", row[4]
+    elif row := SHORT_ROW.fullmatch(line):
+        name, reading, status = row.groups()
+    elif row := CSV_ROW.match(line):
+        name, status, entity, reading = row[1], row[4], row[5], f"{row[2]} {row[3]}" if row[2] else row[6]
+    else:
+        return line
+    is_judged = status != "na" and not (status.startswith("0x") or reading.startswith("0x"))
+    return f"{name} | 00h | {status} | {entity} | {reading}" if is_judged else ""
+
+
 def parse_sensors(evidence: Evidence) -> Readings:
     lines, missed = _lines(evidence)
+    has_states = not any(SHORT_ROW.fullmatch(line) or LIMITS_ROW.match(line) for line in lines)
     sensors: list[Sensor] = []
     redundancy_lost = False
-    for line in lines:
+    for line in filter(None, map(_as_elist, lines)):
         if row := SENSOR_ROW.fullmatch(line):
             name, status, entity, instance, reading = row.groups()
             in_supply = entity == POWER_SUPPLY_ENTITY
@@ -72,7 +106,7 @@ def parse_sensors(evidence: Evidence) -> Readings:
         raise Blind(missed or "ipmitool listed no sensor with a reading", WANTED.format("sdr"))
     wet = [sensor for sensor in sensors if "leak" in sensor.name.lower() and sensor.health is Health.CRITICAL]
     others = [sensor for sensor in sensors if sensor not in wet]
-    return Readings(others, _supplies(sensors), redundancy_lost, missed, missed, wet)
+    return Readings(others, _supplies(sensors), redundancy_lost, missed, missed, wet, has_states=has_states)
 
 
 def _health_of_state(state: str) -> Health:
@@ -108,7 +142,7 @@ def parse_events(evidence: Evidence) -> EventLog:
     events = []
     clock = read_at = None
     for line in lines:
-        if row := EVENT_ROW.fullmatch(line):
+        if row := EVENT_ROW.fullmatch(line.replace(",", " | ", 5) if re.match(CSV_EVENT, line) else line):
             events.append(_event(*(field.strip() for field in row.groups(""))))
         elif UNDATED_EVENT_ROW.match(line):
             text = line.partition("|")[2].strip()

@@ -6,6 +6,7 @@ from rackvet.api import (
     Component,
     Measure,
     NodeView,
+    NotShown,
     Outcomes,
     Result,
     check,
@@ -46,6 +47,8 @@ def power(node: NodeView) -> Outcomes:
     yield from (Measure(_psu(supply), {"health": supply.health and supply.health.value}) for supply in present)
     if readings.redundancy_lost and not problems:
         yield _problem("redundancy-lost", "the BMC says that power redundancy is lost")
+    if not readings.has_states:
+        raise NotShown("this table does not give the states of power supplies")
     if readings.supplies_missed:
         raise Blind(f"the power supplies could not all be read: {readings.supplies_missed}", IF_IT_LASTS)
     if not (present or installed):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any, TypeVar
 
-from rackvet.api import Action, Blind, Evidence, NodeView, Probe, Request, Result, skip, warn
+from rackvet.api import Action, Blind, Evidence, Form, NodeView, Probe, Request, Result, skip, warn
 from rackvet_checks.bmc import ipmi_fetch, ipmi_parse, redfish_fetch, redfish_parse
 from rackvet_checks.bmc.access import STALLED, Obstacle, Obstructed, Session, bmc_of, log_in_patiently
 from rackvet_checks.bmc.ipmi_fetch import DESCRIBE, LIST_EVENTS, LIST_SENSORS, TELL_TIME
@@ -78,7 +78,9 @@ def _redfish_events(request: Request, session: Session) -> Any:
         return redfish_fetch.read_events(client, session)
 
 
-def _in_band(name: str, parse: Callable[[Evidence], T], *arguments: str, optional: Sequence[str] = ()) -> Probe[T]:
+def _in_band(
+    name: str, form: Form, parse: Callable[[Evidence], T], *arguments: str, optional: Sequence[str] = ()
+) -> Probe[T]:
     commands = [f"ipmitool {words}" for words in arguments]
     extras = [f"ipmitool {words}" for words in optional]
     steps = [*(f"{{ as_root {extra} || :; }}" for extra in extras), *(f"as_root {command}" for command in commands)]
@@ -87,13 +89,20 @@ def _in_band(name: str, parse: Callable[[Evidence], T], *arguments: str, optiona
 echo begin && {" && ".join(steps)} && echo end
 """
     return Probe(
-        name, script, parse, timeout=45, root=(*commands, *extras), lane="ipmi", when=lambda node: not node.bmc
+        name,
+        script,
+        parse,
+        timeout=45,
+        root=(*commands, *extras),
+        lane="ipmi",
+        when=lambda node: not node.bmc,
+        forms=(form,),
     )
 
 
 # Each list starts with the probe that `rackvet inspect` takes a file for.
 SENSOR_PROBES: list[Probe[Readings]] = [
-    _in_band("ipmi-sdr", ipmi_parse.parse_sensors, LIST_SENSORS),
+    _in_band("ipmi-sdr", ipmi_parse.SENSOR_FORM, ipmi_parse.parse_sensors, LIST_SENSORS),
     _out_of_band(
         "ipmi-lan-sdr", f"ipmitool -I lanplus {LIST_SENSORS}", ipmi_fetch.read_sensors, ipmi_parse.parse_sensors
     ),
@@ -105,7 +114,7 @@ SENSOR_PROBES: list[Probe[Readings]] = [
     ),
 ]
 EVENT_PROBES: list[Probe[EventLog | None]] = [
-    _in_band("ipmi-sel", ipmi_parse.parse_events, LIST_EVENTS, TELL_TIME, optional=DESCRIBE),
+    _in_band("ipmi-sel", ipmi_parse.EVENT_FORM, ipmi_parse.parse_events, LIST_EVENTS, TELL_TIME, optional=DESCRIBE),
     _out_of_band(
         "ipmi-lan-sel",
         f"ipmitool -I lanplus {'; '.join(DESCRIBE)}; {LIST_EVENTS}; {TELL_TIME}",

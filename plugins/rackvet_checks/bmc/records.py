@@ -43,6 +43,7 @@ class Readings:
     supplies_missed: str | None
     leak_detectors: Sequence[Sensor] = ()
     parts: Sequence[Sensor] = ()  # boards and modules that report a health of their own
+    has_states: bool = True  # `ipmitool sensor` and `sdr` give a discrete sensor's state only as a number
 
 
 class Event(NamedTuple):

@@ -67,7 +67,8 @@ def sensors(node: NodeView) -> Outcomes:
             "the BMC's sensors could not all be read: " + (readings.sensors_missed or "it lists none with a state"),
             f"A BMC that has just restarted needs some minutes. {IF_IT_LASTS}",
         )
-    yield ok("no sensor is in alarm", observed=len(readings.sensors) + len(readings.leak_detectors))
+    summary = "no sensor is in alarm" if readings.has_states else "no sensor is past a threshold"
+    yield ok(summary, observed=len(readings.sensors) + len(readings.leak_detectors))
 
 
 def _inlet_celsius(sensors: Sequence[Sensor]) -> float | None:

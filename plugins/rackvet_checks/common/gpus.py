@@ -11,9 +11,11 @@ from rackvet.api import (
     Component,
     Measure,
     NodeView,
+    NotShown,
     Outcomes,
     Probe,
     Result,
+    Status,
     check,
     on_node,
     skip,
@@ -100,12 +102,26 @@ def gpu_check(
                 yield skip("the node has no NVIDIA GPU")
             elif physical and gpus and all(gpu.is_virtual for gpu in gpus):
                 yield skip("the GPUs are virtual, so only their host can tell")
+            elif any(gpu.is_brief for gpu in gpus):
+                yield from _as_far_as_shown(judge(node, **params))
             else:
                 yield from judge(node, **params)
 
         return check(name, probes=[NVIDIA_SMI, PCI_DEVICES, *more_probes], fleet=fleet)(naming_gpus(where_it_applies))
 
     return declare
+
+
+def _as_far_as_shown(outcomes: Outcomes) -> Outcomes:
+    """Of a table or an excerpt: a value that is not there says nothing of the GPU or of its driver."""
+    is_lacking = False
+    for outcome in outcomes:
+        if isinstance(outcome, Result) and outcome.status in (Status.SKIP, Status.UNKNOWN):
+            is_lacking = True
+        else:
+            yield outcome
+    if is_lacking:
+        raise NotShown("this output of nvidia-smi shows too little")
 
 
 def read_gpus(node: NodeView) -> tuple[Gpu, ...]:
@@ -124,7 +140,8 @@ class About(TypedDict):
 
 def about(gpu: Gpu) -> About:
     """The details that tie a result to a GPU."""
-    return {"component": gpu.component, "subject": gpu.label, "command": on_node(f"nvidia-smi -q -i {gpu.address}")}
+    command = f"nvidia-smi -q -i {gpu.address}".removesuffix(" -i ")
+    return {"component": gpu.component, "subject": gpu.label, "command": on_node(command)}
 
 
 def unreadable(gpu: Gpu, what: str) -> Result:

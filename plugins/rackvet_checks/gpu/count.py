@@ -10,6 +10,7 @@ from rackvet.api import (
     Component,
     Fact,
     NodeView,
+    NotShown,
     Outcomes,
     Peer,
     PeerValue,
@@ -17,6 +18,7 @@ from rackvet.api import (
     Status,
     compare_with_peers,
     fail,
+    is_shortened,
     ok,
     on_node,
     unknown,
@@ -118,8 +120,18 @@ def gpu_count(node: NodeView) -> Outcomes:
     answering = {gpu.address for gpu in smi.present} - lost
     lost |= {gpu.address for gpu in smi.gpus if gpu.lost}
     found, expected = len(answering), max(expected or 0, len(answering) + len(lost) if lost else 0)
-    if withheld and lost:
+    if lost and (withheld or smi.may_be_cut):
         yield _missing(smi, None, None, sorted(lost))
+    elif smi.may_be_cut and smi.attached is None:
+        if found < expected:
+            raise Blind(f"the output shows {found} of {expected} GPUs, but may be cut short", "Run nvidia-smi -L.")
+        if not all(gpu.is_numbered for gpu in smi.gpus):
+            raise NotShown("the excerpt does not say how many GPUs there are")
+        yield ok("1 GPU" if found == 1 else f"{found} GPUs", observed=found)
+        return
+    elif smi.may_be_cut and (smi.attached or 0) >= expected:
+        summary = f"nvidia-smi counts {smi.attached} GPUs but describes {len(smi.gpus)}"
+        raise (NotShown if is_shortened(said) else Blind)(summary, "Give all of the output of nvidia-smi -q.")
     elif withheld and found < expected:
         yield _confined(smi, found, withheld, expected, on_bus)
     elif found < expected:

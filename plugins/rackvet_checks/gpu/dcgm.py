@@ -4,10 +4,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rackvet.api import Blind, Measure, NodeView, Outcomes, Probe, Result, ToolMissing, check, ok, skip
+from rackvet.api import Blind, Form, Measure, NodeView, Outcomes, Probe, Result, ToolMissing, check, ok, skip
 from rackvet_checks.common.gpus import GPU_USERS, has_no_gpu
 from rackvet_checks.gpu.dcgm_report import Report, Verdict, parse_report
 from rackvet_checks.gpu.dcgm_rules import component_of, no_verdict, problems
+from rackvet_checks.gpu.dcgm_table import TABLE
 from rackvet_checks.sources.nvidia_operator import running_nvidia_smi
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 from rackvet_checks.sources.pci import PCI_DEVICES
@@ -16,12 +17,15 @@ MINUTES_ALLOWED = {1: 2, 2: 20, 3: 60, 4: 180}
 FIRST_LEVEL_OF = {"pcie": 2, "memory": 2, "gpu memory": 2, "memtest": 4, "pulse test": 4}  # other load tests: 3
 # A load runs in the host engine, which stops it only if dcgmi has time to pass TERM on, or a heartbeat stops.
 HEARTBEAT = "dcgmi diag --help 2>&1 | grep -q -e --enable-heartbeat && set -- --enable-heartbeat"
+FORMS = (TABLE, Form("dcgmi diag -j", r'(?:\{\s*)?"(?:DCGM (?:GPU )?Diagnostic|Overall Result)"'))
 
 
 def diag_probe(level: int) -> Probe[Report]:
     timeout = 60 * MINUTES_ALLOWED[level]
     if level == 1:
-        return Probe("dcgm-diag", "dcgmi diag -r 1 -j", parse_report, timeout=timeout, grace=3, lane="gpu-driver")
+        return Probe(
+            "dcgm-diag", "dcgmi diag -r 1 -j", parse_report, timeout=timeout, grace=3, lane="gpu-driver", forms=FORMS
+        )
     command = f'{HEARTBEAT}\ndcgmi diag -r {level} -j "$@"\n'
     return running_nvidia_smi(
         Probe(
@@ -33,6 +37,7 @@ def diag_probe(level: int) -> Probe[Report]:
             grace=35,
             busy_command=GPU_USERS,
             tools=("dcgmi",),
+            forms=FORMS,
         )
     )
 

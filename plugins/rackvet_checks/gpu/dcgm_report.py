@@ -1,4 +1,4 @@
-"""The JSON of `dcgmi diag -j`, whose shape differs between DCGM 2.x, 3.x, 3.3 and 4.x, as flat records."""
+"""The table or the JSON of `dcgmi diag`, whose shape differs between DCGM 2.x, 3.x, 3.3 and 4.x, as flat records."""
 
 import json
 import re
@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rackvet.api import Blind, Evidence
+from rackvet.api import Blind, Evidence, is_shortened
+from rackvet_checks.gpu.dcgm_table import is_closed, tests_in
 
 STATUSES = ("Pass", "Fail", "Warn", "Skip", "Not Run")
 TEST_ERROR = 226  # an exit status
@@ -63,9 +64,15 @@ def parse_report(evidence: Evidence) -> Report:
             for test in category["tests"]:
                 report.verdicts += _attributed(_verdicts(category["category"], test))
         report.serials.update(_serials(document))
+    if not (report.verdicts or report.refusal or evidence.exit_status):
+        for category, test in tests_in(evidence.stdout):
+            report.verdicts += _attributed(_verdicts(category, test))
+        is_whole = is_closed(evidence.stdout) or is_shortened(evidence.stdout)
+        if report.verdicts and not is_whole and all(v.status != "Fail" and not v.errors for v in report.verdicts):
+            raise Blind("the table of dcgmi is cut off")
     if not (report.verdicts or report.refusal):
         if not evidence.exit_status:
-            raise Blind("dcgmi printed no test results as JSON")
+            raise Blind("dcgmi printed no test results")
         report.refusal = _one_line(evidence.stdout + evidence.stderr)  # engine errors are plain text, even with -j
     return report
 

@@ -2,8 +2,22 @@
 
 import re
 
-from rackvet.api import Action, Blind, Evidence, Measure, NodeView, Outcomes, Probe, Result, fail, ok, on_node, warn
-from rackvet_checks.common.gpus import gpu_check, gpus_on_bus
+from rackvet.api import (
+    Action,
+    Blind,
+    Evidence,
+    Measure,
+    NodeView,
+    NotShown,
+    Outcomes,
+    Probe,
+    Result,
+    fail,
+    ok,
+    on_node,
+    warn,
+)
+from rackvet_checks.common.gpus import about, gpu_check, gpus_on_bus
 from rackvet_checks.sources.nvidia_module import KERNEL_MODULE
 from rackvet_checks.sources.nvidia_operator import reading_driver_files
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, smi_messages
@@ -117,7 +131,8 @@ def gpu_driver(node: NodeView, *, driver: Version | None = None, min_driver: Ver
     Fails if nvidia-smi hangs [hangs], the module is not loaded [not-loaded], NVML is missing [no-nvml] or refuses the
     loaded module [library-mismatch], or a library differs from that module [mixed-versions]. Fails if nvidia-smi
     complains of a GPU's power cables [power-cables] or interrupts [interrupt]. Warns if the module on disk differs
-    [module-on-disk], or an infoROM is corrupted [inforom]. Also fails unless the version matches the pin `driver`,
+    [module-on-disk], an infoROM is corrupted [inforom], or a pasted table has ERR! for a reading [reading-error].
+    Also fails unless the version matches the pin `driver`,
     where "570" matches any 570.x [not-pinned], and is at least `min_driver` [too-old].
     """
     if node.get(NVIDIA_SMI) is None and (fault := _why_no_answer(node)):
@@ -125,9 +140,14 @@ def gpu_driver(node: NodeView, *, driver: Version | None = None, min_driver: Ver
         return
     yield from _hardware_complaints(node.evidence(NVIDIA_SMI))
     smi, module = node.read(NVIDIA_SMI), node.get(KERNEL_MODULE)
+    for gpu in (gpu for gpu in smi.gpus if gpu.shows_errors):
+        advice = "Look for an Xid in the kernel log, and reboot. If it comes back, call the vendor."
+        summary = "nvidia-smi shows ERR! in place of a reading"
+        yield warn(summary, code="reading-error", action=Action.INSPECT_HARDWARE, advice=advice, **about(gpu))
     loaded = module.version if module else smi.driver
     if not loaded:
-        raise Blind("nvidia-smi does not give the driver's version", "Look at /proc/driver/nvidia/version.")
+        blind = NotShown if smi.may_be_cut else Blind
+        raise blind("nvidia-smi does not give the driver's version", "Look at /proc/driver/nvidia/version.")
     yield from (Measure(gpu.component, {"driver": loaded}) for gpu in smi.present)
 
     advice = "Drain the node, install the wanted driver with its Fabric Manager, and reboot."

@@ -15,6 +15,7 @@ from rackvet.api import (
     Outcomes,
     Peer,
     Result,
+    Status,
     check,
     fail,
     format_duration,
@@ -37,7 +38,7 @@ from rackvet_checks.gpu.xid_classes import (
     gpu_errors,
     table,
 )
-from rackvet_checks.sources.kernel_log import KERNEL_LOG, Event, folded, keep, this_boot
+from rackvet_checks.sources.kernel_log import KERNEL_LOG, Event, earlier_boots, folded, keep, this_boot
 from rackvet_checks.sources.kernel_patterns import Kind
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 
@@ -68,6 +69,8 @@ def gpu_xid(node: NodeView, *, window: Duration = 86400, classes: Mapping[int, X
     An Xid 149 that accuses the other end of the link asks for a reset, but never for this GPU's repair [peer-fault].
     The same link failing on three or more trays of an NVL72 rack within a minute is one finding about that rack
     [rack-link].
+
+    In a saved log of several boots, an Xid that would fail only warns if the node has booted since [earlier-boot].
     """
     events = this_boot(node, *GPU_KINDS, Kind.GPU_UUID, Kind.GPU_SERIAL)
     yield from keep(node, (event for event in events if event.code or event.kind is not Kind.XID))
@@ -90,9 +93,28 @@ def gpu_xid(node: NodeView, *, window: Duration = 86400, classes: Mapping[int, X
     }
     yield from name_gpus(results, identities, node.profile["gpus"] or 0)
     yield from _failed_links(node, [xid for xid in xids if xid.serious])
+    before = gpu_errors(earlier_boots(node, *GPU_KINDS), classes)
+    yield from _of_earlier_boots(node, [xid for xid in before if xid.serious and xid.event.device not in by_gpu])
     _require_readable(node, Kind.XID)
     yield Measure(None, {"xids": sum(xid.event.count for xid in xids if xid.event.kind is Kind.XID)})
-    yield ok("no Xid that matters in the kernel log")
+    if past := ", ".join(dict.fromkeys(f"Xid {xid.code} on {xid.event.device}" for xid in before if xid.code)):
+        yield ok("no Xid that matters in this boot", observed=f"earlier boots had {past}"[:300])
+    else:
+        yield ok("no Xid that matters in the kernel log")
+
+
+def _of_earlier_boots(node: NodeView, xids: list[Xid]) -> Outcomes:
+    for address in sorted({xid.event.device for xid in xids}):
+        found = _gpu_result(node, _identify(node, address, []), [xid for xid in xids if xid.event.device == address], 0)
+        yield replace(
+            found,
+            status=Status.WARN,
+            code="earlier-boot",
+            summary=f"in an earlier boot: {found.summary}",
+            action=Action.WATCH,
+            advice=f"The node has been rebooted since. If it comes back, {VENDOR}.",
+            explains=(),
+        )
 
 
 def _failed_links(node: NodeView, xids: list[Xid]) -> Iterator[Fact]:
@@ -157,12 +179,14 @@ def nvswitch_errors(node: NodeView, *, window: Duration = 86400) -> Outcomes:
     fatal = folded(event for event in events if event.detail == "Fatal")
     yield from keep(node, fatal)
     recent = folded(e for e in events if e.within(window, node) and int(e.code) not in table()["corrected_sxids"])
+    recent += [event for event in earlier_boots(node, Kind.SXID) if event.detail == "Fatal"]
     # A fatal error upsets the whole fabric, so the lesser ones add nothing.
     for address in sorted({event.device for event in fatal or recent}):
         found = [event for event in fatal or recent if event.device == address]
         found = [event for event in found if event.detail] or found  # the lines with no such word continue an error
         yield (fail if fatal else warn)(
-            f"{'fatal ' if fatal else ''}NVSwitch error, SXid {found[0].code}",
+            f"{'fatal ' if fatal else ''}NVSwitch error, SXid {found[0].code}"
+            + (", in an earlier boot" if found[0].is_of_earlier_boot else ""),
             action=Action.REBOOT if fatal else Action.WATCH,
             code="fatal" if fatal else "non-fatal",
             component=Component("nvswitch", f"NVSwitch {address}", address=address),

@@ -10,6 +10,7 @@ from rackvet.api import (
     CommonCause,
     Duration,
     Evidence,
+    Form,
     Measure,
     NodeView,
     Outcomes,
@@ -70,6 +71,13 @@ TIME_SYNC = Probe(
     "time-sync",
     f"chronyc -n tracking || timedatectl status || ntpq -n -c rv | grep -E 'leap_|offset=' || echo {NO_SERVICE}",
     parse_time_sync,
+    forms=(
+        Form(
+            "chronyc tracking",
+            r"Reference ID +: |Local time: \w{3} \d",
+            typed=r"chronyc (?:-n )?tracking$|timedatectl(?: status)?$",
+        ),
+    ),
 )
 NODE_TIME = Probe("node-time", "date +%s", parse_node_time, when=lambda node: not node.local)
 

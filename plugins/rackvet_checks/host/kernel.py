@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from rackvet.api import Action, Component, Duration, Measure, NodeView, Outcomes, Result, check, fail, ok, on_node, warn
-from rackvet_checks.sources.kernel_log import KERNEL_LOG, Event, folded, keep, this_boot
+from rackvet_checks.sources.kernel_log import KERNEL_LOG, Event, earlier_boots, folded, keep, this_boot
 from rackvet_checks.sources.kernel_patterns import ADAPTER_AILING, ADAPTER_CRASHED, ADAPTER_RECOVERED, CABLE_ERROR, Kind
 
 CORRECTED = ("CE", "Machine check events logged", "corrected", "Corrected", "Correctable")
@@ -67,7 +67,7 @@ def kernel(
     OOM kill [oom], a hung task [hung-task], and more corrected errors on one device than `max_corrected_memory` or
     `max_corrected_pcie` [many-corrected]. A job that is killed at its own cgroup's limit is no fault of the node.
     """
-    events = this_boot(node, *HARDWARE, *SOFTWARE, Kind.MLX5)
+    events = earlier_boots(node, *HARDWARE) + this_boot(node, *HARDWARE, *SOFTWARE, Kind.MLX5)
     yield from keep(node, filter(_outlasts_the_log, events))
     recent = folded(event for event in events if event.within(window, node))
 

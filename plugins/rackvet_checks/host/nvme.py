@@ -12,6 +12,7 @@ from rackvet.api import (
     Blind,
     Component,
     Evidence,
+    Form,
     Measure,
     NodeView,
     Outcomes,
@@ -127,6 +128,13 @@ done
 echo end
 """,
     parse_health,
+    forms=(
+        Form(
+            "smartctl -a -j DEVICE",
+            r'(?:\{\s*)?"(?:json_format_version|smartctl|nvme_smart_health_information_log)": '
+            r'|\{\s*"device": \{\s*"(?:info_)?name"',
+        ),
+    ),
     root=tuple(
         f"{tool} /dev/nvme{n}" for tool in ("smartctl -a -j", "nvme smart-log") for n in ("[0-9]", "[0-9][0-9]")
     ),

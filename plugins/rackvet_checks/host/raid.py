@@ -8,6 +8,7 @@ from rackvet.api import (
     Blind,
     Component,
     Evidence,
+    Form,
     NodeView,
     Outcomes,
     Probe,
@@ -60,6 +61,7 @@ MDSTAT = Probe(
     "mdstat",
     f'cd "$SYSROOT/proc" && if [ -e mdstat ]; then cat mdstat; else echo {NO_DRIVER}; fi',
     parse_mdstat,
+    forms=(Form("cat /proc/mdstat", "Personalities :", typed="cat /proc/mdstat$"),),
 )
 
 

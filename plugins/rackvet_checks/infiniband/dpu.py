@@ -1,6 +1,6 @@
 """The BlueField cards, as the host sees them."""
 
-from rackvet.api import Action, Component, NodeView, Outcomes, check, fail, ok, on_node, skip, warn
+from rackvet.api import Action, Component, NodeView, NotShown, Outcomes, check, fail, ok, on_node, skip, warn
 from rackvet_checks.sources.ib_sysfs import IB_SYSFS
 from rackvet_checks.sources.pci import MELLANOX, PCI_DEVICES
 
@@ -32,6 +32,8 @@ def ready(node: NodeView) -> Outcomes:
             explains=("net.interfaces",),
         )
     ports = node.read(IB_SYSFS)
+    if ports and node.now is None and not any(port.address for port in ports):
+        raise NotShown("ibstat does not say which card a port is on")
     linked = {port.card for port in ports if port.linked}
     for card in cards:
         dpu = Component("dpu", card, address=card)

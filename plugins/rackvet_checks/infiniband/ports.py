@@ -9,6 +9,7 @@ from typing import Any
 
 from rackvet.api import (
     Action,
+    Blind,
     CommonCause,
     Fact,
     Group,
@@ -19,6 +20,7 @@ from rackvet.api import (
     Result,
     check,
     fail,
+    is_shortened,
     ok,
     on_node,
     skip,
@@ -33,6 +35,8 @@ from rackvet_checks.sources.ib_sysfs import (
     best_ports,
     cluster_ports,
     compute_ports,
+    may_be_cut,
+    unread_device,
 )
 from rackvet_checks.sources.pci import PCI_DEVICES
 
@@ -123,7 +127,8 @@ def ports(node: NodeView, *, roce: bool = False) -> Outcomes:
     layer = ETHERNET if roce else INFINIBAND
     found = compute_ports(node, layer)
     yield from _measures(node.read(IB_SYSFS), found)
-    if count and not roce and 2 * len(found) <= count <= len(cluster_ports(node.read(IB_SYSFS), ETHERNET)):
+    usual = count or (8 if node.now is None and not found else 0)
+    if usual and not roce and 2 * len(found) <= usual <= len(cluster_ports(node.read(IB_SYSFS), ETHERNET)):
         advice = "If the compute fabric is RoCE, give this check `roce: true`. Otherwise see LINK_TYPE_P1 in mlxconfig."
         yield unknown(
             "the compute ports are in Ethernet mode", code="ethernet-mode", advice=advice, command=on_node("ibstat")
@@ -132,9 +137,13 @@ def ports(node: NodeView, *, roce: bool = False) -> Outcomes:
 
     yield from _unconfigured(found)
     yield from _slow(found, rate or 0)
+    is_cut = may_be_cut(node, count or 0)
     if count:
-        yield from _missing(found, count)
+        yield from () if is_cut else _missing(found, count)
         yield from _down(found, node.remembered or {})
+    elif is_cut or (node.now is None and not any(port.linked for port in found)):
+        waiting = (port for port in found if port.physical_state == "Polling")
+        yield from (_about(port, warn, "probably-down", "a port has no link", RESEAT) for port in waiting)
     else:
         yield Fact(Cabling(sum(device.is_gpu for device in node.get(PCI_DEVICES) or ()), found, node.remembered or {}))
     active = [port for port in found if port.active]
@@ -143,6 +152,10 @@ def ports(node: NodeView, *, roce: bool = False) -> Outcomes:
             yield unknown("a compute port's rate could not be read", component=port.component, command=_ibstat(port))
         elif port.lanes == 1 and not (rate or roce):
             yield _about(port, warn, "one-lane", "a link runs on one lane", RESEAT)
+    if (device := unread_device(node)) and not is_shortened(node.evidence(IB_SYSFS).stdout):
+        raise Blind(f"the listing breaks off at {device}", "Give all of ibstat's output. If it ends so, read dmesg.")
+    if is_cut and len(found) < (count or 0):
+        raise Blind(f"the listing shows {len(found)} of {count} compute ports", "Give all of ibstat's output.")
     yield ok(f"{len(active)} compute ports are active") if active else skip(f"no {layer} port is in use")
 
 

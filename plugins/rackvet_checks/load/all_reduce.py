@@ -3,7 +3,21 @@
 import shlex
 from dataclasses import replace
 
-from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, ToolMissing, fail, ok, on_node, skip, warn
+from rackvet.api import (
+    Action,
+    Blind,
+    Evidence,
+    Form,
+    NodeView,
+    Outcomes,
+    Probe,
+    ToolMissing,
+    fail,
+    ok,
+    on_node,
+    skip,
+    warn,
+)
 from rackvet_checks.load.figures import Figure, compare_figures, measured
 from rackvet_checks.load.nccl_output import NcclRun, parse_nccl_tests
 from rackvet_checks.load.payload import BUILT_IN, LIBNCCL, Engine, Library, by_payload, either, payload_command
@@ -31,12 +45,19 @@ SLOW_ADVICE = (
     "The slowest GPU or link sets the pace: see whether gpu.bandwidth, gpu.burn or nvlink.errors names one. If all "
     "nodes are as slow, check that NVLink SHARP is on (NCCL_NVLS_ENABLE) and what /etc/nccl.conf sets."
 )
+OUTPUT = Form(
+    "all_reduce_perf",
+    r"(?:# )?nThread \d+ nGpus |# Collective test starting|#? *(?:Out of bounds values|Avg bus bandwidth) *:"
+    r"|\d+ +\d+ +(?:b?float|half|double|u?int|f8)\w* +(?:[a-z]+ +)?-?\d|\S+: Test (?:NCCL|CUDA) failure ",
+)
 
 
 def all_reduce_probe(tool: str, engine: Engine = "tool", libnccl: str = LIBNCCL) -> Probe[list[NcclRun]]:
     command = f"NCCL_DEBUG=WARN {shlex.quote(tool)} -b 256M -e 8G -f 2 -c 1 -g \"$(nvidia-smi -L | grep -c '^GPU')\""
     command = either(engine, (tool,), command, payload_command("all-reduce", f"--libnccl={libnccl}"))
-    return load_probe("nccl-tests", command, parse_nccl_tests, timeout=600, tools=(tool,), engine=engine)
+    return load_probe(
+        "nccl-tests", command, parse_nccl_tests, timeout=600, tools=(tool,), forms=(OUTPUT,), engine=engine
+    )
 
 
 @load_check("nccl.all_reduce", all_reduce_probe, HOW_TO_GET, fleet=compare_figures, fewest_gpus=2)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from rackvet.api import Blind, Duration, Evidence, Exhibit, NodeView, Outcomes, Peer, Probe, Result, ok
+from rackvet.api import Blind, Duration, Evidence, Exhibit, Form, NodeView, Outcomes, Peer, Probe, Result, ok
 from rackvet_checks.gpu.dcgm import HEARTBEAT
 from rackvet_checks.gpu.dcgm_report import Report, parse_report
 from rackvet_checks.gpu.dcgm_rules import no_verdict, problems
@@ -33,6 +33,7 @@ from rackvet_checks.load.samples import sampled, show_series, while_sampling, wi
 USUAL_NAME, SNAP_NAME = "gpu_burn", "gpu-burn"
 STORED_AS = "gpu_burn_gflops"
 BY_DCGM = "with DCGM\n"
+OUTPUT = Form("gpu_burn", r"[\d.]+% +proc'd: |Burning for \d+ seconds|Tested \d+ GPUs:", typed=r"gpu[_-]burn\b")
 HOW_TO_GET = "build github.com/wilicc/gpu-burn and give the path of gpu_burn, or install DCGM"
 # gpu-burn reports many times a second, and floods stderr too once a worker has died. Of both streams, this keeps one
 # record for each per cent, and the first ones with an error.
@@ -72,7 +73,7 @@ else
 fi"""
     built_in = while_sampling(duration, f"{payload_command('arithmetic', f'--soak={seconds}')}\nstatus=$?")
     command = either(engine, names, find + while_sampling(duration, load), built_in)
-    return load_probe("gpu-burn", command, _parse, seconds + 600, f"{seconds}s", (*names, "dcgmi"), engine)
+    return load_probe("gpu-burn", command, _parse, seconds + 600, f"{seconds}s", (*names, "dcgmi"), engine, (OUTPUT,))
 
 
 def _compare(peers: Sequence[Peer[Any]]) -> Iterator[Result | Exhibit]:

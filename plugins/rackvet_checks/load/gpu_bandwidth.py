@@ -4,7 +4,7 @@ import re
 import shlex
 from dataclasses import replace
 
-from rackvet.api import Blind, Evidence, NodeView, Outcomes, Probe, ok
+from rackvet.api import Blind, Evidence, Form, NodeView, Outcomes, Probe, ok
 from rackvet_checks.load.figures import Figure, compare_figures, over_partners
 from rackvet_checks.load.payload import Engine, by_payload, either, payload_command
 from rackvet_checks.load.payload_faults import Tested, faults, read_payload
@@ -37,6 +37,7 @@ _FOREIGN_LINE = re.compile(r"^(?!Running \w+\.$|.*\(GB/s\)$|Waiv| *\d[\d. NA/]*$
 _MATRIX = re.compile(
     r"^Running (\w+)\.\n(?:.*\(GB/s\)\n((?: +\d+)+) *\n((?: *\d+(?: +(?:\d+\.\d\d|N/A))+ *$\n?)*))?", re.M
 )
+OUTPUT = Form("nvbandwidth", r"nvbandwidth Version: |Running \w+_memcpy_\w+\.$")
 
 
 def parse_nvbandwidth(evidence: Evidence) -> dict[str, Matrix]:
@@ -64,7 +65,9 @@ def by_gpu(test: str, matrix: Matrix) -> list[float]:
 
 def bandwidth_probe(tool: str, engine: Engine = "tool") -> Probe[dict[str, Matrix]]:
     command = either(engine, (tool,), shlex.join([tool, "-t", *METRICS]), payload_command("copies"))
-    return load_probe("nvbandwidth", command, parse_nvbandwidth, timeout=600, tools=(tool,), engine=engine)
+    return load_probe(
+        "nvbandwidth", command, parse_nvbandwidth, timeout=600, tools=(tool,), forms=(OUTPUT,), engine=engine
+    )
 
 
 @load_check("gpu.bandwidth", bandwidth_probe, HOW_TO_GET, fleet=compare_figures)

@@ -13,6 +13,7 @@ from rackvet.api import (
     Blind,
     Component,
     Evidence,
+    Form,
     NodeView,
     Outcomes,
     Probe,
@@ -63,10 +64,13 @@ def load_probe(
     variant: str = "",
     tools: tuple[str, ...] = (),
     engine: Engine = "tool",
+    forms: tuple[Form, ...] = (),
 ) -> Probe[T]:
     """Runs only on an idle node. The parser also gets the output of a run that hung."""
     command = f"export CUDA_DEVICE_ORDER=PCI_BUS_ID\n{command}"  # so that CUDA numbers the GPUs as nvidia-smi does
-    probe = Probe(name, command, parse, variant, timeout, grace=35, partial=True, busy_command=GPU_USERS, tools=tools)
+    probe = Probe(
+        name, command, parse, variant, timeout, grace=35, partial=True, busy_command=GPU_USERS, tools=tools, forms=forms
+    )
     return running_nvidia_smi(for_engine(probe, engine))
 
 
@@ -148,7 +152,7 @@ def broke_off(what: str, evidence: Evidence, said: str | None = None) -> Iterato
 
 def known_gpus(node: NodeView) -> tuple[Gpu, ...]:
     smi = node.get(NVIDIA_SMI)
-    return smi.present if smi else ()
+    return smi.present if smi and not smi.may_be_cut else ()
 
 
 def in_mig_mode(node: NodeView) -> bool:

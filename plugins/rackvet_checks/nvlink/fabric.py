@@ -1,6 +1,6 @@
 """The fabric that the GPUs form through their NVSwitches."""
 
-from rackvet.api import Action, Blind, Duration, NodeView, Outcomes, Result, fail, ok, on_node, skip, warn
+from rackvet.api import Action, Blind, Duration, NodeView, NotShown, Outcomes, Result, fail, ok, on_node, skip, warn
 from rackvet_checks.common.gpus import gpu_check
 from rackvet_checks.common.racks import has_joined
 from rackvet_checks.nvlink.status import BOOT_GRACE, allow_for_boot
@@ -40,7 +40,8 @@ def fabric(node: NodeView, *, boot_grace: Duration = BOOT_GRACE) -> Outcomes:
         )
     models = {gpu.name for gpu in reporting}  # a card of another model, as for a display, is no part of the fabric
     if not reporting or any(not gpu.fabric.state and gpu.name in (None, *models) for gpu in gpus):
-        raise Blind("not every GPU reports its fabric state", "Run `nvidia-smi -q` on the node, and read under Fabric.")
+        blind = NotShown if any(gpu.is_brief for gpu in gpus) else Blind
+        raise blind("not every GPU reports its fabric state", "Run `nvidia-smi -q` on the node, and read under Fabric.")
     yield ok("every GPU has joined the NVLink fabric")
 
 

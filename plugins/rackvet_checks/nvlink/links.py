@@ -93,7 +93,11 @@ def _expected_to_link(node: NodeView, listed: list[GpuLinks]) -> list[GpuLinks]:
 def _link_problem(node: NodeView, found: GpuLinks, alike: list[GpuLinks], *, may_be_cut: bool) -> Result | None:
     wired = node.profile["nvlinks_per_gpu"] or wired_links(found.gpu.name)
     wanted = wired or max(len(other.active) for other in alike)
-    if may_be_cut and 0 < len(found.speeds) < wanted:
+    if (may_be_cut or found.gpu.is_shortened) and None in found.speeds.values():
+        wanted = min(wanted, len(found.speeds))
+    elif found.gpu.is_shortened:
+        wanted = 0
+    elif may_be_cut and 0 < len(found.speeds) < wanted:
         raise Blind("the NVLink status is cut off", "It has to be the whole output of: nvidia-smi nvlink -s")
     fastest = max((speed for other in alike for speed in other.active.values()), default=0)
     floor = node.profile["nvlink_min_speed"] or 0.9 * fastest

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from rackvet.api import Blind, Component, Evidence, Probe
+from rackvet.api import Blind, Component, Evidence, Form, Probe, is_shortened
 from rackvet_checks.sources.nvidia_smi import require_success, smi_probe
 
 T = TypeVar("T")
 
 NO_LINKS = re.compile(r"all links are inactive|not supported for Devices in MIG mode|does not have or support", re.I)
 _NOT_AVAILABLE = 3  # nvidia-smi's exit status for an operation that the device does not have
-_HEADER = re.compile(r"GPU (\d+): (.{1,100}) \(UUID: ([\w.-]+)\)")
+_HEADER = re.compile(r"GPU (\d+): (.{1,100}) \(UUID: ([^)\n]{0,100})\)")
 _LINK_LINE = re.compile(r"Link \d.*")
 _REMARK = re.compile(r"^\W*(\S+: )?(warn(ing)?|note|notice|info|ld\.so)\b", re.IGNORECASE)
 
@@ -26,6 +26,7 @@ class Listing:
     uuid: str
     links: list[str]  # the lines that begin with "Link N"
     instead: str  # what stands in their place, if there are none
+    is_shortened: bool = False  # someone has left lines out
 
     @property
     def label(self) -> str:
@@ -33,7 +34,9 @@ class Listing:
 
     @property
     def component(self) -> Component:
-        return Component("gpu", self.label, id=self.uuid, index=self.index)
+        return Component(
+            "gpu", self.label, id=self.uuid if re.fullmatch(r"\w[\w-]+", self.uuid) else None, index=self.index
+        )
 
 
 def _without_remarks(text: str) -> str:
@@ -50,7 +53,9 @@ def in_view(evidence: Evidence) -> list[Listing]:
     listed = []
     for index, name, uuid, text in zip(fields[::4], fields[1::4], fields[2::4], fields[3::4], strict=True):
         links = _LINK_LINE.findall(text)
-        listed.append(Listing(int(index), name, uuid, links, "" if links else _without_remarks(text)))
+        listed.append(
+            Listing(int(index), name, uuid, links, "" if links else _without_remarks(text), is_shortened(text))
+        )
     linked_models = {gpu.name for gpu in listed if gpu.links or not _has_none(gpu.instead)}
     return [gpu for gpu in listed if gpu.name in linked_models]
 
@@ -75,5 +80,15 @@ def reading(listing: Probe[Any], parse: Callable[[Evidence], T]) -> Probe[T]:
     return replace(listing, parse=parse)
 
 
-STATUS_LISTING = smi_probe("nvlink-status", "nvlink -s", in_view)
-ERROR_LISTING = smi_probe("nvlink-errors", "nvlink -e", in_view)
+_ABOVE = r"(?:GPU \d+: .*\n\s*(?:\.\.\.\n\s*)?)?"
+_STATUS = Form(
+    "nvidia-smi nvlink -s",
+    _ABOVE + r"(?:Link \d+: (?:[\d.]+ GB/s|<inactive>)|NVML: Unable to retrieve N[Vv]|Nvlink queries are not)",
+    typed=r"nvidia-smi nvlink (?:-s|--status)\b",
+)
+_ERRORS = Form(
+    "nvidia-smi nvlink -e",
+    _ABOVE + r"Link \d+: (?:Replay|Recovery|CRC|Malformed packet) Errors: |GPU \d+: .*\n\s*Link \d+: Tx packets",
+)
+STATUS_LISTING = smi_probe("nvlink-status", "nvlink -s", in_view, _STATUS)
+ERROR_LISTING = smi_probe("nvlink-errors", "nvlink -e", in_view, _ERRORS)

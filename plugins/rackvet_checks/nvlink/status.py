@@ -32,6 +32,8 @@ def _speeds(gpu: Listing) -> dict[int, float | None]:
     if NO_LINKS.search(gpu.instead):
         return {}
     links = [link for line in gpu.links if (link := _LINK.fullmatch(line.strip()))]
+    if gpu.is_shortened and not gpu.links:
+        return {}
     if not links or len(links) < len(gpu.links):
         raise Blind(f"the NVLink status of {gpu.label} is cut off or was not recognised")
     return {int(link[1]): float(link[2]) if link[2] else None for link in links}

@@ -4,7 +4,21 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, check, fail, ok, on_node, skip, unknown
+from rackvet.api import (
+    Action,
+    Blind,
+    Evidence,
+    Form,
+    NodeView,
+    Outcomes,
+    Probe,
+    check,
+    fail,
+    ok,
+    on_node,
+    skip,
+    unknown,
+)
 
 TOOLS = "/usr/local/cuda/gds/tools"
 DIRECT = {"Supported", "nvfs", "p2pdma", "dmabuf", "c2c"}  # newer releases list modes; `compat` copies through the host
@@ -25,7 +39,14 @@ def parse_gdscheck(evidence: Evidence) -> GdsReport:
     return GdsReport(dict(rows), verdict[1])
 
 
-GDSCHECK = Probe("gdscheck", f'PATH="$PATH:$SYSROOT{TOOLS}" gdscheck -p', parse_gdscheck, timeout=60, lane="gpu-driver")
+GDSCHECK = Probe(
+    "gdscheck",
+    f'PATH="$PATH:$SYSROOT{TOOLS}" gdscheck -p',
+    parse_gdscheck,
+    timeout=60,
+    lane="gpu-driver",
+    forms=(Form("gdscheck -p", "GDS release version: "),),
+)
 
 
 def _probe(gds_storage: str | None) -> Probe[GdsReport] | None:

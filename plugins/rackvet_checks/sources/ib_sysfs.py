@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rackvet.api import Blind, Component, Evidence, NodeView, Probe
+from rackvet.api import Blind, Component, Evidence, Form, NodeView, Probe, is_shortened
+from rackvet_checks.sources.ibstat import IBSTAT, IBSTATUS, as_sysfs
 from rackvet_checks.sources.pci import ADDRESS
 
 INFINIBAND = "InfiniBand"
@@ -33,6 +34,7 @@ class Port:
     can_query: bool  # a virtual machine's port may not ask a subnet manager anything
     counters: Mapping[str, int]
     smi_device: str | None = None  # an XDR adapter's twin, which carries only management packets
+    card_guid: str | None = None  # ibstat gives no address, but the ports of one card share this
 
     @property
     def name(self) -> str:
@@ -48,7 +50,7 @@ class Port:
 
     @property
     def card(self) -> str:
-        return self.address.rpartition(".")[0] if self.address else self.device
+        return self.address.rpartition(".")[0] if self.address else self.card_guid or self.device
 
     @property
     def component(self) -> Component:
@@ -61,11 +63,13 @@ class Port:
 
 
 def parse_ports(evidence: Evidence) -> list[Port]:
-    """Reads the probe's output, and also a plain `grep -r .` of the same folders, which has no markers.
+    """Reads the probe's output, and also ibstat, ibstatus or a plain `grep -r .` of the same folders.
 
     An smiN device shows the four planes of its twin's one port, so it adds no ports.
     """
     text = evidence.stdout
+    if listing := as_sysfs(text):
+        text = listing[0]
     lines = text.splitlines()
     marked = "begin" in lines
     if not text.endswith("\n") or (marked and "end" not in lines):
@@ -91,7 +95,7 @@ def _port(
 ) -> Port:
     if files.get("state") not in _STATES or files.get("link_layer") not in (INFINIBAND, ETHERNET):
         raise Blind(f"the state of {device} could not be read", WANTED)
-    rate = re.match(r"([\d.]+) Gb/sec \((\d+)X", files.get("rate", ""))
+    rate = re.match(r"([\d.]+) Gb/sec \((?:(\d+)X)?", files.get("rate", ""))
     address = adapter.get("address") or None
     smi_device = address and twins.get(address)
     return Port(
@@ -101,7 +105,7 @@ def _port(
         physical_state=files.get("phys_state", "").partition(": ")[2],
         link_layer=files["link_layer"],
         rate=float(rate[1]) if rate else None,
-        lanes=int(rate[2]) if rate else None,
+        lanes=int(rate[2]) if rate and rate[2] else None,
         firmware=adapter.get("fw_ver"),
         board_id=adapter.get("board_id"),
         guid=adapter.get("node_guid"),
@@ -110,6 +114,23 @@ def _port(
         can_query=files.get("has_smi") != "0" or bool(smi_device),
         counters={key[9:]: int(value) for key, value in files.items() if key[:9] == "counters/" and value.isdecimal()},
         smi_device=smi_device,
+        card_guid=None if adapter.get("board_id") else adapter.get("sys_image_guid"),
+    )
+
+
+def unread_device(node: NodeView) -> str | None:
+    """One that a saved ibstat names, but breaks off at."""
+    listing = as_sysfs(node.evidence(IB_SYSFS).stdout) if node.now is None else None
+    return listing[1] if listing else None
+
+
+def may_be_cut(node: NodeView, wanted: int) -> bool:
+    """Whether a saved listing's lack of ports may be its own, as with `ibstat mlx5_0`."""
+    text = node.evidence(IB_SYSFS).stdout
+    if node.now is not None:
+        return False
+    return bool(
+        is_shortened(text) or unread_device(node) or (as_sysfs(text) and 2 * len(node.read(IB_SYSFS)) <= wanted)
     )
 
 
@@ -189,4 +210,5 @@ done
 echo end
 """,
     parse_ports,
+    forms=(IBSTAT, Form("grep -rs . /sys/class/infiniband/*/", r"\S{0,200}/infiniband/[\w.-]+/\S{1,100}:"), IBSTATUS),
 )

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from rackvet.api import Blind, Evidence, NodeView, Probe, Remember
+from rackvet.api import Blind, Evidence, Form, NodeView, Probe, Remember
 from rackvet_checks.sources import kernel_patterns as patterns
+from rackvet_checks.sources.kernel_boots import logs_in
 from rackvet_checks.sources.kernel_patterns import Kind
 from rackvet_checks.sources.kernel_text import find_messages, is_kernel_log
 
@@ -56,14 +57,15 @@ class Event:
     first: Moment
     last: Moment
     message: str  # the last one
+    is_of_earlier_boot: bool = False  # only a saved log has such
 
     @property
     def key(self) -> tuple[str, ...]:
         return self.kind, self.device, self.code, self.detail
 
     def within(self, window: float, node: NodeView) -> bool:
-        """An event of unknown age counts as recent, as do all those of a file."""
-        return (self.last.age(node) or 0) <= window
+        """An event of unknown age counts as recent, as do all those of a file's last boot."""
+        return not self.is_of_earlier_boot and (self.last.age(node) or 0) <= window
 
 
 def folded(events: Iterable[Event]) -> list[Event]:
@@ -77,7 +79,7 @@ def folded(events: Iterable[Event]) -> list[Event]:
 
 def this_boot(node: NodeView, *kinds: Kind) -> list[Event]:
     """The events of these kinds that the log shows, if it can be read, after those that only `keep` has saved."""
-    logged = [event for event in node.get(KERNEL_LOG) or () if event.kind in kinds]
+    logged = [event for event in node.get(KERNEL_LOG) or () if event.kind in kinds and not event.is_of_earlier_boot]
     memory = node.remembered
     if not (memory and node.boot_id and memory["boot_id"] == node.boot_id):
         return logged
@@ -88,6 +90,10 @@ def this_boot(node: NodeView, *kinds: Kind) -> list[Event]:
     saved.sort(key=lambda event: event.last.since_boot or 0)  # the memories of several runs may have been joined
     still_logged = {event.key for event in logged}
     return [event for event in saved if event.key not in still_logged] + logged
+
+
+def earlier_boots(node: NodeView, *kinds: Kind) -> list[Event]:
+    return [event for event in node.get(KERNEL_LOG) or () if event.kind in kinds and event.is_of_earlier_boot]
 
 
 def keep(node: NodeView, events: Iterable[Event]) -> Iterator[Remember]:
@@ -114,8 +120,30 @@ def parse_kernel_log(evidence: Evidence) -> list[Event]:
     if evidence.exit_status or not text.strip():
         raise Blind("the kernel log is empty or could not be read", _WANTED)
     _, is_digest, digest = text.partition(f"{_DIGEST}\n")  # a warning may stand before it
-    found = _read_digest(digest) if is_digest else _tally(text)
-    return [_event(repeats) for repeats in sorted(found)]
+    return [_event(repeats) for repeats in sorted(_read_digest(digest))] if is_digest else _read_saved(text)
+
+
+def _read_saved(text: str) -> list[Event]:
+    """Logs repeat each other, so a message counts as often as in the log that has it most."""
+    logs = list(logs_in(text))
+    has_journal = any(log.is_journal and is_kernel_log(log.latest) for log in logs)
+    earlier: dict[str, _Repeats] = {}
+    latest: dict[str, _Repeats] = {}
+    for log in sorted(logs, key=lambda log: log.is_file):
+        _take_most(earlier, _tally(log.earlier))
+        last_boot = _tally(log.latest)
+        if log.is_file and has_journal:  # its last boot need not be this one
+            _take_most(earlier, {key: repeats for key, repeats in last_boot.items() if key not in latest})
+        else:
+            _take_most(latest, last_boot)
+    if not (earlier or latest or is_kernel_log(text)):
+        raise Blind("this is not a kernel log", _WANTED, code="not-recognised")
+    before = [replace(_event(repeats), is_of_earlier_boot=True) for repeats in sorted(earlier.values())]
+    return before + [_event(repeats) for repeats in sorted(latest.values())]
+
+
+def _take_most(kept: dict[str, _Repeats], found: dict[str, _Repeats]) -> None:
+    kept |= {key: repeats for key, repeats in found.items() if key not in kept or repeats.lines > kept[key].lines}
 
 
 def _read_digest(digest: str) -> list[_Repeats]:
@@ -126,15 +154,13 @@ def _read_digest(digest: str) -> list[_Repeats]:
     return [_Repeats(int(number), int(count), first, last, message) for number, count, first, last, message in rows]
 
 
-def _tally(text: str) -> list[_Repeats]:
+def _tally(text: str) -> dict[str, _Repeats]:
     """What the node's awk does, for a whole log."""
     tally: dict[str, list[Any]] = {}
     for number, (key, stamp, message) in enumerate(find_messages(text)):
         before = tally.get(key)
         tally[key] = [number, before[1] + 1 if before else 1, before[2] if before else stamp, stamp, message]
-    if not (tally or is_kernel_log(text)):
-        raise Blind("this is not a kernel log", _WANTED, code="not-recognised")
-    return [_Repeats(*row) for row in tally.values()]
+    return {key: _Repeats(*row) for key, row in tally.items()}
 
 
 def _event(repeats: _Repeats) -> Event:
@@ -190,6 +216,15 @@ END {{
 }}
 """
 
+_SAVED = Form(
+    "dmesg",
+    r"(?:\w+ *:\w+ *: |<\d+>)?(?:\[ *\d+\.\d{6}\] |\[\w{3} \w{3} +\d+ [\d:]{8} \d{4}\] |[-\d]{10}T[\d:]{8},\d{6}[-+])"
+    r"|\d+,\d+,\d+,[-c+][,;]|.*(?:\d (?:[\w.-]{1,64} )?kernel: |NVRM: |Xid \(PCI|EDAC MC\d|\[Hardware Error\]"
+    r"|mlx5_core \w{4}:|PCIe Bus Error|: AER: |[Oo]ut of memory: Kill|INFO: task \S+ blocked for)",
+    typed=r"dmesg\b|journalctl(?!.* (?:-u|--unit|-o verbose|--list-boots|--disk-usage)).* (?:-k|--dmesg|--boot|-k?b)\b"
+    r"|Scanning kernel log files",
+    scattered=True,
+)
 KERNEL_LOG = Probe(
     "kernel-log",
     f"""\
@@ -199,4 +234,5 @@ digest dmesg || digest journalctl -k -q --no-pager -o short-monotonic || digest 
 """,
     parse_kernel_log,
     root=("dmesg",),
+    forms=(_SAVED,),
 )

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from rackvet.api import Blind, Evidence, Probe
+from rackvet.api import Blind, Evidence, Form, Probe
 from rackvet_checks.sources.versions import find_version
 
 
@@ -31,4 +31,5 @@ file="$SYSROOT/proc/driver/nvidia/version"
 if [ -e "$file" ]; then cat "$file"; else echo "not loaded"; fi
 """,
     parse_module,
+    forms=(Form("cat /proc/driver/nvidia/version", "NVRM version: ", r"cat /proc/driver/nvidia/(?:\./)?version$"),),
 )

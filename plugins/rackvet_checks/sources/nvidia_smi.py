@@ -1,4 +1,4 @@
-"""`nvidia-smi -q -x`, as typed records. A value that is absent, N/A or an error message is None."""
+"""nvidia-smi's report, as typed records. A value that is absent, N/A or an error message is None."""
 
 import html
 import re
@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 from xml.etree.ElementTree import Element, fromstring
 
-from rackvet.api import Blind, Component, Evidence, Probe
+from rackvet.api import Blind, Component, Evidence, Form, Probe
 from rackvet_checks.sources.nvidia_operator import running_nvidia_smi
+from rackvet_checks.sources.nvidia_smi_text import QUERY, TABLE, text_as_xml
 from rackvet_checks.sources.versions import find_version
 
 T = TypeVar("T")
@@ -128,10 +129,15 @@ class Gpu:
     thermal: Thermal
     power: Power
     pcie: Pcie
+    is_brief: bool = False  # from a table or an excerpt, where a value that is None may only have been left out
+    is_numbered: bool = True  # an excerpt of `-q` does not tell a GPU's index
+    shows_errors: bool = False  # the table has ERR! in place of a reading
 
     @property
     def label(self) -> str:
-        return f"GPU {self.index}"
+        if self.is_numbered:
+            return f"GPU {self.index}"
+        return f"GPU {self.address}" if self.address else f"GPU #{self.index + 1} of the excerpt"
 
     @property
     def is_virtual(self) -> bool:
@@ -140,12 +146,13 @@ class Gpu:
 
     @property
     def component(self) -> Component:
-        return Component("gpu", self.label, id=self.uuid, serial=self.serial, address=self.address, index=self.index)
+        index = self.index if self.is_numbered else None
+        return Component("gpu", self.label, id=self.uuid, serial=self.serial, address=self.address or None, index=index)
 
     @property
     def identity(self) -> str:
         """What a vendor asks for."""
-        return f"serial {self.serial or 'unknown'}, bus id {self.address}"
+        return f"serial {self.serial or 'unknown'}, bus id {self.address or 'unknown'}"
 
 
 @dataclass(frozen=True)
@@ -154,6 +161,7 @@ class Smi:
     cuda: str | None  # the newest that the driver supports
     attached: int | None
     gpus: tuple[Gpu, ...]
+    may_be_cut: bool = False  # of text that someone pasted: the node may have more GPUs
 
     @property
     def present(self) -> tuple[Gpu, ...]:
@@ -310,12 +318,13 @@ def _mig_device(device: _Section) -> MigDevice:
     return MigDevice(shared.integer("multiprocessor_count"), (device / "fb_memory_usage").integer("total"))
 
 
-def _gpu(index: int, gpu: _Section) -> Gpu:
+def _gpu(place: int, gpu: _Section, *, in_order: bool = True) -> Gpu:
+    bus_id, index = gpu.element.attrib["id"], gpu.element.get("index")
     live_values = gpu.raw("uuid"), (gpu / "temperature").raw("gpu_temp"), (gpu / "fb_memory_usage").raw("used")
     return Gpu(
-        index=index,
+        index=int(index or place),
         minor=gpu.integer("minor_number"),
-        address=sysfs_address(gpu.element.attrib["id"]),
+        address=bus_id and sysfs_address(bus_id),
         uuid=gpu.text("uuid"),
         serial=gpu.text("serial"),
         name=gpu.text("product_name"),
@@ -339,6 +348,9 @@ def _gpu(index: int, gpu: _Section) -> Gpu:
         thermal=_thermal(gpu / "temperature"),
         power=_power(gpu),
         pcie=_pcie(gpu / "pci"),
+        is_brief="brief" in gpu.element.attrib,
+        is_numbered=in_order or bool(index),
+        shows_errors=bool(index) and any(value.text == "ERR!" for value in gpu.element.iter()),
     )
 
 
@@ -361,9 +373,12 @@ def smi_messages(evidence: Evidence) -> str:
     return f"{_PROCESS_NAME.sub('', evidence.stdout)}\n{evidence.stderr}"
 
 
-def smi_probe(name: str, arguments: str, parse: Callable[[Evidence], T], *, ping: str | None = None) -> Probe[T]:
+def smi_probe(
+    name: str, arguments: str, parse: Callable[[Evidence], T], *forms: Form, ping: str | None = None
+) -> Probe[T]:
     """These run in turn, so that a wedged driver costs one timeout."""
-    return running_nvidia_smi(Probe(name, f"nvidia-smi {arguments}", parse, timeout=30, lane="gpu-driver", ping=ping))
+    probe = Probe(name, f"nvidia-smi {arguments}", parse, timeout=30, lane="gpu-driver", ping=ping, forms=forms)
+    return running_nvidia_smi(probe)
 
 
 def require_success(evidence: Evidence) -> None:
@@ -372,22 +387,38 @@ def require_success(evidence: Evidence) -> None:
         raise Blind(f"nvidia-smi exited with {evidence.exit_status}: {said}", "Run nvidia-smi on the node.")
 
 
-def parse_smi(evidence: Evidence) -> Smi:
+def _read_xml(evidence: Evidence) -> Element:
     start, end = evidence.stdout.find("<nvidia_smi_log>"), evidence.stdout.rfind("</nvidia_smi_log>")
-    if start < 0:
-        require_success(evidence)
     if not 0 <= start < end:
-        raise Blind("the output of nvidia-smi is " + ("not its XML report" if start < 0 else "cut off"))
+        raise Blind("the output of nvidia-smi is " + ("not its report or its table" if start < 0 else "cut off"))
     # Only the root element is parsed. Without the DOCTYPE no entity can be declared, so none is expanded or fetched.
     xml = _PROCESS_NAME.sub(_harmless_name, evidence.stdout[start:end])
     xml = _STRAY_LINE.sub("", _without_clock_tables(xml))
     xml = xml.replace("\t", "")  # the indentation takes a quarter of the parser's time
-    log = _Section(fromstring(xml + "</nvidia_smi_log>"))
-    gpus = tuple(_gpu(index, gpu) for index, gpu in enumerate(log.each("gpu")))
+    return fromstring(xml + "</nvidia_smi_log>")
+
+
+def parse_smi(evidence: Evidence) -> Smi:
+    text = None
+    if "<nvidia_smi_log>" not in evidence.stdout:
+        require_success(evidence)
+        if evidence.stdout.startswith("Skipping"):
+            raise Blind("the bug report left nvidia-smi out", "Give the output of `nvidia-smi -q`, if it answers.")
+        text = text_as_xml(evidence.stdout)
+    log = _Section(_read_xml(evidence) if text is None else text)
+    listed, attached = log.each("gpu"), log.integer("attached_gpus")
+    may_be_cut = text is not None and attached != len(listed)
+    gpus = tuple(_gpu(place, gpu, in_order=not may_be_cut) for place, gpu in enumerate(listed))
     if not gpus:
         raise Blind("nvidia-smi lists no GPU")
     driver, cuda = (find_version(log.raw(tag)) for tag in ("driver_version", "cuda_version"))
-    return Smi(driver, cuda, log.integer("attached_gpus"), gpus)
+    return Smi(driver, cuda, attached, gpus, may_be_cut)
 
 
-NVIDIA_SMI = smi_probe("nvidia-smi", "-q -x", parse_smi, ping="nvidia-smi -L")
+_XML = Form("nvidia-smi -q -x", "<nvidia_smi_log>")
+_COMPLAINT = Form(
+    "an error of nvidia-smi",
+    "Unable to determine the device handle for |Failed to initialize NVML: |NVIDIA-SMI has failed because"
+    "|No devices were found *$",
+)
+NVIDIA_SMI = smi_probe("nvidia-smi", "-q -x", parse_smi, QUERY, _XML, TABLE, _COMPLAINT, ping="nvidia-smi -L")

@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from rackvet.api import Blind, Evidence, Probe
+from rackvet.api import Blind, Evidence, NotShown, Probe, is_shortened
+from rackvet_checks.sources.lspci import LSPCI, Function, parse_lspci
 from rackvet_checks.sources.rows import lines_before_end
 
 NVIDIA = "10de"
@@ -24,8 +25,20 @@ class PciDevice:
         return self.vendor == NVIDIA and self.class_code.startswith("03")
 
 
+def _from_lspci(functions: list[Function], text: str) -> list[PciDevice]:
+    ours = [one for one in functions if one.vendor in (NVIDIA, MELLANOX)]
+    if is_shortened(text) or len(ours) == len(functions):
+        raise NotShown("lspci's output is of a part of the bus")
+    above = {
+        one: tuple(bridge.address for bridge in functions if bridge.buses and bridge.leads_to(one)) for one in ours
+    }
+    return [PciDevice(one.address, f"{one.class_code}00", one.vendor, one.device, above[one]) for one in ours]
+
+
 def parse_devices(evidence: Evidence) -> list[PciDevice]:
     """NVIDIA's and Mellanox's devices only."""
+    if functions := parse_lspci(evidence.stdout):
+        return _from_lspci(functions, evidence.stdout)
     lines = lines_before_end(evidence, "the PCI devices could not be listed")
     devices = []
     for row in (line for line in lines if line.startswith("0x")):
@@ -49,4 +62,5 @@ done
 [ -z "$listed" ] || echo end
 """,
     parse_devices,
+    forms=(LSPCI,),
 )

@@ -74,6 +74,12 @@ class Round:
 Rounds = Generator[Round | Result | Exhibit | Measure | Remember, Any, None]
 
 
+class NotShown(Blind):
+    """This form of the output, or this excerpt, does not show it. `rackvet inspect` lists the check as not settled."""
+
+    code = "not-shown"
+
+
 class NotCollected(Blind):
     """The probe was not part of this run."""
 

@@ -1,12 +1,22 @@
 """How `rackvet inspect` knows a probe's output in a file."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+# `rackvet inspect` writes these lines where a person has left output out, and after output that went through grep.
+CUT = "..."
+FILTERED = "... (filtered)"
+
+
+def is_shortened(text: str) -> bool:
+    """Whether the text says that it is only a part of the output. It can then prove a fault, but no absence."""
+    return bool(re.search(r"(?m)^\.\.\.(?: \(filtered\))?$", text))
+
 
 class Digest(Protocol):
-    """Reduces logs of any size to a probe's evidence, as they stream past."""
+    """Reduces several logs to a probe's evidence. Of a large file that came with no PROBE=, it gets the start."""
 
     def feed(self, file: str, lines: str) -> None:
         """Takes the next few megabytes of a file, in whole lines, with the labels and colours that they had."""
@@ -27,4 +37,4 @@ class Form:
     # file name. It is needed only for what `lines` cannot tell, such as an error or an empty listing.
     typed: str = ""
     scattered: bool = False  # a log: its lines may stand among others, and the parser passes over those
-    digest: Callable[[], Digest] | None = None  # reads whole files in place of the parser, however many and large
+    digest: Callable[[], Digest] | None = None  # reads the files that have such lines, and makes the parser's input

@@ -1,0 +1,58 @@
+"""What ibstat and ibstatus print, turned into the lines of sysfs, so that all give one record."""
+
+import re
+
+from rackvet.api import Form
+
+_DEVICE = r"CA:? '([\w.-]{1,64})' *$|Infiniband device '([\w.-]{1,64})' port (\d{1,3}) status:"
+IBSTAT = Form("ibstat", r"CA:? '[\w.-]+' *$|ibpanic: .*stat of IB device", typed=r"ibstat(?: +mlx\S*.*| *\|.*)?$")
+IBSTATUS = Form("ibstatus", r"Infiniband device '[\w.-]+' port \d+ status:", typed=r"ibstatus\b")
+
+_STATES = {"Down": "1: DOWN", "Initializing": "2: INIT", "Armed": "3: ARMED", "Active": "4: ACTIVE"}
+_OF_THE_ADAPTER = {"Firmware version": "fw_ver", "Node GUID": "node_guid", "System image GUID": "sys_image_guid"}
+_FIELD = re.compile(r"([A-Za-z][\w ]{0,30}):\s*(.*)")
+
+
+def _port_file(key: str, value: str) -> tuple[str, str] | None:
+    return {
+        "State": ("state", _STATES.get(value, value)),
+        "Physical state": ("phys_state", f"0: {value}"),
+        "Rate": ("rate", f"{value.partition(' ')[0]} Gb/sec ("),
+        "Link layer": ("link_layer", value),
+        "state": ("state", value),
+        "phys state": ("phys_state", value),
+        "rate": ("rate", value),
+        "link_layer": ("link_layer", value),
+    }.get(key)
+
+
+def as_sysfs(text: str) -> tuple[str, str | None] | None:
+    """The lines of the ports that are described in full, and what was said of any other. None for other output."""
+    adapters: dict[str, dict[str, str]] = {}
+    ports: list[tuple[str, str, dict[str, str]]] = []
+    device, files = None, None
+    for line in map(str.strip, text.splitlines()):
+        if named := re.match(_DEVICE, line):
+            device, files = named[1] or named[2], None
+            adapters.setdefault(device, {})
+        if not (device and (named or (field := _FIELD.match(line)))):
+            device = None if line.startswith("...") else device
+        elif number := named[3] if named else re.sub(r"^Port (\d{1,3})$|.+", r"\1", field[1]):
+            ports.append((device, number, files := {}))
+        elif not named and field[1] in _OF_THE_ADAPTER:
+            guid = ":".join(re.findall("....", field[2][2:])) if field[2].startswith("0x") else None
+            adapters[device][_OF_THE_ADAPTER[field[1]]] = guid or field[2]
+        elif not named and files is not None and (file := _port_file(field[1], field[2])):
+            files.setdefault(*file)
+    if not adapters:
+        return None
+    whole = [port for port in ports if port[2].get("link_layer") in ("InfiniBand", "Ethernet") and "state" in port[2]]
+    whole.sort(key=lambda port: port[2]["state"] != "4: ACTIVE")  # of a port that is listed twice, the fault counts
+    lines = [
+        f"class/infiniband/{device}/{path}:{value}\n"
+        for device, number, files in whole
+        for path, value in (*adapters[device].items(), *((f"ports/{number}/{k}", v) for k, v in files.items()))
+    ]
+    unread = sorted(adapters.keys() - {device for device, _, _ in whole}) or [port[0] for port in ports[len(whole) :]]
+    panic = re.search(r"stat of IB device '([\w.-]{1,64})' failed", text)
+    return "".join(lines), panic[1] if panic else next(iter(unread), None)
