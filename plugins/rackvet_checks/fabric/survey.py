@@ -86,7 +86,7 @@ class Survey:
 
     def _work(self, job: Job) -> dict[str, Any]:
         network = self.network
-        hosts = [host for host in map(network.host, job.ends) if host] or [None]
+        hosts: list[str | None] = [*filter(None, map(network.host, job.ends))] or [None]
         switches = dict.fromkeys(network.name(end.guid) for end in job.ends if network.is_switch(end.guid))
         status = "fail" if job.result.status is Status.FAIL else "warn"
         return {"status": status, "task": job.task, "places": [[h, s] for h in dict.fromkeys(hosts) for s in switches]}

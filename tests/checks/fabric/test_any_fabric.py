@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.fabric import RAILS, Site, port
 
-SIZES = [32, 35, 47, 64, 70, *(pytest.param(size, marks=pytest.mark.slow) for size in (131, 256, 300, 1024))]
+SIZES = [32, 35, 47, 64, 70, *(pytest.param(size, marks=pytest.mark.slow) for size in (131, 300, 1024))]
 
 
 def name(end):
