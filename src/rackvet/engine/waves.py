@@ -134,7 +134,8 @@ def audit_node(plan: Plan, node: Node, record: NodeRecord, collect: Collect | No
     """One node by itself, so a test of several rounds gives no result."""
     walk = Walk(plan, node, record, collect)
     while not (outcome := walk.advance()):
-        pass
+        if walk.waits_at and walk.waits_at.check.passive:
+            walk.judgements[walk.waits_at.id].blind = Blind("the run ended before this check's turn", code="not-run")
     return outcome
 
 

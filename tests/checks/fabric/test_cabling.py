@@ -4,6 +4,7 @@ import pytest
 
 from rackvet.engine.build_run import new_run
 from rackvet.engine.rounds import judge_records
+from rackvet.engine.waves import audit_node
 from rackvet.repair.candidates import own_problems
 from rackvet_sim.fabric import MUTE
 from tests.support.fabric import Site, codes, port, told
@@ -164,3 +165,10 @@ def test_a_stored_run_is_judged_alike_with_what_it_remembered():
     site.fabric.remove("spine2")
     run = site.run()
     assert told(new_run(site.plan, judge_records(site.plan, site.records.get), 0)) == told(run) != []
+
+
+def test_a_run_that_ends_before_the_sweep_says_so():
+    site = Site(2)
+    site.run()
+    outcome = audit_node(site.plan, site.plan.nodes[0], site.records["dgx01"])
+    assert outcome.judgements["fabric.cabling"].blind.code == "not-run"
