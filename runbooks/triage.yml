@@ -9,6 +9,7 @@ vars:
   dcgm: true                # also sample DCGM's activity figures; set false while a profiler runs in the job
   roce: false               # the compute fabric is Ethernet
   mounts: []
+  signatures: []            # the site's own, for lines of a job's output; see docs/triage.md
 
 # A failure makes its node a suspect, so what cannot have harmed the job is left to the audit, or only warns.
 # The sample comes first among the probes that call the GPU driver, so that all nodes take it over the same seconds.
@@ -25,6 +26,8 @@ checks:
     with: {sample: "{{ sample }}"}
   - use: triage.job
     with: {sample: "{{ sample }}", roce: "{{ roce }}"}
+  - use: triage.ending
+    with: {signatures: "{{ signatures }}"}
 
   - use: gpu.driver
   - use: gpu.count

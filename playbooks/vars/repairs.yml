@@ -40,6 +40,8 @@ hindrances:
 evidence:
   - {check: gpu.xid, playbooks: [collect-bug-report]}
   - {check: gpu.*, action: "*-hardware", playbooks: [collect-bug-report]}
+  - {action: reboot, playbooks: [collect-bug-report]}
+  - {action: reset-gpu, playbooks: [collect-bug-report]}
 
 # After the repair of one of these faults, a node that passes its checks also has to pass a short load.
 proofs:

@@ -7,9 +7,10 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 from typing_extensions import TypedDict, Unpack
 
-from rackvet.model.check import Check, Exhibit, Fact, NodeView, NotShown, Outcome, Peer, Remember, Round, Rounds
+from rackvet.model.check import Check, Exhibit, Fact, NodeView, NotShown, Outcome, Peer, Remember, Round, Rounds, SoFar
 from rackvet.model.duration import format_duration, parse_duration
 from rackvet.model.forms import Digest, Form, is_shortened
+from rackvet.model.given import EARLIER_RUNS, EarlierLook, FileProbe, GivenFile, JobProbe, Past, UnreadableFile, earlier
 from rackvet.model.node import Bmc, Node
 from rackvet.model.nodeset import expand, parse_names
 from rackvet.model.nodeset import fold as fold_nodes
@@ -31,6 +32,7 @@ from rackvet.model.scheduling import ClusterState, NodeState, SchedulerJob
 from rackvet.model.trends import Trend
 
 __all__ = [
+    "EARLIER_RUNS",
     "LOGIN",
     "LOST_LOGIN",
     "Action",
@@ -41,11 +43,15 @@ __all__ = [
     "Component",
     "Digest",
     "Duration",
+    "EarlierLook",
     "Evidence",
     "Exhibit",
     "Fact",
+    "FileProbe",
     "Form",
+    "GivenFile",
     "Group",
+    "JobProbe",
     "Label",
     "Measure",
     "Node",
@@ -54,6 +60,7 @@ __all__ = [
     "NodeView",
     "NotShown",
     "Outcomes",
+    "Past",
     "Payload",
     "Peer",
     "PeerValue",
@@ -64,12 +71,15 @@ __all__ = [
     "Round",
     "Rounds",
     "SchedulerJob",
+    "SoFar",
     "Status",
     "ToolMissing",
     "Trend",
     "Trouble",
+    "UnreadableFile",
     "check",
     "compare_with_peers",
+    "earlier",
     "expand_nodes",
     "fail",
     "fold_nodes",

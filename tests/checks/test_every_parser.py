@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from rackvet.api import LOGIN, Blind, Evidence, check
 from rackvet.config.plugins import load_checks
 from rackvet.engine.judge import conclude, judge_node
+from rackvet.model.given import GivenProbe
 from rackvet_sim.cluster import Cluster, declared, known_faults
 from rackvet_sim.redfish import RedfishServer
 from tests.support.judging import collect, statuses, step
@@ -22,8 +23,8 @@ SITE = {**declared(), "mig_layout": {7: []}, "require_standby": True, "sample": 
 CHECKS = load_checks(None).values()
 PARAMS = {one: {name: value for name, value in SITE.items() if name in one.parameters} for one in CHECKS}
 STEPS = [replace(step(one, **params), check=replace(one, rounds=None)) for one, params in PARAMS.items()]
-# The login's evidence is the transport's own, and no tool's output.
-PROBES = {probe.key: probe for each in STEPS for probe in each.probes if probe is not LOGIN}
+# The login's evidence is the transport's own, and what is given is rackvet's: neither is a tool's output.
+PROBES = {p.key: p for each in STEPS for p in each.probes if p is not LOGIN and not isinstance(p, GivenProbe)}
 HUNG = Evidence("", exit_status=None, timed_out=True)
 WORTHLESS = [
     *(Evidence("", text) for text in ("", "\n", "{}\n", "[]\n", "total 4\n-rw-r--r-- 1 ops ops 0 notes\n")),

@@ -1,6 +1,11 @@
 """`rackvet triage` against the demo cluster's SSH and Redfish servers, and real Slurm."""
 
+import os
+import re
+import sys
+import zipfile
 from contextlib import contextmanager
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -10,10 +15,11 @@ from rackvet.engine.triage import PAST_THE_SAMPLE
 from rackvet.store.opening import open_run
 from rackvet_sim import demo
 from tests.support.commands import installed, rackvet
+from tests.support.joblogs import ECC, written
 from tests.support.slurm import running_slurm
 from tests.support.triage import kinds, roles, suspects
 
-PATIENT = dict.fromkeys(("gpu-sample", "host-sample", "mounts", "clocks", "nccl-settings"), "60s")
+PATIENT = dict.fromkeys(("gpu-sample", "host-sample", "mounts", "clocks", "nccl-settings", "node-names"), "60s")
 
 
 @pytest.fixture(scope="module")
@@ -105,6 +111,81 @@ def test_array_and_heterogeneous_jobs_of_real_slurm(site):
         part = rackvet("triage", "--job", f"{mixed}+1", *slurm, "--dry-run")
         assert (part.code, "dgx02" in part.out, "dgx03" in part.out) == (0, True, False)
         assert triage("--job", f"{mixed}+5", *slurm).code == 2
+
+
+@pytest.mark.slow
+def test_the_output_and_the_history_of_real_slurm_jobs(site):
+    slurm = ("--config", site.folder / "slurm.yml")
+    quick = (*slurm, "--skip", "gpu.*", "--skip", "bmc.*", "--skip", "ib.*", "--skip", "nvlink.*")
+
+    def failed(script):
+        job = lab.submit("--nodelist=dgx[01-03]", script=script)
+        lab.wait_for_job(job, "FAILED")
+        return job
+
+    def ecc_on_dgx02(*options):
+        return failed(f"srun {' '.join(options)} sh -c '[ $SLURMD_NODENAME != dgx02 ] || {{ echo {ECC}; exit 1; }}'")
+
+    with running_slurm(nodes=3) as lab, lab.in_use():
+        first = ecc_on_dgx02()
+        done = triage("--job", first, *quick)
+        assert (done.code, done.json["ending"]["cause"], suspects(done.json)) == (1, "node", [("dgx02", None)])
+        assert (done.json["ending"]["lines"][0]["text"], done.json["ending"]["confirmed"]) == (ECC, [])
+        assert rackvet("replay", "last", "--format", "json").json["ending"] == done.json["ending"]
+        refused = rackvet("drain", "last", "--apply", *slurm)
+        assert "the job's output alone" in refused.out + refused.err
+        assert "DRAIN" not in lab.state("dgx02").upper()
+
+        done = triage("--job", failed(f"{sys.executable} -c '{{}}[1]'"), *quick)
+        assert (done.code, done.json["ending"]["cause"], done.json["suspects"]) == (0, "application", [])
+
+        ending = triage("--job", ecc_on_dgx02("--label"), *quick).json["ending"]
+        assert (ending["host"], f"{first} (a suspect)" in ending["notes"][-1]) == ("dgx02", True)
+
+        secret = lab.folder / "secret"
+        secret.write_text(f"{ECC}\n")
+        os.chown(secret, 4242, -1)
+        done = triage("--job", failed(f"ln -sf {secret} {lab.folder}/job-$SLURM_JOB_ID.out; exit 1"), *quick)
+        assert ("not a file of the job's user" in done.err, ECC in done.out) == (True, False)
+
+
+@pytest.mark.slow
+def test_a_log_is_confirmed_on_its_suspect_and_the_history_outlives_a_reboot(site, tmp_path):
+    log = written(tmp_path / "job.out", [f"dgx02: {ECC}"])
+    with planted(site, ("dgx02", "xid-79")):
+        assert rackvet("run", "audit", "-w", "dgx02", "--only", "gpu.xid").code == 1
+        report = triage("--log", log, "-w", "dgx[01-03]", "--only", "triage.*").json
+        assert (report["ending"]["confirmed"], report["suspects"][0]["check"]) == (["dgx02"], "triage.timeline")
+    report = triage("-w", "dgx02", "--only", "triage.timeline", "--only", "triage.ending").json
+    assert "before a reboot" in report["suspects"][0]["observed"]
+    assert report["ending"]["notes"][0].startswith("Known of dgx02")
+
+
+@pytest.mark.slow
+def test_ras_names_the_rank_that_a_hanging_job_waits_for(site):
+    with planted(site, ("dgx02", "rank-stopped")):
+        done = triage("--only", "triage.job", "--only", "triage.ending")
+    assert (done.code, done.json["ending"]["code"], suspects(done.json)) == (1, "ras-missing", [("dgx02", "GPU 5")])
+
+
+@pytest.mark.slow
+def test_a_bundle_has_what_an_rma_asks_for(site, tmp_path):
+    checks = ("-w", "dgx03", "--only", "gpu.*", "--only", "host.os")
+    rackvet("run", "audit", *checks)
+    with planted(site, ("dgx03", "xid-79")):
+        run = rackvet("run", "audit", *checks, "--format", "json").json["run_id"]
+    report = Path(os.environ["RACKVET_STATE_DIR"], "vendor", f"dgx03-{run}", "dgx03-nvidia-bug-report.log.gz")
+    report.parent.mkdir(parents=True)
+    report.write_bytes(b"report")
+    assert rackvet("bundle", run, "-w", "dgx03", "-o", tmp_path / "case.zip").code == 0
+    with zipfile.ZipFile(tmp_path / "case.zip") as bundle:
+        assert bundle.read(f"dgx03-{run}/{report.name}") == b"report"
+        page = bundle.read("rma-dgx03.txt").decode()
+    fault, history = page.partition("SERIALS AND VERSIONS")[0], page.partition("HISTORY OF")[2]
+    assert ("Part: serial " in fault, "dgx03  new  gpu." in history, report.name in page) == (True, True, True)
+    assert re.search(r"^dgx03: .*serial \w+", page, re.MULTILINE)
+    assert rackvet("bundle", run, "-w", "dgx03", "-o", tmp_path / "case.txt").code == 0
+    assert (tmp_path / "case.txt").read_text().startswith(fault)
 
 
 @pytest.mark.parametrize(

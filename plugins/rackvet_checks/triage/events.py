@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from rackvet.api import Action, Component, Evidence, NodeView, Probe, format_duration
+from rackvet.api import Action, Component, EarlierLook, Evidence, NodeView, Probe, format_duration
 from rackvet_checks.bmc.records import EventLog, Health
 from rackvet_checks.gpu.xid_classes import NVLINK, OFF_THE_BUS, RECOVERY_ACTION, REMEDIES, TORN_DOWN, Xid, gpu_errors
 from rackvet_checks.host.kernel import CONTAINED, CORRECTED, HARDWARE, is_adapter_error, is_adapter_recovery
@@ -37,6 +37,7 @@ class Happening:
     advice: str = ""
     command: str = "sudo dmesg -T | tail -n 60"
     component: Component | None = None
+    run_id: str | None = None  # of the stored run that alone has it; its times are then on the controller's clock
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,19 @@ def from_kernel(
             yield replace(happening, nature=Nature.NOTE) if is_anothers else happening
         elif found := _host_event(event, ports, first, last):
             yield found
+
+
+def from_history(
+    looks: Sequence[tuple[EarlierLook, Sequence[Event]]], gpus: Sequence[Gpu], ports: Mapping[str, str], has_ended: bool
+) -> list[Happening]:
+    """The events of boots that are over. Of each boot's looks, the last that has an event tells most of it."""
+    found = {}
+    for look, events in sorted(looks, key=lambda pair: pair[0].taken):
+        for what in from_kernel(events, gpus, ports, has_ended):
+            first, last = look.booted + what.first, look.booted + what.last
+            key = look.boot_id, what.kind, what.subject, what.text, what.first
+            found[key] = replace(what, first=first, last=last, run_id=look.run_id)
+    return list(found.values())
 
 
 def _gpu_event(xid: Xid, gpu: Gpu | None, first: float, last: float) -> Happening:

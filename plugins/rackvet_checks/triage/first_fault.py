@@ -81,9 +81,8 @@ def _entries(peers: Sequence[Peer[NodeTimeline]], start: float, end: float) -> I
         repeats: Counter[tuple[str | None, str]] = Counter()
         found = []
         for what in timeline.happenings:
-            times = (
-                t if what.kind == "bmc" else booted + t * (1 + timeline.log_drift) for t in (what.first, what.last)
-            )
+            is_dated = what.kind == "bmc" or what.run_id
+            times = (t if is_dated else booted + t * (1 + timeline.log_drift) for t in (what.first, what.last))
             if inside := [time for time in times if start <= time <= end]:
                 found.append((inside[0], inside[-1], what))
                 repeats[what.subject, what.text] += what.count
@@ -153,7 +152,8 @@ def _verdicts(entries: Sequence[Entry]) -> Iterator[Result | Exhibit]:
                 code=what.kind,
                 component=what.component,
                 subject=what.subject,
-                observed=f"{'the first fault, ' if entry.role == 'first' else ''}at {_spoken(entry.time)}",
+                observed=f"{'the first fault, ' if entry.role == 'first' else ''}at {_spoken(entry.time)}"
+                + (f", as run {what.run_id} saw before a reboot" if what.run_id else ""),
                 advice=what.advice,
                 command=on_node(what.command),
                 explains=EXPLAINS.get(what.kind, ()),

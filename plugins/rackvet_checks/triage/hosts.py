@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from rackvet.api import Action, Blind, Exhibit, Fact, NodeView, Outcomes, Peer, Result, check, fail, ok, on_node, warn
+from rackvet.api import Action, Exhibit, Fact, NodeView, Outcomes, Peer, Result, check, fail, ok, on_node, warn
 from rackvet_checks.triage.gpu_sample import gpu_sample
 from rackvet_checks.triage.host_sample import counter_sample
 from rackvet_checks.triage.sample import Seconds, Weight, began, metric, sampled_gpus, weighed
@@ -107,11 +107,7 @@ def hosts(node: NodeView, *, sample: Seconds = 10) -> Outcomes:
     fails [frozen].
     """
     probe = counter_sample(sample)
-    try:
-        never_ended = node.evidence(probe).timed_out
-    except Blind as not_run:
-        never_ended = "deadline" in str(not_run)
-    if never_ended:
+    if node.hung(probe) or node.outlasted_run(probe):
         yield Fact(Host(began(node), None))
     counters = node.read(probe)
     figures = {figure: value for figure in LIMITS if (value := getattr(counters, figure)) is not None}

@@ -24,7 +24,11 @@ class Weight(IntEnum):
     """How strongly a fail points at its node; rackvet.report.suspects ranks by it, and gives 80 to the rest."""
 
     FIRST_FAULT = 100
+    CONFIRMED = 95  # the job's output names it, and it fails a check
+    OWN_WORD = 90  # in the job's output, it reports a fault of its own
+    USUAL = 80
     FIRST_MISHAP = 79  # a first fault that jobs often outlive, so a dead node says more
+    PEERS_WORD = 75
     SLOWED = 70
     BAD_LINK = 65
     LATER_FAULT = 60

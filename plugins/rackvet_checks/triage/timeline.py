@@ -1,27 +1,41 @@
 """What each node adds to the timeline: its events, its clocks, and whether the job still works on it."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 from rackvet.api import (
     LOGIN,
     Blind,
     Duration,
+    EarlierLook,
+    Evidence,
     Fact,
     NodeView,
     Outcomes,
     SchedulerJob,
     Trouble,
     check,
+    earlier,
     ok,
     skip,
 )
 from rackvet_checks.bmc.probes import BMC_LOGIN, EVENT_PROBES
 from rackvet_checks.sources.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, compute_ports
-from rackvet_checks.sources.kernel_log import KERNEL_LOG
-from rackvet_checks.triage.events import CLOCKS, from_bmc, from_kernel, reboot
+from rackvet_checks.sources.kernel_log import KERNEL_LOG, Event
+from rackvet_checks.triage.events import CLOCKS, Nature, from_bmc, from_history, from_kernel, reboot
 from rackvet_checks.triage.first_fault import AFTER_THE_END, FALLOUT, NodeTimeline, merge
 from rackvet_checks.triage.gpu_sample import gpu_sample
 from rackvet_checks.triage.sample import Seconds, began, has_ended, is_hung, sampled_gpus
 
 ENDED_BY_ITSELF = ("COMPLETED", "FAILED", "OUT_OF_MEMORY", "NODE_FAIL")  # any other may have hung for hours first
+EARLIER_LOGS = earlier(KERNEL_LOG)
+
+
+def _logs_of_other_boots(node: NodeView) -> Iterator[tuple[EarlierLook, list[Event]]]:
+    for look in node.get(EARLIER_LOGS) or ():
+        if look.boot_id != node.boot_id:
+            with suppress(Blind, ValueError):
+                yield look, KERNEL_LOG.parse(Evidence("", look.stdout))
 
 
 def _window(job: SchedulerJob | None, now: float, since: float | None) -> tuple[float, float | None]:
@@ -38,7 +52,9 @@ def _at_work_until(job: SchedulerJob | None) -> float:
 
 
 @check(
-    "triage.timeline", probes=[KERNEL_LOG, CLOCKS, LOGIN, IB_SYSFS, gpu_sample, *EVENT_PROBES, BMC_LOGIN], fleet=merge
+    "triage.timeline",
+    probes=[KERNEL_LOG, CLOCKS, LOGIN, IB_SYSFS, gpu_sample, *EVENT_PROBES, BMC_LOGIN, EARLIER_LOGS],
+    fleet=merge,
 )
 def timeline(node: NodeView, *, since: Duration | None = None, sample: Seconds = 10, roce: bool = False) -> Outcomes:
     """No node had a fault of its own in the job's time.
@@ -49,7 +65,8 @@ def timeline(node: NodeView, *, since: Duration | None = None, sample: Seconds =
     if it follows from a fault on another node, is on another job's GPU, or was outlived: the `sample` shows the GPUs
     still at work, or the job went on for half an hour. A job's own Xid or a hung task [hung-task] warns if it came
     first. What most nodes had together fails the cluster, and no node [shared-fault]. A critical BMC event fails on a
-    node that is silent or rebooted [bmc]. A log without times [no-times] or of a later boot [log-gone] is unknown.
+    node that is silent or rebooted [bmc]. Stored runs give the logs of earlier boots. A log without times [no-times] is
+    unknown, and so is one of a later boot where no run has kept the job's time [log-gone].
     """
     if node.now is None:
         yield skip("a file has no time")
@@ -69,10 +86,14 @@ def timeline(node: NodeView, *, since: Duration | None = None, sample: Seconds =
     took_the_job_down = bool(node.job and node.job.state == "NODE_FAIL" and 0 < back_after < FALLOUT)
     # Whatever holds the GPUs now was started after the boot, so the boot did it no harm.
     went_down = (booted or 0) >= (node.job.started if node.job else start) and not working
-    happenings = []
+    ports = compute_ports(node, ETHERNET if roce else INFINIBAND) if node.get(IB_SYSFS) else []
+    names = {port.address: port.name for port in ports if port.address}
+    stored = list(_logs_of_other_boots(node))
+    happenings = from_history(stored, gpus, names, has_ended(node))
+    is_kept = any(look.booted <= start and end and end <= look.taken for look, _ in stored) or any(
+        what.nature is Nature.FAULT and start <= what.last and what.first <= (end or node.now) for what in happenings
+    )
     if booted is not None:
-        ports = compute_ports(node, ETHERNET if roce else INFINIBAND) if node.get(IB_SYSFS) else []
-        names = {port.address: port.name for port in ports if port.address}
         happenings += [
             reboot(went_down, -back_after if took_the_job_down else 0),
             *from_kernel(node.get(KERNEL_LOG) or (), gpus, names, has_ended(node)),
@@ -105,7 +126,7 @@ def timeline(node: NodeView, *, since: Duration | None = None, sample: Seconds =
     if any(event.first.since_boot is None for event in node.read(KERNEL_LOG)) or booted is None:
         advice = "Boot with printk.time=1, and see that /proc is mounted."
         raise Blind("the kernel log's events have no times", advice, code="no-times")
-    if back_after and not took_the_job_down:
+    if back_after and not (took_the_job_down or is_kept):
         advice = "Read the log of that boot, if the journal has kept it: `sudo journalctl -k -b -1`."
         summary = "the node has rebooted since the job ended, so its kernel log of that time is gone"
         raise Blind(summary, advice, code="log-gone")

@@ -46,6 +46,12 @@ properties:
       started: {type: [string, "null"], format: date-time}
       ended: {type: [string, "null"], format: date-time}
   exclude: {type: [string, "null"], description: "The --exclude= option for the unfit nodes, before a job"}
+  ending:
+    type: object
+    description: Of a triage, why the job ended
+    required: [cause, code, summary, lines]
+    properties:
+      cause: {enum: [none, scheduler, application, node, fabric, undecided]}
   suspects:
     type: array
     description: Of a triage, the most likely first

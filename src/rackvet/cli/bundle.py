@@ -9,19 +9,33 @@ from rackvet.cli.output import show
 @click.command("bundle")
 @click.argument("run")
 @nodes_option
-@click.option("-o", "--output", "file", type=FILE, help="The ZIP archive to write.  [default: rackvet-ID.zip]")
+@click.option(
+    "-o",
+    "--output",
+    "file",
+    type=FILE,
+    help="The ZIP archive, or a .txt for one node's page.  [default: rackvet-ID.zip]",
+)
 @config_option
 def command(run: str, include: tuple[str, ...], file: Path | None) -> None:
     """Write a run and its evidence as one archive, for a ticket.
 
-    `report`, `replay` and `explain` open it on another machine.
+    `report`, `replay` and `explain` open it on another machine. With -w, it
+    also has a page for the vendor on each failed node, and its bug reports.
 
     \b
     Example:
       rackvet bundle last -w dgx03 -o ticket.zip
+      rackvet bundle last -w dgx03 -o rma.txt
     """
+    from rackvet.repair.vendor import write_cases
     from rackvet.report.bundling import write_bundle
     from rackvet.scheduler.reading import named_nodes
     from rackvet.store.opening import open_run
 
-    show(str(write_bundle(open_run(run), named_nodes(include, site_settings()) if include else None, file)))
+    recording = open_run(run)
+    if include:
+        settings = site_settings()
+        show(str(write_cases(recording, named_nodes(include, settings), file, settings)))
+    else:
+        show(str(write_bundle(recording, None, file)))

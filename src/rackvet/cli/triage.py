@@ -23,6 +23,14 @@ if TYPE_CHECKING:
 
 
 @click.command("triage")
+@click.option(
+    "--log",
+    "logs",
+    metavar="FILE...",
+    multiple=True,
+    help="The job's output: files or folders, or - for stdin. Alone, it needs no cluster.",
+)
+@click.argument("more_logs", nargs=-1, metavar="")
 @selection_options
 @click.option(
     "--since",
@@ -38,6 +46,8 @@ if TYPE_CHECKING:
 @click.option("--dry-run", is_flag=True, help="Print every command, and connect to nothing.")
 @config_option
 def command(
+    logs: tuple[str, ...],
+    more_logs: tuple[str, ...],
     selection: "Selection",
     since: LookBack | None,
     sample: float | None,
@@ -48,23 +58,31 @@ def command(
     output: Output,
     dry_run: bool,
 ) -> int:
-    """Find the node that makes a job slow, hung or dead.
+    """Tell why a job is slow, hung or dead, and which node is to blame.
 
     Safe beside the running job. It watches all nodes at once, whatever the usual fanout, answers within the sample
-    time plus 20 s, and exits 1 if there is a suspect.
+    time plus 20 s, and exits 1 if a node or the fabric is to blame.
 
     \b
     Examples:
       rackvet triage --job 4711
+      rackvet triage --log slurm-4711.out
       rackvet triage --job 4711_3 --sample 30s -o triage.html
       rackvet triage -w 'dgx[01-32]' --since 2h
     """
+    from rackvet.engine.job_files import triage_files
     from rackvet.engine.plan import Plan, prepare
     from rackvet.engine.triage import run_triage
     from rackvet.report.commands import describe_plan
     from rackvet.scheduler.reading import requeue_notices
 
+    if more_logs and not logs:
+        raise click.UsageError(f"unexpected argument {more_logs[0]!r}; give a job with --job, or its output with --log")
+    if "" in (logs := (*logs, *more_logs)):
+        raise click.UsageError("--log: the path is empty")
     settings = site_settings(**connection)
+    if logs and not (selection.job is not None or selection.include or selection.inventory or selection.local):
+        return output.deliver(triage_files(logs, choices, settings, runbook))
     selection = replace(selection, failed_attempt=True)
 
     def planned(end: float) -> Plan:
@@ -84,6 +102,6 @@ def command(
         return 0
     with progress(len(plan.nodes)) as advance:
         recording = run_triage(
-            plan, settings, fanout=connection["fanout"], seconds=deadline, on_node_done=advance, warn=warn
+            plan, settings, logs=logs, fanout=connection["fanout"], seconds=deadline, on_node_done=advance, warn=warn
         )
     return output.deliver(recording)

@@ -18,6 +18,7 @@ from rackvet.model.node import Node
 from rackvet.model.probe import LOGIN, Evidence, PlaybookProbe, Probe, Request, Trouble
 
 _THROTTLE_PAUSES = (0.2, 0.5, 1, 2, 4, 4, 4)  # sshd's MaxStartups drops logins before the banner
+_DEADLINE = "the run reached its deadline"
 _FAIR_WAIT = 5  # with less time than this left, silence says nothing about a node
 
 
@@ -56,7 +57,7 @@ class Collector:
     def why_stopped(self) -> str | None:
         if self._cancelled.is_set():
             return "the run was interrupted"
-        return "the run reached its deadline" if time.monotonic() >= self._deadline else None
+        return _DEADLINE if time.monotonic() >= self._deadline else None
 
     def _run_script(self, node: Node, probes: Sequence[Probe[Any]]) -> dict[str, Evidence]:
         script = self.script(node, probes)
@@ -129,4 +130,4 @@ class Collector:
 
 
 def not_run(probe: Probe[Any], reason: str) -> Evidence:
-    return Evidence(probe.recorded_command, exit_status=None, not_run=reason)
+    return Evidence(probe.recorded_command, exit_status=None, not_run=reason, outlasted_run=reason == _DEADLINE)

@@ -8,6 +8,8 @@ from functools import cache
 from rackvet.engine.judge import Judgement, Shown, conclude
 from rackvet.engine.plan import Plan
 from rackvet.engine.waves import NodeOutcome
+from rackvet.model.check import SoFar
+from rackvet.model.findings import find_causes, group_findings
 from rackvet.model.result import BLOCKED, Action, Result, Status
 from rackvet.model.step import Step
 
@@ -28,9 +30,11 @@ def assess(plan: Plan, outcomes: Mapping[str, NodeOutcome]) -> tuple[list[Result
             for check, judgement in judgements.items()
         }
 
-    results = []
+    results: list[Result] = []
     shown = Shown()
-    for step in plan.steps:
+    for step in sorted(plan.steps, key=lambda step: step.check.has_the_last_word):
+        if step.check.has_the_last_word:
+            shown.so_far = SoFar(tuple(results), group_findings(results, find_causes(results)), shown.exhibits)
         judgements = {node: found[step.id] for node, found in by_node.items() if step.id in found}
         for result in conclude(step, judgements, shown):
             if result.explains:

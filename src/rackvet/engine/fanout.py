@@ -123,7 +123,8 @@ class _Fanout:
             self._finish(node, record, audit_node(self._plan, node, record, partial(_given_up, reason, record)))
 
     def _first_record(self, node: Node) -> NodeRecord:
-        return self._long_run.so_far.get(node.name) or NodeRecord(time.time(), self._memories.get(node.name, {}))
+        fresh = NodeRecord(time.time(), self._memories.get(node.name, {}), dict(self._plan.given.get(node.name, {})))
+        return self._long_run.so_far.get(node.name) or fresh
 
     def _advance(self, node: Node) -> None:
         if node not in self._walks:

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from rackvet.model.check import Exhibit, Fact, NodeView, Peer, Remember, Round, wanted_by
+from rackvet.model.check import Exhibit, Fact, NodeView, Peer, Remember, Round, SoFar, wanted_by
 from rackvet.model.deadline import stoppable
 from rackvet.model.parts import Label, Measure
 from rackvet.model.probe import Blind
@@ -40,6 +40,7 @@ class Shown:
     """What the checks gave beside their results."""
 
     exhibits: Exhibits = field(default_factory=dict)
+    so_far: SoFar = field(default_factory=SoFar)
     measures: list[Measure] = field(default_factory=list)
 
 
@@ -76,7 +77,7 @@ def judge_fleet(step: Step, peers: Sequence[Peer[Any]], shown: Shown) -> list[Re
     try:
         results = []
         with stoppable(step.id):
-            for outcome in fleet(peers, **wanted_by(fleet, step.params)):
+            for outcome in fleet(peers, **wanted_by(fleet, {"so_far": shown.so_far, **step.params})):
                 if isinstance(outcome, Exhibit):
                     shown.exhibits.setdefault(str(outcome.name), []).extend(_as_json(list(outcome.rows)))
                 elif isinstance(outcome, Measure):

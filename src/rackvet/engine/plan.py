@@ -18,6 +18,7 @@ from rackvet.engine.node_variables import runbooks_by_node
 from rackvet.engine.shared_probes import share_probes
 from rackvet.model.choices import Choices
 from rackvet.model.errors import ConfigError, suggest
+from rackvet.model.given import Given
 from rackvet.model.node import Node, Profile
 from rackvet.model.nodeset import expand
 from rackvet.model.scheduling import ClusterState, SchedulerJob
@@ -57,6 +58,7 @@ class Plan:
     request: PlanRequest | None = None
     variants: tuple[Variant, ...] = ()
     recall: Recall | None = None  # gives the parts' past; a replay has it in each node's record
+    given: Given = field(default_factory=dict)  # evidence that the nodes' records start with
 
     @cached_property
     def _own_steps(self) -> dict[str, dict[str, Step]]:

@@ -9,12 +9,13 @@ from typing import Any, Generic, TypeVar
 from rackvet.model.node import Profile
 from rackvet.model.parts import Label, Measure
 from rackvet.model.probe import Blind, Evidence, Probe, ToolMissing
-from rackvet.model.result import Result
+from rackvet.model.result import Finding, Result
 from rackvet.model.scheduling import ClusterState, NodeState, SchedulerJob
 from rackvet.model.trends import Trend
 
 T = TypeVar("T")
 
+_DEADLINE_IN_OLD_RUNS = "the run reached its deadline"  # all that they stored of it
 SUDO_REFUSED = "rackvet: sudo refused: "  # `as_root` prints this to stderr, followed by the command
 
 
@@ -58,6 +59,15 @@ class Peer(Generic[T]):
     def cohort(self) -> str:
         """The nodes that should agree have the same one: a profile, split where the inventory sets variables."""
         return f"{self.profile} ({self.variables})" if self.variables else self.profile
+
+
+@dataclass(frozen=True)
+class SoFar:
+    """What all other checks concluded. A fleet function with an argument `so_far` is called last, and gets it."""
+
+    results: Sequence[Result] = ()
+    findings: Sequence[Finding] = ()
+    exhibits: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -116,6 +126,11 @@ class NodeView:
     def hung(self, probe: Probe[Any]) -> bool:
         """Whether the probe timed out, or never had its turn because an earlier one of its lane did."""
         return self.has(probe) and self._evidence[probe.key].timed_out
+
+    def outlasted_run(self, probe: Probe[Any]) -> bool:
+        """Whether the run's deadline came before the probe's output."""
+        evidence = self._evidence.get(probe.key)
+        return bool(evidence and (evidence.outlasted_run or evidence.not_run == _DEADLINE_IN_OLD_RUNS))
 
     def evidence(self, probe: Probe[Any]) -> Evidence:
         """The raw record, for a check to which a hang or an exit status is the finding."""
@@ -200,6 +215,10 @@ class Check:
     @property
     def has_loading_rounds(self) -> bool:
         return bool(self.rounds) and not self.passive
+
+    @property
+    def has_the_last_word(self) -> bool:
+        return bool(self.fleet and "so_far" in inspect.signature(self.fleet).parameters)
 
     @property
     def doc(self) -> str:

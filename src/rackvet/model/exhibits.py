@@ -30,6 +30,26 @@ class TimelineEvent(TypedDict):
     count: int
 
 
+class QuotedLine(TypedDict):
+    file: str
+    line: int
+    text: str
+
+
+class Ending(TypedDict):
+    cause: Literal["none", "scheduler", "application", "node", "fabric", "undecided"]
+    code: str
+    summary: str
+    advice: str
+    from_output: bool
+    lines: list[QuotedLine]
+    ranks: list[int]
+    host: str | None
+    gpu: int | None
+    confirmed: list[str]
+    notes: list[str]
+
+
 class JobTrouble(TypedDict):
     summary: str
 
@@ -122,6 +142,7 @@ SHAPES: dict[str, Any] = {
     "suspects": SuspectWeight,
     "timeline": TimelineEvent,
     "trouble": JobTrouble,
+    "ending": Ending,
     "clock_offsets": ClockOffset,
     "metrics": Metric,
     "window": str | None,  # two rows: the timeline's start, and its end if it has one

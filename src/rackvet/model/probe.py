@@ -32,6 +32,7 @@ class Evidence:
     timed_out: bool = False  # with `not_run`: an earlier probe of its lane did
     truncated: bool = False
     not_run: str | None = None  # why there is no output to judge
+    outlasted_run: bool = False  # with `not_run`: the run reached its deadline first
 
 
 @dataclass(frozen=True)

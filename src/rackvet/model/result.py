@@ -124,6 +124,7 @@ class Result:
     component: Component | None = None
     group: Group | None = None
     returns: int = 0  # how often it has come back soon after it cleared; the engine counts
+    is_hearsay: bool = False  # it rests on what a job printed, which its user controls, so nothing acts on it
 
     @property
     def is_news(self) -> bool:

@@ -15,6 +15,7 @@ from rackvet.model.scheduling import ClusterState, SchedulerJob
 
 # Runs and runbooks from before the key `shows` got their sections by their names.
 _SHOWN_WITHOUT_THE_KEY = {"triage": ("suspects", "exclude"), "preflight": ("exclude",)}
+_EXIT_CODES = {"node": 1, "fabric": 1, "undecided": 3}  # by the cause of a job's ending
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,11 @@ class Run:
     def is_triage(self) -> bool:
         return "suspects" in self.sections
 
+    @cached_property
+    def ending(self) -> dict[str, Any] | None:
+        """Why a triage's job ended."""
+        return next(iter(self.rows_of("ending")), None) if self.is_triage else None
+
     @property
     def has_news(self) -> bool:
         return any(result.is_news for result in (*self.cleared, *(finding.lead for finding in self.findings)))
@@ -78,6 +84,8 @@ class Run:
         if self.interrupted:
             return 130
         warns = any(result.status is Status.WARN and not result.silence for result in self.results)
+        if self.ending and self.ending["from_output"]:
+            return _EXIT_CODES.get(self.ending["cause"], int(strict and warns))
         if self.verdict is Status.FAIL or (strict and warns):
             return 1
         return 3 if self.verdict is Status.UNKNOWN else 0

@@ -67,3 +67,5 @@ class SchedulerJob:
     components: Mapping[str, int] = field(default_factory=dict)  # by node, in a heterogeneous job
     restarts: int = 0  # how often it was requeued
     is_earlier_attempt: bool = False  # all of this is about an attempt that failed, and not the latest
+    outputs: tuple[str, ...] = ()  # globs of the files that it prints to, where the scheduler still knows them
+    owner: int | None = None  # its user's id

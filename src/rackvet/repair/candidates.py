@@ -65,6 +65,8 @@ def objection(finding: Finding) -> str | None:
         return f"it is about the {group.kind} {group.name}, not a node"
     if finding.scope == "cluster":
         return "it is about the cluster, not a node"
+    if finding.lead.is_hearsay:
+        return "it rests on the job's output alone"
     if finding.status is Status.UNKNOWN:
         return "an unknown says nothing about the node"
     return "it is silenced" if finding.lead.silence else None

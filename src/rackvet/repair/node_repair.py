@@ -18,7 +18,6 @@ from rackvet.repair.outage import Outage
 from rackvet.repair.remedies import POWER_CYCLE, Remedy, Treatment, prescribe
 from rackvet.repair.rules import action_of
 from rackvet.repair.vendor import VendorFolder
-from rackvet.store.journal_table import load_journal
 
 CONFIRMED_SECONDS = 60.0  # how long a confirmation holds while other nodes have their turn
 
@@ -180,9 +179,8 @@ class NodeRepair:
         why = f"{action_of(results[0])}: {summarise(results)}"
         faults = [Fault.of(result) for result in results]
         with operation.journal.begin(self.node, Deed.ESCALATE, why, self._run_id, faults) as act:
-            entries = load_journal(operation.database, [self.node])
             act.outcome = str(
-                self._vendor.write_summary(self._candidate.recording, results, entries, operation.settings)
+                self._vendor.write_summary(self._candidate.recording, results, operation.database, operation.settings)
             )
         self._outage.say(f"{results[0].advice.replace('{node}', self.node)} The summary for the vendor: {act.outcome}")
         self._outage.drain(why, faults)

@@ -1,26 +1,23 @@
-"""The summary that goes to a vendor, with a bundle and the files that playbooks fetched."""
+"""What goes to a vendor: a node's page, a bundle, and the files that playbooks fetched."""
 
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
 from pathlib import Path
 
 from rackvet.config.settings import Settings
-from rackvet.engine.replay import replay
-from rackvet.model.choices import Choices
 from rackvet.model.errors import ConfigError
-from rackvet.model.journal import Deed, Entry
-from rackvet.model.parts import Component, Measure
+from rackvet.model.nodeset import fold
 from rackvet.model.recording import Recording
-from rackvet.model.result import Result
-from rackvet.repair.excerpts import excerpt
+from rackvet.model.result import Result, Status
+from rackvet.repair.candidates import own_problems
 from rackvet.repair.journal_writer import Stopped
-from rackvet.repair.rules import action_of, rules
+from rackvet.repair.vendor_case import Case
 from rackvet.report.bundling import write_bundle
-from rackvet.report.explain import explain
-from rackvet.report.formats import write_atomically
-from rackvet.report.json_report import plain, result_of, timestamp
-from rackvet.report.wording import statement
+from rackvet.report.formats import check_writable, write_atomically
+from rackvet.store.bundle import MAX_MEMBER
+from rackvet.store.database import Database
+
+MOST_CASES = 32
 
 
 @dataclass(frozen=True)
@@ -40,25 +37,20 @@ class VendorFolder:
             raise Stopped(f"{path} was not made: {error.strerror}") from None
         return path.absolute()
 
+    def fetched(self) -> list[Path]:
+        """The oldest first: a report from before a reboot tells the most."""
+        runs = self.folder.glob(f"{self.node}-{'[0-9]' * 8}-{'[0-9]' * 6}-????")
+        return sorted(file for folder in runs for file in folder.glob("*") if file.is_file())
+
     def write_summary(
-        self, recording: Recording, results: Sequence[Result], journal: Sequence[Entry], settings: Settings
+        self, recording: Recording, results: Sequence[Result], database: Database, settings: Settings
     ) -> Path:
-        """Plain text, which every ticket system takes as it is."""
         path = self._path(recording.run.id, ".txt")
-        measures = _measures(recording, self.node, settings)
         try:
             self.folder.mkdir(mode=0o700, exist_ok=True)
             bundle = write_bundle(recording, {self.node}, path.with_suffix(".zip"))
-            runs = dict.fromkeys(entry.run_id for entry in journal)  # a report from before a reboot tells the most
-            files = [file for run_id in runs for file in sorted(self._path(run_id).glob("*"))]
-            lines = [
-                *map(plain, _overview(recording, results, measures, journal, bundle)),
-                *("", "FILES TO SEND WITH THIS"),
-                *(plain(file) for file in (bundle, *files)),
-                *("", "EVIDENCE"),
-                *_evidence(recording, results, [measure.component for measure in measures if measure.component]),
-            ]
-            write_atomically(path, "\n".join([*lines, ""]).encode(errors="replace"), 0o600)
+            case = Case(recording, self.node, results, settings, database)
+            write_atomically(path, case.page([bundle, *self.fetched()]), 0o600)
         except OSError as error:
             raise Stopped(f"{path} was not written: {error.strerror}") from None
         return path
@@ -67,70 +59,29 @@ class VendorFolder:
         return self.folder / f"{self.node}-{run_id}{suffix}"
 
 
-def _measures(recording: Recording, node: str, settings: Settings) -> list[Measure]:
-    """By judging the node's evidence again, which also serves for a run that stored no measurements."""
-    alone = replace(recording, run=replace(recording.run, profiles={node: recording.run.profiles[node]}))
+def write_cases(recording: Recording, nodes: Set[str], path: Path | None, settings: Settings) -> Path:
+    """A bundle of these nodes, with a page and the fetched files for each; or, as a .txt, one node's page alone."""
+    run = recording.run
+    if strangers := nodes - run.profiles.keys():
+        raise ConfigError(f"{fold(strangers)} was not in run {run.id}")
+    is_page = bool(path and path.suffix.lower() == ".txt")
+    if is_page and len(nodes) > 1:
+        raise ConfigError(f"-o {path}: a page for a vendor is about one node; name one with -w")
+    database = Database() if run.kind == "run" else None  # a bundle's nodes may be another cluster's
+    troubled = [node for node in sorted(nodes) if len(nodes) == 1 or run.statuses[node] is Status.FAIL]
+    members = {}
     try:
-        measures = replay(alone, None, Choices(), settings).run.measurements
-    except ConfigError:  # its runbook no longer loads; the bundle still has everything
-        return []
-    return [measure for measure in measures if measure.node == node]
-
-
-def _evidence(recording: Recording, results: Sequence[Result], parts: Sequence[Component]) -> Iterator[str]:
-    """Each failed check's output, cut down to what it says of the parts that failed."""
-    node = str(results[0].node)
-    record = recording.record(node)
-    for check in dict.fromkeys(result.check for result in results):
-        failing = [part for result in results if result.check == check and (part := _part_of(result, parts))]
-        evidence = {key: replace(e, stdout=excerpt(e.stdout, failing, parts)) for key, e in record.evidence.items()}
-        yield explain(replace(recording, record={node: replace(record, evidence=evidence)}.__getitem__), node, check)
-
-
-def _part_of(result: Result, parts: Sequence[Component]) -> Component | None:
-    """An older run's result, or an older plugin's, has only a subject and an id."""
-    known = (
-        part
-        for part in parts
-        if (result.part in (part.id, part.serial) if result.part else result.subject == part.name)
-    )
-    return result.component or next(known, None)
-
-
-def _identity(part: Component | None) -> list[str]:
-    named = {"serial": part.serial, "id": part.id, "address": part.address} if part else {}
-    return [f"{name} {value}" for name, value in named.items() if value]
-
-
-def _overview(
-    recording: Recording, results: Sequence[Result], measures: Sequence[Measure], journal: Sequence[Entry], bundle: Path
-) -> Iterator[str]:
-    run, node = recording.run, str(results[0].node)
-    yield f"Hardware fault on {node} ({run.profiles[node]})"
-    yield f"Seen at {timestamp(run.started)}, in run {run.id}. All raw output is in {bundle.name}."
-    yield from ("", "FAULT")
-    for result in results:
-        yield f"{result.check}: {statement(result_of(result))}"
-        if part := ", ".join(_identity(result.component)) or result.part:
-            yield f"  Part: {part}"
-        if result.first_seen:
-            yield f"  First seen: {timestamp(result.first_seen)}"
-        yield f"  {action_of(result)}: {result.advice.replace('{node}', node)}"
-
-    yield from ("", "SERIALS AND VERSIONS")
-    evidence = recording.record(node).evidence
-    for label, (probe, pattern) in rules().identity.items():
-        output = evidence[probe].stdout if probe in evidence else ""
-        found = list(dict.fromkeys("  ".join(match.groups()) for match in re.finditer(pattern, output)))
-        yield f"{label}: {'' if found[1:] else ''.join(found) or 'not in this run'}".rstrip()
-        yield from (f"  {line}" for line in found if found[1:])
-    for measure in measures:
-        texts = [f"{name} {value}" for name, value in measure.values.items() if isinstance(value, str)]
-        if facts := [*_identity(measure.component), *texts]:
-            yield f"{measure.component.name if measure.component else node}: {', '.join(facts)}"
-
-    yield from ("", "PLAYBOOKS RUN ON THE NODE")
-    tried = [
-        f"{timestamp(e.started)}  {e.playbook}, {e.ending.value}: {e.why}" for e in journal if e.deed is Deed.PLAYBOOK
-    ]
-    yield from tried or ["none"]
+        for node in troubled[:MOST_CASES]:
+            files = VendorFolder(database.path.with_name("vendor"), node).fetched() if database else []
+            packed = {f"{file.parent.name}/{file.name}": file for file in files if file.stat().st_size <= MAX_MEMBER}
+            problems = [r for r in own_problems(run, node) if r.status is Status.FAIL] or own_problems(run, node)
+            case = Case(recording, node, problems, settings, database)
+            if path and is_page:
+                check_writable(path)
+                write_atomically(path, case.page(files), 0o600)
+                return path
+            members[f"rma-{node}.txt"] = case.page([*packed, *(file for file in files if file not in packed.values())])
+            members |= {name: file.read_bytes() for name, file in packed.items()}
+    except OSError as error:
+        raise ConfigError(f"{error.filename}: {error.strerror}") from None
+    return write_bundle(recording, nodes, path, members)

@@ -1,6 +1,6 @@
 """Writing a bundle, with reports in it for a reader who has no rackvet."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from pathlib import Path
 
 from rackvet.model.errors import ConfigError
@@ -11,7 +11,9 @@ from rackvet.report.json_report import report_of
 from rackvet.store.bundle import make_bundle, only_nodes
 
 
-def write_bundle(recording: Recording, nodes: Set[str] | None, path: Path | None) -> Path:
+def write_bundle(
+    recording: Recording, nodes: Set[str] | None, path: Path | None, more: Mapping[str, bytes] | None = None
+) -> Path:
     path = path or Path(f"rackvet-{recording.run.id}.zip")
     if path.suffix.lower() != ".zip":
         raise ConfigError(f"-o {path}: a bundle is a ZIP archive; end its name with .zip")
@@ -23,7 +25,7 @@ def write_bundle(recording: Recording, nodes: Set[str] | None, path: Path | None
     report = report_of(recording.run)
     reports = {f"report{kind}": render(report, EXTENSIONS[kind], recording) for kind in (".html", ".md", ".txt")}
     try:
-        write_atomically(path, make_bundle(recording, reports), 0o600)
+        write_atomically(path, make_bundle(recording, {**reports, **(more or {})}), 0o600)
     except OSError as error:
         raise ConfigError(f"{path} was not written: {error.strerror}") from None
     return path

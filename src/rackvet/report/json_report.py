@@ -47,9 +47,12 @@ def report_of(run: Run) -> Report:
 
 
 def _sections(run: Run) -> Sections:
-    rows = {name: run.rows_of(name) for name in SHAPES if name in run.exhibits and name != "suspects"}
+    rows: dict[str, Any] = {name: run.rows_of(name) for name in SHAPES if name in run.exhibits and name != "suspects"}
     if len(rows.get("window", ())) != 2:
         rows.pop("window", None)
+    rows.pop("ending", None)
+    if run.ending:
+        rows["ending"] = run.ending
     if run.is_triage:
         rows = {"suspects": suspects_of(run), "timeline": [], **rows}
     return cast(Sections, rows)
@@ -59,7 +62,7 @@ def as_json(report: Report, run: Run) -> str:
     """With the plugins' own rows. Those whose name is taken get `plugin_` before it."""
     document: dict[str, Any] = dict(report)
     for name, rows in run.exhibits.items():
-        is_taken = name in Report.__required_keys__ or (run.is_triage and name in ("suspects", "timeline"))
+        is_taken = name in Report.__required_keys__ or (run.is_triage and name in ("ending", "suspects", "timeline"))
         if not is_taken:
             document[name] = rows
         elif foreign := [row for row in rows if not (name in SHAPES and fits(name, row))]:

@@ -47,11 +47,12 @@ def _audit(report: Report) -> list[str]:
 
 
 def _triage(report: Report) -> list[str]:
-    label = "SUSPECT" if report["suspects"] else report["verdict"].upper()
+    label, _ = triage_wording.badge(report)
     lines = [f"# {label}: {_escaped(triage_wording.conclusion(report))}"]
+    if proof := triage_wording.proof(report):
+        lines += ["", *(f"- {_code(line)}" for line in proof)]
     paragraphs = (
-        *triage_wording.trouble(report),
-        triage_wording.way_on(report),
+        *triage_wording.sentences(report),
         f"{triage_wording.scope(report)}; {wording.provenance(report)}.",
     )
     for paragraph in filter(None, paragraphs):
@@ -63,7 +64,8 @@ def _triage(report: Report) -> list[str]:
         lines += [f"- Next: {_code(command)}" for command in suspect["commands"]]
     if further := triage_wording.further_suspects(report):
         lines += ["", _escaped(further)]
-    lines += ["", f"## {_escaped(triage_wording.window(report))}"]
+    if triage_wording.has_timeline(report):
+        lines += ["", f"## {_escaped(triage_wording.window(report))}"]
     if report["timeline"]:
         lines += ["", "| Time | Role | Nodes | Event |", "| --- | --- | --- | --- |"]
     for time, role, nodes, text in triage_wording.moments(report, _MOST_MOMENTS):

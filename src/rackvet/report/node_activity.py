@@ -42,6 +42,7 @@ def unfit_nodes(run: Run) -> set[str]:
 
 
 def exclusion(run: Run) -> str | None:
-    """Only where someone is about to submit a job."""
+    """Only where someone is about to submit a job. A job's output may know a node only by its address."""
     on_kubernetes = run.cluster and run.cluster.scheduler == "kubernetes"
-    return exclude_option(unfit_nodes(run)) if "exclude" in run.sections and not on_kubernetes else None
+    named = (node for node in unfit_nodes(run) if run.kind != "inspect" or not re.fullmatch(r"[\d.]+|.*:.*", node))
+    return exclude_option(named) if "exclude" in run.sections and not on_kubernetes else None

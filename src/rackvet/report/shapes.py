@@ -87,6 +87,7 @@ class Sections(TypedDict, total=False):
     """What only some runs have. A row that does not have its section's shape is not among them."""
 
     suspects: list[Suspect]
+    ending: exhibits.Ending
     timeline: list[exhibits.TimelineEvent]
     trouble: list[exhibits.JobTrouble]
     clock_offsets: list[exhibits.ClockOffset]

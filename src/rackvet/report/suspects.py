@@ -56,7 +56,10 @@ def _suspect(run: Run, node: str, leads: list[Lead], beside: Mapping[tuple[str |
     commands = [first.command.replace("{node}", node)] if first.command else []
     if run.kind in ("run", "replay"):
         commands += [f"rackvet explain {run.id} {node} {first.check}", f"rackvet bundle {run.id} -w {node}"]
-        if first.action is not Action.CHECK_APPLICATION:
+        if (
+            any(lead.result.status is Status.FAIL and not lead.result.is_hearsay for lead in leads)
+            and first.action is not Action.CHECK_APPLICATION
+        ):
             commands.append(f"rackvet drain {run.id} -w {node}")
     return {
         "node": node,

@@ -53,9 +53,11 @@ def _audit(report: Report, width: int | None, only_news: bool) -> list[str]:
 
 def _triage(report: Report, width: int | None) -> list[str]:
     """The answer first, then why, and last the line to paste."""
-    label = click.style("SUSPECT ", fg="red", bold=True) if report["suspects"] else badge(report["verdict"])
+    word, status = triage_wording.badge(report)
+    label = click.style(word.ljust(len(_INDENT)), fg=_COLOURS[status], bold=True)
     lines = [label + click.style(triage_wording.conclusion(report), bold=True)]
-    for sentence in (*triage_wording.trouble(report), triage_wording.way_on(report)):
+    lines += (f"{_INDENT}| {line}" for line in triage_wording.proof(report))
+    for sentence in triage_wording.sentences(report):
         lines += _wrapped(sentence, width)
     for note in (triage_wording.scope(report), wording.provenance(report)):
         lines.append(_INDENT + click.style(note, dim=True))
@@ -65,7 +67,8 @@ def _triage(report: Report, width: int | None) -> list[str]:
         lines += ["", *_suspect(rank, suspect, width)]
     if further := triage_wording.further_suspects(report):
         lines += ["", further]
-    lines += ["", click.style(triage_wording.window(report), bold=True), *_timeline(report)]
+    if triage_wording.has_timeline(report):
+        lines += ["", click.style(triage_wording.window(report), bold=True), *_timeline(report)]
     for finding in triage_wording.other_findings(report):
         lines += ["", *_finding(report, finding, width)]
     return lines

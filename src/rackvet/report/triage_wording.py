@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from rackvet.model.exhibits import Metric, TimelineEvent
+from rackvet.model.exhibits import Ending, Metric, TimelineEvent
 from rackvet.model.nodeset import expand, fold
 from rackvet.model.result import Action
 from rackvet.report import wording
@@ -11,6 +11,13 @@ from rackvet.report.json_report import plain
 from rackvet.report.shapes import FindingRow, Report, Suspect
 
 ROLES = {"first": "FIRST FAULT", "fault": "fault", "shared": "shared", "fallout": "fallout", "context": "context"}
+_BADGES = {
+    "node": ("NODE", "fail"),
+    "fabric": ("FABRIC", "fail"),
+    "undecided": ("UNKNOWN", "unknown"),
+    "application": ("JOB", "warn"),
+    "scheduler": ("ENDED", "pass"),
+}
 MOST_SUSPECTS = 5  # in full; the rest are named
 
 
@@ -23,7 +30,40 @@ class Moment(NamedTuple):
     text: str
 
 
+def _told(report: Report) -> Ending | None:
+    """The ending, where the job's own output gave it."""
+    ending = report.get("ending")
+    return ending if ending and ending["from_output"] else None
+
+
+def badge(report: Report) -> tuple[str, str]:
+    """The word before the answer, and the status whose colour it has."""
+    ending = _told(report)
+    if ending and ending["cause"] != "none" and not (ending["cause"] == "node" and report["suspects"]):
+        return _BADGES[ending["cause"]]
+    return ("SUSPECT", "fail") if report["suspects"] else (report["verdict"].upper(), report["verdict"])
+
+
+def proof(report: Report) -> list[str]:
+    lines = report["ending"]["lines"] if "ending" in report else []
+    places = (":".join(map(str, filter(None, (row["file"].rpartition("/")[2], row["line"])))) for row in lines)
+    return [plain(f"{place}: {row['text']}".removeprefix(": ")) for place, row in zip(places, lines, strict=True)]
+
+
+def sentences(report: Report) -> list[str]:
+    """What follows the answer and its proof."""
+    ending = report.get("ending")
+    said = [plain(text) for text in (ending["advice"], *ending["notes"])] if ending else []
+    return list(filter(None, (*said, *trouble(report), way_on(report))))
+
+
+def has_timeline(report: Report) -> bool:
+    return report["kind"] != "inspect"
+
+
 def conclusion(report: Report) -> str:
+    if (ending := _told(report)) and (ending["cause"] != "none" or not report["nodes"]):
+        return plain(ending["summary"])
     if suspects := report["suspects"]:
         more = f" (and {wording.counted(len(suspects) - 1, 'other suspect')})" if suspects[1:] else ""
         return plain(f"{name(suspects[0])}: {suspects[0]['reason']}{more}")
@@ -38,7 +78,8 @@ def conclusion(report: Report) -> str:
 
 def way_on(report: Report) -> str:
     """What to do when there is no suspect."""
-    if report["verdict"] == "fail":
+    ending = _told(report)
+    if report["verdict"] == "fail" or not report["nodes"] or (ending and ending["cause"] != "none"):
         return ""
     if _unseen(report):
         return "There is no hardware evidence in what could be seen. Mend what is unknown below before you rule it out."
@@ -67,6 +108,8 @@ def _has_looked(report: Report) -> bool:
 
 
 def scope(report: Report) -> str:
+    if report["kind"] == "inspect":
+        return "triage of the given files; no node was looked at"
     job, nodes = report["job"], wording.counted(len(report["nodes"]), "node")
     what = f"job {job['id']} ({job['state']}) on {nodes}" if job else nodes
     return plain(f"triage of {what}: {fold(report['nodes'])}" + ("; INTERRUPTED" if report["interrupted"] else ""))
@@ -97,6 +140,7 @@ def other_findings(report: Report) -> list[FindingRow]:
     """Those that add to the suspects. Where there is one, the job's own trouble has been said and explained."""
     suspects = {suspect["node"] for suspect in report["suspects"]}
     said = {row["summary"] for row in report.get("trouble", ()) if suspects}
+    said |= {report["ending"]["summary"]} if _told(report) else set()
     return [
         found
         for found in report["findings"]

@@ -78,6 +78,8 @@ class Slurm:
             components={node: part.component for part in parts if part.leader for node in part.nodes},
             restarts=restarts,
             is_earlier_attempt=parts != present,
+            outputs=tuple(dict.fromkeys(path for part in present for path in part.outputs)),
+            owner=present[0].owner,
         )
 
     def hides_other_gpus(self) -> bool:

@@ -13,6 +13,7 @@ from rackvet.model.errors import ConfigError
 from rackvet.model.nodeset import expand
 from rackvet.model.scheduling import NodeState
 from rackvet.scheduler.interface import SchedulerError
+from rackvet.scheduler.slurm_files import output_globs
 
 QUEUE_FORMAT = "%i|%A|%U|%N"
 ACCOUNTING_FIELDS = "JobID,JobIDRaw,State,Start,End,NodeList,Submit"
@@ -43,6 +44,8 @@ class JobPart:
     component: int = 0
     restarts: int = 0
     submitted: float | None = None  # a requeue sets it anew
+    outputs: tuple[str, ...] = ()
+    owner: int | None = None
 
 
 def parse_nodes(text: str) -> dict[str, NodeState]:
@@ -108,6 +111,8 @@ def parse_job(text: str) -> list[JobPart]:
         part = replace(
             part, restarts=int(restarts[1]) if restarts else 0, submitted=_time(_value(record, "SubmitTime"))
         )
+        owner = re.search(r"^ +UserId=\S*\((\d+)\)", record, re.MULTILINE)
+        part = replace(part, outputs=output_globs(record), owner=int(owner[1]) if owner else None)
         within = re.match(r"JobId=\d+ HetJobId=(\d+) HetJobOffset=(\d+)", record)
         parts.append(replace(part, leader=within[1], component=int(within[2])) if within else part)
     return parts

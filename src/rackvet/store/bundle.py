@@ -45,7 +45,7 @@ def only_nodes(recording: Recording, nodes: Collection[str]) -> Recording:
     )
 
 
-def make_bundle(recording: Recording, for_people: Mapping[str, str]) -> bytes:
+def make_bundle(recording: Recording, for_people: Mapping[str, str | bytes]) -> bytes:
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("rackvet-bundle.json", json.dumps({"format": FORMAT}))
@@ -54,7 +54,7 @@ def make_bundle(recording: Recording, for_people: Mapping[str, str]) -> bytes:
         for node in recording.run.profiles:
             archive.writestr(f"evidence/{node}.json", to_json(recording.record(node)))
         for name, text in for_people.items():
-            archive.writestr(name, text.encode(errors="replace"))
+            archive.writestr(name, text.encode(errors="replace") if isinstance(text, str) else text)
     return content.getvalue()
 
 

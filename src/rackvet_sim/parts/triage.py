@@ -21,6 +21,13 @@ FAULTS = [
         "thermal-trip", "a hot CPU switched the node off", "node.reachable", implies=("node-down",), needs_a_job=True
     ),
     Fault("clock-ahead", "the node's clock is 90 s ahead", "triage.timeline", "pass", needs_a_job=True),
+    Fault(
+        "rank-stopped",
+        "one rank has stopped, and the others wait for it",
+        "triage.ending",
+        implies=("job-hang",),
+        needs_a_job=True,
+    ),
     _of_the_job("job-hang", "the ranks wait for each other for ever"),
     _of_the_job("job-starved", "the data loader is too slow for the GPUs"),
     _of_the_job("job-on-ethernet", "NCCL has fallen back to sockets"),
@@ -111,6 +118,23 @@ awk -F '\\t' -v root="$ROOT" -v now="$now" 'NR == 1 {{ elapsed = now - $1; next 
 echo "reading $now\""""
 
 
+def ras_report(job: Job) -> str:
+    stopped = [found.node for found in job.incidents if found.fault == "rank-stopped"]
+    lines = [
+        "Group     Comms     Nodes     Ranks     Ranks     Ranks    Status  Errors",
+        "    #  in group  per comm  per node  per comm  in group",
+        f"    0         1         4         8        32        32   RUNNING  {'INCOMPLETE' if stopped else 'OK'}",
+    ]
+    for number in stopped:
+        lines += ["", "INCOMPLETE", "  Missing communicator data from 1 job process"]
+        lines.append(f"  Process {JOB_PID} on node {_address(number)} managing GPU 5")
+    return "\n".join(lines) + "\n"
+
+
+def _address(number: int) -> str:
+    return f"198.18.{number // 250}.{number % 250 + 1}"
+
+
 def install(node: SimNode) -> None:
     faults = (node.job or {}).items()
     incidents = tuple(
@@ -129,8 +153,14 @@ def install(node: SimNode) -> None:
     frame = f'cat "$ROOT/run/gpus/$(($(command -p date +%s) % {frames}))"'
     node.respond("nvidia-smi", "--query-gpu=index,pci.bus_id,name,clocks_throttle_reasons.active,*", frame)
     node.answer("dcgmi", "dmon -e 1002,1004,1005 *", activity_table(job, node, range(min(frames, 5))))
+    node.file("/proc/sys/kernel/hostname", f"{node.name}\n")
     if job.has_ended:
         return
+
+    if job.has("rank-stopped"):
+        node.file("/proc/net/fib_trie", f"Local:\n  |-- {_address(node.number)}\n     /32 host LOCAL\n")
+        node.file("/proc/net/tcp", "   0: 0100007F:6D7C 00000000:0000 0A 00000000:00000000 00:00000000 00000000\n")
+        node.answer("ncclras", "-v", ras_report(job))
 
     rows = (f"{path}\t{line}\n" for path, line in (files | error_counters(job, node)).items())
     node.file("/run/counters", f"{node.created}\n{''.join(rows)}")

@@ -1,0 +1,1 @@
+"""Why a job ended, from its own output: see docs/triage.md."""

@@ -1,0 +1,209 @@
+# What a line of a job's output means. The first entry that matches counts, after the site's own. docs/triage.md
+# describes the keys. A line is tried only if it has one of the CUES of scan.py, and lines that differ only in their
+# digits must all match some entry, or none.
+
+# Advice and passing trouble
+- name: advice
+  cause: ignore
+  match: '^\s*(?:For debugging consider|Compile with `TORCH_USE|CUDA kernel errors might be|Search for `cuda|Exception raised from |frame #\d|File "[^"]*", line \d|raise |except |assert )|Exception ignored|\b[A-Z]\w+Warning: (?!CUDA init)|\bNCCL INFO (?!.{0,300}(?:NCCL WARN|Error: ))|[Rr]etrying|will retry|Unable to register cu\w+ factory|NO_OTHER_FAILURES|error_file:|To enable traceback|^\s*wandb: |DUE TO TASK FAILURE'
+
+# The scheduler (Slurm: slurmstepd/req.c, srun)
+- name: node-failure
+  cause: node
+  match: '(?:Node failure on|due to failure of node) (?P<host>[\w.-]*\w)'
+  says: the scheduler lost a node
+- name: ended-by-node-failure
+  cause: node
+  match: '\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED AT \S+ DUE TO NODE FAILURE(?P<nobody>)'
+  says: the scheduler lost a node
+  advice: The host in that line is only the job's first. The log of slurmctld names the one that was lost.
+- {name: time-limit, cause: scheduler, match: 'CANCELLED AT \S+ DUE TO TIME LIMIT|job killed: walltime|^TERM_RUNLIMIT', says: the job reached its time limit}
+- {name: preempted, cause: scheduler, match: 'CANCELLED AT \S+ DUE TO PREEMPTION', says: the job was preempted}
+- {name: requeued, cause: scheduler, match: 'CANCELLED AT \S+ DUE TO JOB REQUEUE', says: the job was requeued}
+- {name: cancelled, cause: scheduler, match: '\*\*\* JOB \S+ ON \S+ CANCELLED AT', says: the job was cancelled}
+- {name: step-cancelled, cause: scheduler, match: '\*\*\* STEP \S+ ON \S+ CANCELLED AT', says: the job's step was cancelled}
+- name: host-memory
+  cause: application
+  match: 'Detected \d+ oom[-_]kill event|srun: error: (?P<host>[\w.-]+): tasks? (?P<tasks>[\d,-]+): Out Of Memory|Exceeded job memory limit|OOMKilled|\bMemoryError\b|std::bad_alloc|DefaultCPUAllocator: can.t allocate'
+  says: the job ran out of host memory
+  advice: Ask for more memory, or use fewer data loader workers.
+
+# The node's hardware and driver (CUDA: driver_types.h, cuda.h; NCCL: net_ib; Megatron: rerun_state_machine.py)
+- name: ecc
+  cause: node
+  match: '[Uu]ncorrectable ECC error|cudaErrorECCUncorrectable|CUDA_ERROR_ECC_UNCORRECTABLE'
+  says: a GPU had an uncorrectable ECC error
+- name: gpu-lost
+  cause: node
+  match: 'GPU is lost|GPU_IS_LOST|GpuIsLost|fallen off the bus|Unable to determine the device handle for (?:GPU|gpu)|GPU requires reset'
+  says: a GPU was lost
+- name: nvlink
+  cause: node
+  match: 'uncorrectable NVLink error|cudaErrorNvlinkUncorrectable|CUDA_ERROR_NVLINK_UNCORRECTABLE'
+  says: a GPU had an uncorrectable NVLink error
+  spreads: true
+- name: fabric-manager
+  cause: node
+  match: 'system not yet initialized|cudaErrorSystemNotReady|CUDA_ERROR_SYSTEM_NOT_READY|nvls\.cc:\d+.{0,40} NCCL WARN Cuda failure (?:1 )?.invalid argument'
+  says: the NVLink fabric was not ready
+  advice: Look at the Fabric Manager on that node.
+- name: driver-mismatch
+  cause: node
+  match: 'Driver/library version mismatch'
+  says: the driver and its libraries are of different versions
+- name: miscalculation
+  cause: node
+  match: 'Possible (?:transient|persistent) error'
+  says: a step gave another result when it was run again
+- name: adapter-fatal
+  cause: node
+  match: 'NET/IB\w? ?: (?:(?P<adapter>\w+):\d+ )?async fatal event'
+  says: a network adapter had a fatal error
+- name: port-down
+  cause: port
+  match: 'NET/IB\w? ?: (?:(?P<adapter>\w+):\d+ )?Got (?:non-fatal )?async (?:error )?event.{0,20}(?:port error|catastrophic)'
+  says: a network port went down
+- {name: port-event, cause: ignore, match: 'Got (?:non-fatal )?async (?:error )?event'}
+- name: local-protection
+  cause: node
+  match: 'Got completion .{0,120}?with (?:error 4,|status=4 |status=IBV_WC_LOC_PROT_ERR)'
+  says: an adapter could not reach its own node's memory
+  advice: PCIe ACS is the usual cause. `rackvet run audit --only gpudirect.rdma` checks it.
+
+# The network (NCCL: net_ib/p2p.cc, misc/socket.cc; Gloo: tcp/pair.cc; Open MPI: help-errmgr-base.txt)
+- name: retries-exceeded
+  cause: fabric
+  match: 'Got completion (?:from peer (?P<peer>[^\s<]+)\S* )?with (?:error 12,|status=12 |status=IBV_WC_RETRY_EXC_ERR)|[Tt]ransport retry count(?:er)? exceeded|RETRY EXCEEDED ERROR'
+  says: RDMA transfers got no answer
+- name: no-route
+  cause: fabric
+  match: '[Cc]onnect to (?P<peer>[^\s<]+)<\d+> (?:failed ?:|returned) (?:No route to host|Connection timed out|Network is unreachable)'
+  says: connections got no answer
+- name: transfer-failed
+  cause: closed
+  match: 'Got completion (?:from peer (?P<peer>[^\s<]+)\S* )?with (?:error|status)'
+  says: RDMA transfers were broken off
+- name: refused
+  cause: closed
+  match: '[Cc]onnect to (?P<peer>[^\s<]+)<\d+> (?:failed|returned)'
+  says: connections were refused
+- name: peer-closed
+  cause: closed
+  match: 'Connection closed by remote peer (?P<peer>[^\s<]+)|recv from (?P<peer2>[^\s<]+)<\d+> failed|(?:Connection closed by peer|Read error) \[(?P<peer3>[\w.:]+)\]'
+  says: connections were closed from the other end
+- name: daemon-lost
+  cause: missing
+  match: 'Remote daemon: .{0,200} on node (?P<peer>[\w.-]+)'
+  says: mpirun lost its daemon on a node
+- name: ras-missing
+  cause: missing
+  match: 'Process \d+ on node (?P<peer>\S+) managing GPUs? (?P<gpu>\d+)'
+  says: a process does not answer NCCL's RAS service
+
+# Ranks that waited, and those that they name (PyTorch: ProcessGroupNCCL.cpp, TraceUtils.h; XLA: coordination_service.cc)
+- name: not-joined
+  cause: behind
+  match: '\[(?P<ranks>[\d, ]+)\] finished collective #(?P<sequence>\d+), but didn.t join'
+  says: a collective timed out
+- name: lagging
+  cause: behind
+  match: '\[(?P<ranks>[\d, ]+)\] (?:joined but didn.t finish collective|are the lagging ranks)|Ranks? (?P<ranks2>[\d, ]+) failed to pass monitoredBarrier'
+  says: a collective timed out
+- name: no-heartbeat
+  cause: behind
+  match: '^\s*/job:\w+/replica:\d+/task:(?P<tasks>\d+)\s*$|Task /job:\w+/replica:\d+/task:(?P<tasks2>\d+) heartbeat timeout'
+  says: a task stopped answering its coordinator
+- name: collective-timeout
+  cause: waited
+  match: 'Watchdog caught collective operation timeout(?:: WorkNCCL\(SeqNum=(?P<sequence>\d+))?'
+  says: a collective timed out
+- name: collective-mismatch
+  cause: application
+  match: 'Detected mismatch between collectives|Duplicate GPU detected|ncclInvalidUsage|DDP expects same model'
+  says: the ranks did not make the same calls
+- name: timeout
+  cause: fallout
+  match: 'Received a dump signal|Observed flight recorder dump signal|[Tt]imeout at NCCL work|failure detected by watchdog|NCCL operations have failed or timed out|watchdog got stuck|Timed out waiting|[Ss]ocket Timeout|socket has timed out|wait timeout after|Timed out (?:after|initializing)|DEADLINE_EXCEEDED|RendezvousTimeoutError|stopped sending heartbeats|Termination timeout for'
+  says: ranks timed out waiting for others
+- name: peer-gone
+  cause: fallout
+  match: 'ncclRemoteError|remote process exited|Connection (?:reset|closed) by (?:remote )?peer|Connection refused|Broken ?[Pp]ipe|[Ff]ailed to recv|Dist(?:Network|Store)Error|Rendezvous\w+Error|communicator was aborted|taking the entire process down|JAX distributed service detected fatal|has lost communication with'
+  says: ranks lost their connection to others
+
+# What launchers say of a process that has ended (torchrun, srun, DeepSpeed's launch.py, Open MPI, MPICH's Hydra)
+- name: stopped
+  cause: ignore
+  match: 'ChildFailedError|SignalException|KeyboardInterrupt|death signal|closing signal|SIGTERM|tasks? [\d,-]+: Terminated|Job step aborted|Force Terminated|traceback : Signal|ProcessRaisedException:\s*$|CalledProcessError.{0,40}(?:python|torchrun|deepspeed)'
+- name: process-ended
+  cause: exit
+  match: 'srun: error: (?P<host>[\w.-]+): tasks? (?P<tasks>[\d,-]+): (?P<status>[A-Z].{0,40})|failed \(exitcode: (?P<status2>-?\d+)\)|^\s*exitcode  : (?P<status3>-?\d+)|exits with return code = (?P<status4>-?\d+)|process rank (?P<rank>\d+) with PID \d+ on node (?P<host2>[\w.-]+) exit(?:ed on signal (?P<status5>\d+ \([\w ]+\)))?|pdsh@\S+ (?P<host3>[\w.-]+): ssh exited with|terminated with signal (?P<status6>SIG\w+)|BAD TERMINATION OF ONE OF YOUR|MPI_ABORT was invoked|detected that one or more processes exited|\d+ (?P<status7>Killed) '
+  says: a process ended with no message that tells why
+
+# The job's own errors
+- name: gpu-memory
+  cause: application
+  match: 'CUDA out of memory|OutOfMemoryError|RESOURCE_EXHAUSTED: .{0,60}[Oo]ut of memory|ResourceExhaustedError'
+  says: the job ran out of GPU memory
+  advice: Lower the batch size, or spread the model over more GPUs.
+- name: no-free-memory
+  cause: application
+  match: 'CUDA error: out of memory|Cuda failure (?:2 )?.out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|CUBLAS_STATUS_ALLOC_FAILED'
+  says: the job ran out of GPU memory
+  advice: Lower the batch size, and see that nothing else holds the GPU's memory.
+- name: device-assert
+  cause: application
+  match: 'device-side assert triggered|CUDA_ERROR_ASSERT|thread: \[[\d,]+\] Assertion '
+  says: an assertion failed in one of the job's kernels
+  advice: An index is usually out of range. CUDA_LAUNCH_BLOCKING=1 shows the line.
+- name: illegal-access
+  cause: application
+  match: 'an illegal memory access was encountered|CUDA_ERROR_ILLEGAL_ADDRESS|cudaErrorIllegalAddress|misaligned address'
+  says: a kernel made an illegal memory access
+  advice: That is nearly always the code. Suspect the GPU only if it happens on the same one in other jobs.
+- name: wrong-build
+  cause: application
+  match: 'no kernel image is available|invalid device ordinal|invalid configuration argument|error while loading shared libraries|command not found|execve\(\): |can.t open file|: No such file or directory$'
+  says: the job's software does not fit or was not found
+- name: diverged
+  cause: application
+  match: 'loss scale already at minimum|found (?:NaN|Inf) in local|Unexpected result (?:nan|inf)|possible Application error'
+  says: the training diverged
+  advice: A NaN alone is no evidence against the hardware. If it stays with one GPU, run `rackvet run selftest` there.
+- name: disk-full
+  cause: application
+  match: 'No space left on device|Disk quota exceeded'
+  says: a file system or a quota is full
+
+# Either the job or the node
+- name: gpu-error
+  cause: undecided
+  match: 'unspecified launch failure|Invalid access of peer GPU memory|busy or unavailable|CUDA (?:unknown )?error|Cuda failure|CUDA_ERROR_[A-Z]|CUDA (?:driver )?initialization|CUDA driver version is insufficient|unsupported display driver|No CUDA GPUs are available|no CUDA-capable device|CU(?:BLAS|DNN)_STATUS_(?!SUCCESS)|cuDNN error|NVRM: Xid'
+  says: a GPU call failed in a way that either the code or the node can cause
+  advice: An Xid in the node's kernel log would settle it.
+- name: storage
+  cause: undecided
+  match: 'Input/output error|Stale file handle|Transport endpoint is not connected|Cannot send after transport endpoint|Read-only file system'
+  says: a file system gave an error
+  advice: Look at the node's mounts and at the file server.
+- name: crash
+  cause: undecided
+  match: '[Bb]us error|Segmentation fault|SIGSEGV|SIGBUS|Illegal instruction|is killed by signal|worker \(pid.{0,40} exited unexpectedly'
+  says: a process crashed or was killed
+  advice: The code, a lack of memory, a file server and the hardware can all do that. The node's kernel log may tell.
+- name: nccl-error
+  cause: fallout
+  match: 'NCCL (?:[Ee]rror|WARN|operation|failure)|nccl(?:System|Internal|UnhandledCuda)Error|DistBackendError|watchdog thread terminated|[Gg]loo.{0,80}(?:rror|failed)'
+  says: a collective failed
+- name: outside-error
+  cause: vague
+  match: '^\s*[\w.]*(?:Error|Exception): .{0,300}(?:CUDA error|NVML|[Tt]ime[d ]*out|[Cc]onnection|INTERNAL:|UNAVAILABLE:|UNKNOWN:)|^\s*[\w.]*(?:Timeout|Connection|NVML)\w*Error'
+  says: the job raised an error that may not be its own
+- name: exception
+  cause: application
+  match: '^\s*(?:\w+\.)*(?:[A-Z]\w*(?:Error|Exception)|Exception|StopIteration)(?:: \S|: *$)|^\s*(?:AssertionError|NotImplementedError|StopIteration)\s*$|\.py: error: '
+  says: the job raised an error of its own
+- name: other-error
+  cause: vague
+  match: 'Traceback \(most recent call last\)|\b(?:FATAL|ERROR|CRITICAL)\b|\b(?:[Ff]atal|[Ee]rror):|core dumped|terminate called|^Killed\s*$'
+  says: the output has an error that no signature knows
+  advice: Add a signature for it, if it comes again.

@@ -1,0 +1,158 @@
+"""Each kind of ending, in logs of our own making."""
+
+import pytest
+
+from rackvet.config.settings import Settings
+from rackvet.engine.job_files import triage_files
+from rackvet.model.choices import Choices
+from tests.support.commands import rackvet
+from tests.support.joblogs import (
+    ECC,
+    KEY_ERROR,
+    answer,
+    cancelled,
+    closed,
+    exited,
+    root_cause,
+    start,
+    steps,
+    timeouts,
+    unanswered,
+    warning,
+    written,
+)
+
+RUNS = [*start(), *steps()]
+BUT_19 = [rank for rank in range(32) if rank != 19]
+VICTIMS = [closed(1, 3), closed(2, 3), closed(4, 1), *timeouts(range(8)), exited(1), exited(2), exited(4)]
+NVLINK = "RuntimeError: CUDA error: uncorrectable NVLink error detected during the execution"
+JAX = "jaxlib.xla_extension.XlaRuntimeError"
+
+KINDS = {
+    "a healthy job": (RUNS, "none"),
+    "an error that it outlived": ([*start(), f"[rank3]: {ECC}", *steps()], "none"),
+    "ECC behind a rank": ([*RUNS, f"[rank19]: {ECC}", *VICTIMS], "node dgx03"),
+    "ECC after its victims": ([*RUNS, *VICTIMS, f"[rank19]: {ECC}"], "node dgx03"),
+    "ECC behind srun's label": ([f" 2: {ECC}", exited(1), exited(3)], "node dgx03"),
+    "ECC behind pdsh's": ([f"dgx03: {ECC}", "dgx01: [launch.py:321] [] exits with return code = 1"], "node dgx03"),
+    "ECC and torchrun's reports": ([f"[rank19]: {ECC}", *root_cause(1, 0), *root_cause(3, 19)], "node dgx03"),
+    "ECC and mpirun's report": (
+        [
+            f"[1,5]<stderr>:{ECC}",
+            "mpirun noticed that process rank 5 with PID 0 on node dgx02 exited on signal 6 (Aborted).",
+        ],
+        "node dgx02",
+    ),
+    "ECC and one exit": ([ECC, exited(3), closed(1, 3), exited(1)], "node dgx03"),
+    "ECC and many exits": ([ECC, exited(1), exited(3)], "node"),
+    "ECC in JAX": ([f"1: {JAX}: INTERNAL: CUDA_ERROR_ECC_UNCORRECTABLE", exited(2)], "node dgx02"),
+    "ECC before a flush of steps": ([f"2: {ECC}", *steps(), exited(3)], "node dgx03"),
+    "ECC, and a hang until the limit": ([*RUNS, f"[rank19]: {ECC}", cancelled(" DUE TO TIME LIMIT")], "node dgx03"),
+    "NVLink errors spread": ([*RUNS, f"[rank9]: {NVLINK}", f"[rank30]: {NVLINK}"], "node dgx02"),
+    "a lost node": (
+        [*RUNS, cancelled(" DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS"), "srun: error: Node failure on dgx04"],
+        "node dgx04",
+    ),
+    "a lost node with no name": ([*RUNS, cancelled(" DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS")], "node"),
+    "a lost daemon": (["  Remote daemon: [[4711,0],1] on node dgx02"], "node dgx02"),
+    "every Fabric Manager": ([f"dgx0{n}: Error 802: system not yet initialized" for n in range(1, 5)], "undecided"),
+    "a wrong result": (["Rank 9, node dgx02, device 1, iteration 80: Possible transient error!!"], "node dgx02"),
+    "an adapter": (
+        [*RUNS, warning(2, "NET/IB : mlx5_3:1 async fatal event on QP (0x1)"), unanswered(1, 2)],
+        "node dgx02",
+    ),
+    "a common peer": ([*RUNS, unanswered(1, 3), unanswered(2, 3), unanswered(3, 4), *VICTIMS], "node dgx03"),
+    "a common writer": ([*RUNS, *(unanswered(2, n, "error 12, opcode 0") for n in (1, 3, 4))], "node dgx02"),
+    "a peer known only by address": ([unanswered(1, 3), unanswered(2, 3)], "node 192.0.2.3"),
+    "a peer under two names": ([unanswered(1, 3), unanswered(2, 3), unanswered(3, 4)], "node dgx03"),
+    "one pair": ([*RUNS, unanswered(1, 3, "status=IBV_WC_RETRY_EXC_ERR(12) opcode=0")], "fabric dgx03 dgx01"),
+    "no common host": ([*RUNS, unanswered(1, 2), unanswered(3, 4), unanswered(2, 4)], "fabric"),
+    "an exception after the network's error": ([*RUNS, unanswered(1, 3), unanswered(2, 3), KEY_ERROR], "node dgx03"),
+    "the peer that never complained": ([*RUNS, *VICTIMS], "node dgx03"),
+    "a killed peer": ([*RUNS, exited(3, "Killed"), *VICTIMS], "undecided dgx03"),
+    "a silent rank": ([*RUNS, *timeouts(BUT_19)], "node dgx03"),
+    "a silent node": ([*RUNS, *timeouts([0, 9, 25])], "node dgx03"),
+    "a silent rank with no host": (timeouts(BUT_19), "undecided"),
+    "a rank that is behind": ([*RUNS, *timeouts(BUT_19), *timeouts([19], 9040)], "node dgx03"),
+    "a rank that did not join": (
+        [*RUNS, "  [19] finished collective #9040, but didn't join collective #9041"],
+        "node dgx03",
+    ),
+    "all ranks waited": ([*RUNS, *timeouts(range(32))], "undecided"),
+    "one rank waited": ([*RUNS, *timeouts([3])], "undecided"),
+    "a JAX task": (
+        [
+            *RUNS,
+            "UNAVAILABLE: The following tasks are unhealthy (stopped sending heartbeats):",
+            "/job:jax_worker/replica:0/task:19",
+        ],
+        "node dgx03",
+    ),
+    "an old error, then a silent rank": ([*start(), KEY_ERROR, *steps(), *timeouts(BUT_19)], "node dgx03"),
+    "an exception": ([*RUNS, f"[rank19]: {KEY_ERROR}", *root_cause(3, 19), *VICTIMS], "application"),
+    "an exception after its victims": ([*RUNS, closed(1, 3), f"[rank19]: {KEY_ERROR}"], "application"),
+    "an exception, and srun's cancel": ([KEY_ERROR, cancelled(what="STEP 4711.0")], "application"),
+    "an exception of a library": (["hydra.errors.ConfigCompositionException: no such group"], "application"),
+    "a bad argument": (["train.py: error: unrecognized arguments: --lr"], "application"),
+    "host memory": ([*RUNS, *VICTIMS, "slurmstepd: error: Detected 1 oom_kill event in StepId=4711.0."], "application"),
+    "JAX's memory": ([f"{JAX}: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 bytes."], "application"),
+    "a NaN": (["Exception: Current loss scale already at minimum - cannot decrease scale anymore."], "application"),
+    "a failed launch": ([*RUNS, "[rank3]: RuntimeError: CUDA error: unspecified launch failure"], "undecided"),
+    "a stale mount": (["OSError: [Errno 116] Stale file handle: '/data/shard7'"], "undecided"),
+    "a kill": ([*steps(), *root_cause(3, 19, -9)], "undecided"),
+    "an unknown error": ([*steps(), "FATAL the flux capacitor is empty"], "undecided"),
+    "some other file": (["root:x:0:0:root:/root:/bin/bash"], "undecided"),
+    "an empty file": ([], "undecided"),
+    "the time limit": ([*RUNS, cancelled(" DUE TO TIME LIMIT"), f"[rank3]: {NVLINK}", *VICTIMS], "scheduler"),
+    "a caught error, and the limit": ([KEY_ERROR, cancelled(" DUE TO TIME LIMIT")], "scheduler"),
+    "preemption": ([*RUNS, cancelled(" DUE TO PREEMPTION"), *VICTIMS], "scheduler"),
+    "a requeue that went well": ([*RUNS, f"[rank19]: {ECC}", cancelled(" DUE TO JOB REQUEUE"), *RUNS], "node dgx03"),
+}
+
+
+@pytest.mark.parametrize(("lines", "expected"), KINDS.values(), ids=KINDS)
+def test_each_kind_of_ending(tmp_path, lines, expected):
+    assert answer(written(tmp_path / "job.out", lines)) == expected
+
+
+def test_one_file_a_rank(tmp_path):
+    for rank in range(32):
+        last = [ECC] if rank == 19 else [closed(rank // 8 + 1, 1)]
+        written(tmp_path / f"{rank}/stderr.log", [*start()[3 * rank : 3 * rank + 3], *last])
+    assert answer(tmp_path) == answer(*sorted(tmp_path.glob("*/*"))) == "node dgx03"
+
+
+def test_between_files_the_earlier_error_counts(tmp_path):
+    late = written(tmp_path / "a.log", ["2026-08-17 17:00:09 RuntimeError: CUDA error: unspecified launch failure"])
+    early = written(tmp_path / "b.log", [f"2026-08-17 17:00:01 {KEY_ERROR}"])
+    assert answer(late, early) == "application"
+
+
+def test_the_answer_comes_first_with_its_proof(tmp_path):
+    log = written(tmp_path / "job.out", [*RUNS, f"[rank19]: {ECC}", *VICTIMS])
+    done = rackvet("triage", "--log", log, "-o", tmp_path / "a.html", "-o", tmp_path / "a.md", "-o", tmp_path / "a.csv")
+    assert done.out.splitlines()[:2] == [
+        "SUSPECT a GPU had an uncorrectable ECC error on dgx03 GPU 3 (rank 19)",
+        f"        | job.out:{len(RUNS) + 1}: [rank19]: {ECC}",
+    ]
+    assert "rackvet drain" not in done.out
+    assert all(ECC in (tmp_path / name).read_text() for name in ("a.html", "a.md", "a.csv"))
+
+
+def test_a_site_adds_signatures(tmp_path):
+    log = written(tmp_path / "job.out", [*steps(), "3: watchdog code 41 on dgx04", "3: watchdog code 42 on dgx02"])
+    runbook = tmp_path / "site.yml"
+    entry = r"{match: '^watchdog code 41 on (?P<host>\S+)', cause: node, says: the site's watchdog fired}"
+    runbook.write_text(f"extends: triage\nvars:\n  signatures:\n    - {entry}\n")
+    assert (answer(log), answer(log, "--runbook", runbook)) == ("none", "node dgx04")
+    runbook.write_text(runbook.read_text().replace("41", "(41"))
+    refused = rackvet("triage", "--log", log, "--runbook", runbook)
+    assert (refused.code, "not a regular expression" in refused.err) == (2, True)
+
+
+def test_secrets_and_control_codes_stay_out_of_the_report():
+    line = b"ValueError: no https://ops:hunter22@example.org/?token=abcdef123 \x1b]0;title\x07"
+    recording = triage_files([("-", line)], Choices(), Settings())
+    assert "hunter22" not in (kept := str(recording.record("inspected")))
+    assert "abcdef123" not in kept
+    assert recording.run.ending["cause"] == "application"
