@@ -134,7 +134,7 @@ def test_the_output_and_the_history_of_real_slurm_jobs(site):
         assert rackvet("replay", "last", "--format", "json").json["ending"] == done.json["ending"]
         refused = rackvet("drain", "last", "--apply", *slurm)
         assert "the job's output alone" in refused.out + refused.err
-        assert "DRAIN" not in lab.state("dgx02").upper()
+        assert "DRAIN" not in str(lab.state("dgx02")).upper()
 
         done = triage("--job", failed(f"{sys.executable} -c '{{}}[1]'"), *quick)
         assert (done.code, done.json["ending"]["cause"], done.json["suspects"]) == (0, "application", [])
@@ -157,7 +157,7 @@ def test_a_log_is_confirmed_on_its_suspect_and_the_history_outlives_a_reboot(sit
         report = triage("--log", log, "-w", "dgx[01-03]", "--only", "triage.*").json
         assert (report["ending"]["confirmed"], report["suspects"][0]["check"]) == (["dgx02"], "triage.timeline")
     report = triage("-w", "dgx02", "--only", "triage.timeline", "--only", "triage.ending").json
-    assert "before a reboot" in report["suspects"][0]["observed"]
+    assert " saw it" in report["suspects"][0]["observed"]
     assert report["ending"]["notes"][0].startswith("Known of dgx02")
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -30,6 +30,7 @@ from rackvet_checks.joblog.scan import CONTEXT, PLACE, Line, Scanner, Stretch
 from rackvet_checks.joblog.signatures import Signature
 
 MOST_DOCUMENT_BYTES = 64 * 2**20
+RAS_BLOCKS = 30  # of a file that begins with a report, which in JSON lists every rank of every communicator
 MOST_ATTEMPTS = 20
 MOST_RANKS = 2**20
 QUOTED = 300  # characters of a line
@@ -61,15 +62,17 @@ def _digest(site: Sequence[Signature], files: Iterable[GivenFile]) -> str:
     for file in files:
         blocks = file.blocks
         head = next(blocks, b"")
+        if ras.is_report(head):
+            head += b"".join(islice(blocks, RAS_BLOCKS))
         digest.is_empty &= not head.strip()
         digest.is_known |= is_job_output(head)
         if _PICKLE.match(head) or _DUMP.match(head):
             dumps |= _read_dumps(file.name, _whole(file.name, chain([head], blocks)))
         elif b"\0" in head[:64].strip(b"\0"):
             raise UnreadableFile(f"{file.name} is not UTF-8 text; unpack it, or if it is UTF-16, save it as UTF-8")
-        elif ras.is_report(head) and not _JOB_OUTPUT.search(head):
-            reports += ras.read_reports(as_text(_whole(file.name, chain([head], blocks))), file.name)
         else:
+            if ras.is_report(head):  # a log may stand around it
+                reports += ras.read_reports(as_text(head), file.name)
             for position, stretch in enumerate(scanner.stretches(chain([head], blocks))):
                 if len(digest.attempts) <= position < MOST_ATTEMPTS:
                     digest.attempts.append(Attempt())
@@ -77,6 +80,7 @@ def _digest(site: Sequence[Signature], files: Iterable[GivenFile]) -> str:
                     digest.attempts[-1] = Attempt()
                 _add(digest.attempts[min(position, MOST_ATTEMPTS - 1)], stretch, file.name, scanner)
     last = digest.attempts[-1]
+    last.clues = [clue for clue in last.clues if not (reports and clue.name == "ras-missing")]
     last.clues += [*flight_recorder.clues_of(dumps), *ras.clues_of(reports)]
     for attempt in digest.attempts:
         attempt.places = list(dict.fromkeys(attempt.places))

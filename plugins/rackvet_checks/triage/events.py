@@ -100,7 +100,7 @@ def from_kernel(
 def from_history(
     looks: Sequence[tuple[EarlierLook, Sequence[Event]]], gpus: Sequence[Gpu], ports: Mapping[str, str], has_ended: bool
 ) -> list[Happening]:
-    """The events of boots that are over. Of each boot's looks, the last that has an event tells most of it."""
+    """The events that only stored runs have. Of each boot's looks, the last that has an event tells most of it."""
     found = {}
     for look, events in sorted(looks, key=lambda pair: pair[0].taken):
         for what in from_kernel(events, gpus, ports, has_ended):

@@ -153,7 +153,7 @@ def _verdicts(entries: Sequence[Entry]) -> Iterator[Result | Exhibit]:
                 component=what.component,
                 subject=what.subject,
                 observed=f"{'the first fault, ' if entry.role == 'first' else ''}at {_spoken(entry.time)}"
-                + (f", as run {what.run_id} saw before a reboot" if what.run_id else ""),
+                + (f", as run {what.run_id} saw it" if what.run_id else ""),
                 advice=what.advice,
                 command=on_node(what.command),
                 explains=EXPLAINS.get(what.kind, ()),

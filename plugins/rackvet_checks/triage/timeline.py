@@ -31,11 +31,13 @@ ENDED_BY_ITSELF = ("COMPLETED", "FAILED", "OUT_OF_MEMORY", "NODE_FAIL")  # any o
 EARLIER_LOGS = earlier(KERNEL_LOG)
 
 
-def _logs_of_other_boots(node: NodeView) -> Iterator[tuple[EarlierLook, list[Event]]]:
+def _stored_logs(node: NodeView) -> Iterator[tuple[EarlierLook, list[Event]]]:
+    """Without the events that the log still has. It loses them at a reboot, or when its ring buffer wraps."""
+    logged = {event.key for event in node.get(KERNEL_LOG) or ()}
     for look in node.get(EARLIER_LOGS) or ():
-        if look.boot_id != node.boot_id:
-            with suppress(Blind, ValueError):
-                yield look, KERNEL_LOG.parse(Evidence("", look.stdout))
+        with suppress(Blind, ValueError):
+            events = KERNEL_LOG.parse(Evidence("", look.stdout))
+            yield look, [event for event in events if look.boot_id != node.boot_id or event.key not in logged]
 
 
 def _window(job: SchedulerJob | None, now: float, since: float | None) -> tuple[float, float | None]:
@@ -88,7 +90,7 @@ def timeline(node: NodeView, *, since: Duration | None = None, sample: Seconds =
     went_down = (booted or 0) >= (node.job.started if node.job else start) and not working
     ports = compute_ports(node, ETHERNET if roce else INFINIBAND) if node.get(IB_SYSFS) else []
     names = {port.address: port.name for port in ports if port.address}
-    stored = list(_logs_of_other_boots(node))
+    stored = list(_stored_logs(node))
     happenings = from_history(stored, gpus, names, has_ended(node))
     is_kept = any(look.booted <= start and end and end <= look.taken for look, _ in stored) or any(
         what.nature is Nature.FAULT and start <= what.last and what.first <= (end or node.now) for what in happenings

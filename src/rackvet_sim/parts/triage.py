@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 from rackvet_sim import training
 from rackvet_sim.node import JOB_PID, Fault, SimNode
@@ -25,7 +26,6 @@ FAULTS = [
         "rank-stopped",
         "one rank has stopped, and the others wait for it",
         "triage.ending",
-        implies=("job-hang",),
         needs_a_job=True,
     ),
     _of_the_job("job-hang", "the ranks wait for each other for ever"),
@@ -142,6 +142,7 @@ def install(node: SimNode) -> None:
         for number, planted in faults
         for name, time in planted.items()
     )
+    incidents += tuple(replace(found, fault="job-hang") for found in incidents if found.fault == "rank-stopped")
     job = Job(incidents, has_ended=node.job is None)
     files = counters(job, node)
     for path, line in files.items():
