@@ -93,9 +93,15 @@ done
     lambda evidence: parse_topology(evidence) if not evidence.exit_status else _unreadable(evidence),
     variant="node",
 )
-HAS_FILE = Probe(
-    "slurm-topology-sum", f"({ON_NODE.command}) 2>&1 | cksum", lambda evidence: evidence.stdout.split()[:2]
-)
+
+
+def _parse_checksum(evidence: Evidence) -> str | None:
+    """None for no file."""
+    ((checksum, size),) = re.findall(r"^(\d+) (\d+)\n", evidence.stdout, re.MULTILINE)
+    return checksum if int(size) else None
+
+
+HAS_FILE = Probe("slurm-topology-sum", f"({ON_NODE.command}) 2>&1 | cksum", _parse_checksum)
 
 
 def _unreadable(evidence: Evidence) -> list[Topology]:
@@ -154,9 +160,9 @@ def topology(node: NodeView, *, file: str | None = None) -> Outcomes:
     given = node.read(FILE) if node.has(FILE) else None
     if not node.has(HAS_FILE):
         node.read(FILE)  # a saved sweep alone is not enough
-    checksum, size = node.read(HAS_FILE) if node.has(HAS_FILE) else (None, "0")
+    checksum = node.read(HAS_FILE) if node.has(HAS_FILE) else None
     tray = tray_of(node)
-    own = Own(checksum if size != "0" else None, str(tray.domain) if tray and tray.domain else None, given)
+    own = Own(checksum, str(tray.domain) if tray and tray.domain else None, given)
     for outcome in take_part(node, own):
         yield outcome if isinstance(outcome, Fact) or not tray else Fact(Member(own=own))
 
