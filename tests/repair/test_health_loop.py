@@ -4,6 +4,7 @@ import os
 import shutil
 import time
 from dataclasses import replace
+from importlib.metadata import entry_points
 from unittest import mock
 
 import pytest
@@ -14,7 +15,9 @@ from rackvet.repair import health_loop, hook_record, operation
 from rackvet.repair.hook_record import HookDrain, Outlook, Trail, hook_drain
 from rackvet.repair.rules import Rule, rules
 from rackvet.scheduler import reading
+from rackvet_sim.cluster import Cluster
 from tests.support.commands import rackvet
+from tests.support.gate import as_local
 from tests.support.hooks import HookSite
 from tests.support.repairing import FakeScheduler
 
@@ -204,6 +207,17 @@ def test_a_disk_that_cannot_be_written_does_not_stop_a_drain(site, slurm, tmp_pa
     (tmp_path / "state-dgx01").write_text("not a folder")
     out_and_mended(site)
     assert list(slurm.drained) == ["dgx01"]
+
+
+@pytest.mark.parametrize("wanted", [[], ["host.mounts"]])
+def test_a_dead_mount_drains_only_where_the_site_asks(slurm, tmp_path, monkeypatch, wanted):
+    monkeypatch.setattr("rackvet.config.plugins.entry_points", entry_points)
+    cluster = Cluster.create(tmp_path / "cluster", 1)
+    cluster.plant("dgx01", "mount-stale")
+    environment = as_local(cluster.render("dgx01"), health={"drain": wanted})
+    with mock.patch.dict(os.environ, environment, SLURMD_NODENAME="dgx01", RACKVET_STATE_DIR=str(tmp_path)):
+        done = rackvet("gate", "--hook", "prolog", "--only", "host.mounts", "--budget", "1m")
+    assert ("host.mounts" in done.out, done.code, len(slurm.drained)) == (True, len(wanted), len(wanted))
 
 
 def test_observing_changes_nothing(site, slurm):

@@ -117,6 +117,17 @@ def test_it_goes_on_where_it_was_interrupted(site, scheduler, maintain, at, play
     assert ([name for node, name in site.played if node == "dgx02"], played(site).count("dgx01")) == (plays, 1)
 
 
+def test_a_node_that_was_resumed_as_it_was_killed_is_not_played_again(site, scheduler, maintain, monkeypatch):
+    def resume_and_die(node, resume=scheduler.resume):
+        resume(node)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(scheduler, "resume", resume_and_die)
+        assert maintain("--apply").code == 130
+    assert (maintain("--apply").code, played(site)) == (0, site.names)
+
+
 def test_a_finished_rollout_is_repeated_only_when_asked_or_changed(site, scheduler, maintain):
     counts = []
     for more in ([], [], ["--again"], ["-e", "driver=580"]):

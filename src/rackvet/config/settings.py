@@ -78,6 +78,7 @@ class HealthLoop(Strict):
     flap_window: Annotated[Duration, Field(gt=0)] = 86400
     resume: list[str] = Field(default_factory=list)  # globs of the checks or codes that are also safe to clear
     keep: list[str] = Field(default_factory=list)  # and of those that are not
+    drain: list[str] = Field(default_factory=list)  # and of those that drain even if the cluster is likelier to blame
 
 
 class Settings(Strict):

@@ -140,9 +140,8 @@ class DrainOwnership:
 
 def held_by_rackvet(states: Mapping[str, NodeState]) -> set[str]:
     """For the cap, which also counts what rackvet drained from another account, head node or hook."""
-    return {
-        n for n, state in states.items() if state.drained and state.given_reason.startswith((PREFIX, *BARE_REASONS))
-    }
+    reasons = {node: state.given_reason for node, state in states.items() if state.drained}
+    return {node for node, reason in reasons.items() if reason.startswith(PREFIX) or reason in BARE_REASONS}
 
 
 def _distinct(faults: Sequence[Fault]) -> dict[object, Fault]:

@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 
 from rackvet.config.settings import Settings
 from rackvet.engine.gate import Decision
 from rackvet.model.duration import format_duration
 from rackvet.model.journal import Deed, Ending, Fault
-from rackvet.model.nodeset import fold
 from rackvet.model.result import Result, Status
 from rackvet.model.scheduling import NodeState
-from rackvet.repair.drain_ownership import DrainOwnership, held_by_rackvet
+from rackvet.repair.cap_claims import note, place_under_the_cap
+from rackvet.repair.drain_ownership import DrainOwnership
 from rackvet.repair.guards import OWN_BOOT_ID, cap_for
 from rackvet.repair.hook_record import SLURM_SECONDS, HookDrain, Outlook, Trail, hook_drain, record, sealed_drain
 from rackvet.repair.journal_writer import HookJournal, Stopped
@@ -28,7 +29,6 @@ from rackvet.store.journal_table import load_journal
 from rackvet.store.locks import locked
 
 EPILOG_PAUSES = (5.0, 15.0)  # a killed process can take this long to give its GPU memory back
-CLAIM_SECONDS = 8.0  # how long other nodes get to give up their claims
 _SHORTEST_LOOK = 5.0
 
 Look = Callable[[bool], Decision]  # the argument: whether the node has no job, so that every GPU has to be idle
@@ -47,6 +47,7 @@ class Hook:
 
     def run(self, look: Look, ends: float) -> Decision:
         """`ends` is for the looking. A Prolog or Epilog asks Slurm nothing about a node that is fit."""
+        look = partial(self._with_shared_faults, look)
         if self._name == "health-check":
             return self._health_check(look)
         decision = look(False)
@@ -59,6 +60,13 @@ class Hook:
                 time.sleep(pause)
                 decision = look(False)
         return self._take_out(decision) if decision.unfit else decision
+
+    def _with_shared_faults(self, look: Look, no_jobs: bool) -> Decision:
+        """A site may want a node drained even for what is usually the cluster's fault, such as a dead mount."""
+        decision = look(no_jobs)
+        failures = (found for found in decision.doubts if found.status is Status.FAIL)
+        wanted = [found for found in failures if _is_among(self._settings.health.drain, found.lead)]
+        return replace(decision, unfit=[*decision.unfit, *wanted])
 
     def _health_check(self, look: Look) -> Decision:
         was_well = self._forget_being_well()  # first, so that a check which is killed starts the wait again
@@ -99,10 +107,10 @@ class Hook:
             return "already drained"
         with ExitStack() as stack:
             if not state.drained:
-                stack.enter_context(self._place_under_the_cap())
+                stack.enter_context(place_under_the_cap(self._slurm, self._node, self._settings.repair))
             ownership = self._ownership()
             ownership.drain_with(self._node, drain.reason, drain.run_id, drain.faults)
-            self._note(lambda trail: replace(trail.with_drain(drain), claimed=None))
+            note(self._slurm, self._node, lambda trail: replace(trail.with_drain(drain), claimed=None))
         return "drained" if drain.outlook is Outlook.CLEARS else "drained until a person resumes it"
 
     def _drain_for(self, decision: Decision, earlier: HookDrain | None, state: NodeState) -> HookDrain:
@@ -129,12 +137,9 @@ class Hook:
         return HookDrain(self._node, self._name, now, summary, faults, outlook)
 
     def _is_safe_to_clear(self, check: str, result: Result) -> bool:
-        def is_among(globs: Sequence[str]) -> bool:
-            return any(fnmatchcase(name, glob) for glob in globs for name in (result.check, result.code or check))
-
         health = self._settings.health
         is_usually = any(rule.matches(check, result) for rule in rules().safe_to_clear)
-        return not is_among(health.keep) and (is_usually or is_among(health.resume))
+        return not _is_among(health.keep, result) and (is_usually or _is_among(health.resume, result))
 
     def _past_drains(self, state: NodeState) -> set[int]:
         """When each began. A node with no disk has only its Comment, and one whose Comment is taken only its disk."""
@@ -144,36 +149,6 @@ class Hook:
             reasons = (entry.why for entry in entries if (entry.deed, entry.ending) == (Deed.DRAIN, Ending.DONE))
             began |= {drain.began for reason in reasons if (drain := HookDrain.read(self._node, reason))}
         return began
-
-    @contextmanager
-    def _place_under_the_cap(self) -> Iterator[None]:
-        """All nodes run the health check in the same second. Each says in its Comment that it is about to drain, and
-        goes on only once a later reading shows the drains and the claims together to be within the cap."""
-        states = self._slurm.states()
-        cap = cap_for(len(states), self._settings.repair)
-        deadline, has_claimed = time.monotonic() + CLAIM_SECONDS, False
-        try:
-            while True:
-                held = held_by_rackvet(states) - {self._node}
-                trails = ((node, Trail.read(node, state)) for node, state in states.items())
-                rivals = {node for node, trail in trails if trail and trail.is_claiming} - held - {self._node}
-                has_room = len(held | rivals) < cap
-                if has_room and has_claimed:
-                    break
-                is_first = len(held) + sum(rival < self._node for rival in rivals) < cap
-                if has_room:
-                    has_claimed = True
-                    self._note(lambda trail: replace(trail, claimed=int(time.time())))
-                elif has_claimed and is_first and time.monotonic() < deadline:
-                    time.sleep(CLAIM_SECONDS / 32)
-                else:
-                    raise Stopped(f"the cap is {cap}, and rackvet holds or is draining {fold(held | rivals)}")
-                states = self._slurm.states()
-            yield
-        except (Stopped, SchedulerError):
-            if has_claimed:
-                self._note(lambda trail: replace(trail, claimed=None))
-            raise
 
     def _require_well(self, drain: HookDrain, state: NodeState, decision: Decision) -> None:
         if drain.outlook is not Outlook.CLEARS:
@@ -218,17 +193,15 @@ class Hook:
             ownership = self._ownership()
             record(self._database, {self._node: ownership.read(self._node)})
             ownership.resume(self._node, "it was well again", drain.run_id, only_from=drain.reason)
-            self._note(lambda trail: trail.with_drain(replace(drain, ended=max(int(time.time()), drain.began))))
+            note(
+                self._slurm,
+                self._node,
+                lambda trail: trail.with_drain(replace(drain, ended=max(int(time.time()), drain.began))),
+            )
 
     def _ownership(self) -> DrainOwnership:
         journal = HookJournal(self._database, f"{self._name}@{self._node}")
         return DrainOwnership(self._slurm, journal, lambda size: cap_for(size, self._settings.repair), take_over=False)
-
-    def _note(self, change: Callable[[Trail], Trail]) -> None:
-        """Where the Comment is the site's, the count after each drain still restores the cap."""
-        with suppress(SchedulerError):
-            if (trail := Trail.read(self._node, self._slurm.state(self._node))) is not None:
-                self._slurm.comment(self._node, str(change(trail)))
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -237,6 +210,10 @@ class Hook:
             with suppress(StoreError):
                 stack.enter_context(locked(self._database, f"hook-{self._node}", wait=True))
             yield
+
+
+def _is_among(globs: Sequence[str], result: Result) -> bool:
+    return any(fnmatchcase(name, glob) for glob in globs for name in (result.check, result.code or result.check))
 
 
 def _checks(drain: HookDrain) -> dict[str, bool]:

@@ -133,8 +133,7 @@ class NodeMaintenance(ExitStack):
             if play_error:
                 raise play_error
             self._verify()
-            self._outage.resume(f"it passed {self._procedure.plan.runbook.name} after {self._why}")
-        self._act.end(Ending.DONE, "it passed its checks")
+            self._outage.resume(f"it passed {self._procedure.plan.runbook.name} after {self._why}", self._act)
 
     def put_back(self) -> None:
         """For a node that was still waiting for its jobs when the rollout stopped."""
@@ -148,7 +147,7 @@ class NodeMaintenance(ExitStack):
         plays: list[Entry] = []
         is_open = False
         for entry in self._operation.journal.entries(self.node):
-            if entry.deed in (Deed.MAINTAIN, Deed.RESUME):
+            if entry.deed is Deed.MAINTAIN or (entry.deed, entry.ending) == (Deed.RESUME, Ending.DONE):
                 is_open = (entry.deed, entry.run_id, entry.ending) == (Deed.MAINTAIN, self._run_id, Ending.UNFINISHED)
                 plays = plays if is_open else []
             elif is_open and (entry.deed, entry.why) == (Deed.PLAYBOOK, self._why):

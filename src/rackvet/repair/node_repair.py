@@ -5,7 +5,7 @@ from collections.abc import Set
 from dataclasses import replace
 from functools import partial
 
-from rackvet.model.journal import Deed, Ending, Entry, Fault
+from rackvet.model.journal import Deed, Entry, Fault
 from rackvet.model.recording import Recording
 from rackvet.model.result import Status
 from rackvet.repair.candidates import Candidate, own_problems, silenced_now, summarise
@@ -105,7 +105,6 @@ class NodeRepair:
                 self._confirm()
             self._treat()
             self._verify()
-        self._act.end(Ending.DONE, "it passed its checks")
         return True
 
     def _diagnose(self, candidate: Candidate, look: Recording) -> None:
@@ -199,4 +198,4 @@ class NodeRepair:
             raise Stopped(f"is still unfit{', and stays drained' if self._ownership else ''}: {summarise(failures)}")
         if found:
             raise Postponed(f"{stays} until a later repair can tell that it is fit: {describe(found)}")
-        self._outage.resume("it passed its checks after a repair")
+        self._outage.resume("it passed its checks after a repair", self._act)

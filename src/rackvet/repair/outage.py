@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Protocol
 
 from rackvet.collect.ansible import Ansible
-from rackvet.model.journal import Deed, Fault
+from rackvet.model.journal import Deed, Ending, Fault
 from rackvet.model.node import Node
 from rackvet.model.result import Result
 from rackvet.repair.checking import describe
 from rackvet.repair.drain_ownership import DrainOwnership
-from rackvet.repair.journal_writer import Postponed, Stopped
+from rackvet.repair.journal_writer import Act, Postponed, Stopped
 from rackvet.repair.operation import Operation
 from rackvet.repair.rules import rules, shipped_playbook
 from rackvet.repair.run_playbook import SitePlay, run_playbook
@@ -121,9 +121,11 @@ class Outage:
             self.say(f"waiting for it to settle: {describe(found)}")
             time.sleep(seconds / 20)
 
-    def resume(self, why: str) -> None:
+    def resume(self, why: str, turn: Act) -> None:
+        """Also ends the entry of the whole repair or maintenance."""
         if self._ownership:
             self._ownership.resume(self._node.name, why, self._run_id)
+        turn.end(Ending.DONE, "it passed its checks")
         self.say("it passes its checks" + (", and was resumed" if self._ownership else ""))
 
 

@@ -6,6 +6,7 @@ All that it has to remember is in the journal, under a run id that the playbook 
 import hashlib
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import wait
 from functools import partial
@@ -40,13 +41,13 @@ class Rollout:
             refusal = f"another rackvet is rolling out {procedure.playbook.name}, so nothing was done"
             operation.enter_context(exclusively(operation.database, name, refusal))
         self._ownership = operation.ownership()
-        self._open = operation.journal.open_repairs(Deed.MAINTAIN)
         held = self._held()
+        self._open = {node: e for node, e in operation.journal.open_repairs(Deed.MAINTAIN).items() if node in held}
         self._repairs = {node: entry for node, entry in operation.journal.open_repairs().items() if node in held}
         self._id = self._run_id(name, again)
         turns = [e for e in operation.journal.entries() if (e.deed, e.run_id) == (Deed.MAINTAIN, self._id)]
         verdicts = [entry for entry in turns if entry.ending is not Ending.UNFINISHED]
-        self._done = {entry.node for entry in verdicts if entry.ending is Ending.DONE}
+        self._done = {entry.node for entry in verdicts if entry.ending is Ending.DONE} | (self._being_resumed() - held)
         unfit = {entry.node for entry in verdicts} - self._done
         self._is_proven = bool(verdicts) and verdicts[-1].ending is Ending.DONE and not unfit & self._nodes.keys()
         self._pending: list[str] = []
@@ -80,6 +81,14 @@ class Rollout:
         last = max((int(run_id.rpartition("-")[2]) for run_id in ids), default=1)
         is_cut_short = any((e.run_id, e.ending) == (f"{name}-{last}", Ending.UNFINISHED) for e in self._open.values())
         return f"{name}-{last + (again and not is_cut_short)}"
+
+    def _being_resumed(self) -> set[str]:
+        """The nodes whose resume came straight after a playbook. A kill may have come before their verdict."""
+        deeds = defaultdict(list)
+        for entry in self._operation.journal.entries():
+            if entry.run_id == self._id:
+                deeds[entry.node].append(entry.deed)
+        return {node for node, done in deeds.items() if done[-2:] == [Deed.PLAYBOOK, Deed.RESUME]}
 
     def _plan(self) -> bool:
         operation, procedure = self._operation, self._procedure
