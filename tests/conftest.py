@@ -1,10 +1,16 @@
+import functools
 import itertools
 import os
+import re
 import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from rackvet.config.plugins import load_checks
+from rackvet.engine import judge
+from rackvet.model.result import NO_CODE
+from rackvet.report.catalogue import COMMON_CODES, codes_of
 from rackvet_sim.cluster import Cluster
 
 settings.register_profile(
@@ -42,6 +48,32 @@ def _no_real_site(tmp_path_factory):
         for name in ("RACKVET_BMC_PASSWORD", "SLURM_JOB_ID"):
             patch.delenv(name, raising=False)
         yield
+
+
+@functools.cache
+def _listed(check):
+    """A docstring may also take over the "codes of" another check."""
+    others = [load_checks(None)[name] for name in re.findall(r"(?:codes|reasons)\s+of\s+(\w+\.\w+)", check.doc)]
+    return {*COMMON_CODES, *(code for each in (check, *others) for code in codes_of(each))} - {NO_CODE}
+
+
+@pytest.fixture(autouse=True)
+def _only_listed_codes():
+    """Every problem that a built-in check gives in this process has a code that docs/checks.md lists."""
+    unlisted = set()
+    sign, with_common_causes = judge._sign, judge._with_common_causes
+
+    def note(results, step):
+        if step.check.judge.__module__.startswith("rackvet_checks."):
+            unlisted.update(r.code for r in results if r.status.is_problem and r.short_code not in _listed(step.check))
+        return results
+
+    # Noted, and not asserted here: the engine would take the assertion for a bug in the check.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(judge, "_sign", lambda result, step, node: note([sign(result, step, node)], step)[0])
+        patch.setattr(judge, "_with_common_causes", lambda results, step: note(with_common_causes(results, step), step))
+        yield
+    assert not unlisted, f"UNLISTED codes, which the check's docstring has to name in brackets: {sorted(unlisted)}"
 
 
 def pytest_xdist_auto_num_workers():

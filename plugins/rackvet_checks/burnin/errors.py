@@ -195,7 +195,8 @@ def errors(node: NodeView, *, max_corrected: NonNegativeInt = 0, roce: bool = Fa
     reboot [rebooted]; a new GPU, NVSwitch, adapter, PCIe or memory error in the log [logged]; a hung driver
     [driver-hangs]; a lost GPU [gpu-lost], NVLink [nvlink-down] or port [port-degraded]; and a counter that rose
     [uncorrected-ecc] [corrected-ecc] [pcie-replays] [nvlink-errors] [port-errors]. A port counter that is full warns
-    [saturated]. It is unknown if every node is lost [all-lost], or burnin.ready did not run [no-baseline].
+    [saturated]. It is unknown if every node is lost [all-lost], if NVLinks are due and none is in view [none-in-view],
+    or if burnin.ready did not run [no-baseline].
 
     `max_corrected` is how many corrected ECC, NVLink or port errors one device may gain. Set `roce` where the compute
     fabric is Ethernet.

@@ -45,8 +45,8 @@ def slurm_node(node: NodeView) -> Outcomes:
     Fails if Slurm has rejected the node's registration [invalid-registration], or would hand out more GPUs than answer
     [too-many-gpus]. Warns if it offers fewer [too-few-gpus], if slurmd does not respond [not-responding], if the node
     is down [down], or if Slurm itself drained it [drained]; Slurm already keeps jobs off those. A drain by a person or
-    by rackvet is no fault. GPUs are not compared under MIG, or where none is configured. The node's partitions become
-    its label `partition`.
+    by rackvet is no fault. GPUs are not compared under MIG, or where none is configured, and cannot be from a login
+    that sees only some [confined]. The node's partitions become its label `partition`.
     """
     state = _state_in("slurm", node)
     if isinstance(state, str):

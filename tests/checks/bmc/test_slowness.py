@@ -47,6 +47,7 @@ def test_a_bmc_that_connects_but_is_slow_only_warns(held):
     assert {result.status for result in audit(held.bmc)} == {"pass"}
 
 
+@pytest.mark.slow
 def test_a_controller_that_was_stopped_blames_no_bmc(held, request):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", CONTROLLER], cwd=request.config.rootpath, **pipes) as controller:
