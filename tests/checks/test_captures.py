@@ -31,12 +31,16 @@ def outline(verdict, problems):
 
 
 class Inspect:
-    def __init__(self, probe, *options):
-        self.probe, self.options = probe, options
+    """From the bare file name, unless the content cannot tell which probe it is of."""
+
+    def __init__(self, probe, *options, named=False):
+        self.probe, self.options, self.named = probe, options, named
 
     def __call__(self, path, folder):
-        done = rackvet("inspect", f"{self.probe}={capture_path(path)}", *self.options, "--format", "json")
+        given = f"{self.probe}={capture_path(path)}" if self.named else capture_path(path)
+        done = rackvet("inspect", given, *self.options, "--format", "json")
         report = done.json
+        assert self.probe in {row["probe"] for row in report["recognised"]}
         assert done.code == {"fail": 1, "unknown": 3}.get(report["verdict"], 0)
         leading = {finding["check"] for finding in report["findings"]}
         results = [r for r in report["results"] if r["check"] in leading and r["status"] not in ("pass", "skip")]
@@ -77,6 +81,8 @@ def bridges_with_acs(path, folder):
 DCGM, KERNEL, NCCL, SMI = map(Inspect, ("dcgm-diag", "kernel-log", "nccl-tests", "nvidia-smi"))
 LINKS, TOPO, SMART, CLOCK = map(Inspect, ("nvlink-status", "nvidia-topo", "smartctl", "time-sync"))
 SDR, SEL = map(Inspect, ("ipmi-sdr", "ipmi-sel"))
+PORTS, ROCE = Inspect("ib-sysfs"), Inspect("ib-sysfs", "--profile", "dgx-h100", "--var", "roce=true")
+EIGHT = ", ".join(f"GPU {n}" for n in range(8))
 NO_VERDICT = "unknown; dcgm.diag fix-config"
 # A pattern, how its captures are read, and what they say. The first row that matches a capture counts.
 TABLE = [
@@ -87,6 +93,7 @@ TABLE = [
     ("dcgmi-diag/v4.*-fail-*", DCGM, "warn; dcgm.diag fix-config GPU 0"),
     ("dcgmi-diag/*-broken-structure.json", DCGM, NO_VERDICT),
     ("dcgmi-diag/*-runtime-error.json", DCGM, NO_VERDICT),
+    ("dcgmi-diag/*-table-*", DCGM, "pass"),
     ("dcgmi-diag/*.txt", DCGM, NO_VERDICT),
     ("dcgmi-diag/*", DCGM, "pass"),
     ("gdscheck/*", Inspect("gdscheck", "--var", "gds_storage=NVMe"), "pass"),
@@ -104,7 +111,17 @@ TABLE = [
     ("ib_write_bw/hdr-loopback-all-*", write_bw, 194.96),
     ("ib_write_bw/dgx-spark-*", write_bw, 92.57),
     ("ib_write_bw/roce-*", write_bw, 92.4),
-    ("ipmitool/sdr-elist-with-error-lines.txt", SDR, "pass"),
+    ("ibstat/*-ibpanic-*", PORTS, "unknown; ib.ports fix-config"),
+    ("ibstat/h100-all-active-[01].txt", PORTS, "unknown; ib.ports fix-config"),  # RoCE, which has to be declared
+    ("ibstat/h100-down-polling.txt", ROCE, "fail; ib.ports check-fabric mlx5_5, mlx5_11"),
+    ("ibstat/h100-some-down-1.txt", ROCE, "fail; ib.ports check-fabric mlx5_5, mlx5_11"),
+    ("ibstat/h100-*", Inspect("ib-sysfs", "--profile", "dgx-h100"), "pass"),
+    ("ibstat*/*", PORTS, "pass"),
+    ("ipmitool/sdr-*-drive-states.txt", SDR, "warn; bmc.sensors inspect-hardware HDD1, HDD2, HDD5, HDD6"),
+    ("ipmitool/sdr-*", SDR, "pass"),
+    ("ipmitool/sensor-*-ok.txt", SDR, "pass"),
+    ("ipmitool/sensor-*", SDR, "fail; bmc.sensors inspect-hardware FAN 1, FAN1, FAN3, FAN2, FANA, FAN3, FAN4"),
+    ("ipmitool/sel-list-*", SEL, "warn; bmc.events watch Power Supply #0x51, Power Unit #0x02"),
     (
         "ipmitool/sel-elist-acpi-preinit.txt",
         SEL,
@@ -112,7 +129,7 @@ TABLE = [
     ),
     ("ipmitool/sel-elist-intrusion.txt", SEL, "warn; bmc.events watch Power Supply PS1 Status"),
     ("ipmitool/sel-elist-*", SEL, "pass"),
-    ("ipmitool/error-no-device.txt", SEL, "unknown; bmc.events fix-config"),
+    ("ipmitool/error-no-device.txt", Inspect("ipmi-sel", named=True), "unknown; bmc.events fix-config"),
     ("kernel/*-xid119-*", KERNEL, "fail; gpu.xid reset-gpu GPU 0000:9b:00.0"),
     ("kernel/*-xid13-43-*", KERNEL, "warn; gpu.xid check-application GPU 0000:38:00.0"),
     (
@@ -122,16 +139,17 @@ TABLE = [
     ),
     ("kernel/*-xid79-*", KERNEL, "fail; gpu.xid reboot GPU 0000:91:00.0"),
     ("kernel/*-oom-killer.log", KERNEL, "warn; host.kernel check-application oom"),
-    ("kernel/syslog-*", KERNEL, "unknown; gpu.xid fix-config"),  # it has no line of the kernel's
+    ("kernel/syslog-*", Inspect("kernel-log", named=True), "unknown; gpu.xid fix-config"),  # no line of the kernel's
     ("kernel/*", KERNEL, "pass"),
     (
         "nvidia-bug-report/535-*",
         KERNEL,
-        "fail; gpu.xid check-application GPU 0000:1a:00.0; gpu.xid reset-gpu GPU 0000:68:00.0",
+        "fail; gpu.xid reset-gpu GPU 0000:68:00.0; gpu.count reboot",
     ),
-    ("nvidia-bug-report/580-*", KERNEL, "warn; gpu.xid watch GPU 0000:0a:00.0"),  # its earlier boots count too
+    ("nvidia-bug-report/580-*", KERNEL, "unknown; gpu.driver fix-config"),  # its Xids are of earlier boots
     ("lspci/*-vvv.part1.txt", bridges_with_acs, "00:0c.0 00:0e.0"),
     ("lspci/*-vvv.part2.txt", bridges_with_acs, "82:00.0 82:01.0 82:02.0 82:03.0"),
+    ("lspci/*", Inspect("lspci"), "pass"),
     (
         "mdstat/*",
         Inspect("mdstat"),
@@ -156,6 +174,17 @@ TABLE = [
     ("nvidia-smi-nvlink/*-inactive-links.txt", LINKS, "fail; nvlink.links inspect-hardware GPU 3, GPU 4, GPU 5, GPU 6"),
     ("nvidia-smi-nvlink/*-mig.txt", LINKS, "unknown"),  # no finding, but nothing to check either
     ("nvidia-smi-nvlink/*", LINKS, "pass"),
+    ("nvidia-smi-q/a100-*", SMI, f"warn; gpu.settings fix-config {EIGHT}"),
+    ("nvidia-smi-q/*-truncated-*", SMI, "unknown; gpu.count fix-config"),
+    ("nvidia-smi-q/*-one-throttled.txt", SMI, "fail; gpu.throttle inspect-hardware GPU 2"),
+    ("nvidia-smi-q/*-power-brake.txt", SMI, f"fail; gpu.throttle inspect-hardware {EIGHT}"),
+    ("nvidia-smi-q/page-*", SMI, "fail; gpu.memory reset-gpu GPU 1, GPU 3, GPU 5, GPU 7"),
+    ("nvidia-smi-q/rtx4090-*", SMI, f"warn; gpu.settings fix-config {EIGHT}"),  # ECC is off
+    ("nvidia-smi-q/h*", SMI, "pass"),
+    ("nvidia-smi-q/*", SMI, "warn; gpu.settings fix-config GPU 0"),
+    ("nvidia-smi-table/*-err-*", SMI, "warn; gpu.driver inspect-hardware GPU 0; gpu.settings fix-config GPU 0"),
+    ("nvidia-smi-table/*-inforom-*", SMI, f"warn; gpu.driver inspect-hardware; gpu.settings fix-config {EIGHT}"),
+    ("nvidia-smi-table/*", Inspect("nvidia-smi", "--profile", "dgx-h100"), "pass"),
     ("nvidia-smi-topo/a100-*", Inspect("nvidia-topo", "--profile", "dgx-a100"), "pass"),
     ("nvidia-smi-topo/h100-*", Inspect("nvidia-topo", "--profile", "dgx-h100"), "pass"),
     ("nvidia-smi-topo/gb300-*", Inspect("nvidia-topo", "--profile", "gb200"), "pass"),
@@ -189,10 +218,9 @@ TABLE = [
     ),
 ]
 NOT_READ = {
-    "no probe runs this command": "dcgmi-other/* fabric-manager/* ibdev2netdev/* ibnetdiscover/* ibstat/* ibstatus/* "
+    "no probe runs this command": "dcgmi-other/* fabric-manager/* ibdev2netdev/* ibnetdiscover/* "
     "ibv_devinfo/* lsmod/* mlxlink/* perfquery/*",
-    "the probe runs it with other options": "ipmitool/* lspci/* nvidia-smi-csv/* nvidia-smi-misc/* nvidia-smi-q/* "
-    "nvidia-smi-table/*",
+    "the probe runs it with other options": "ipmitool/* nvidia-smi-csv/* nvidia-smi-misc/*",
     "only the node's script reads it": "versions/nvcc-*",
     "one resource, which the BMC tests put into a tree": "redfish/supermicro-power.json redfish/error-403-*",
     "the scheduler's": "slurm/*",
@@ -225,7 +253,8 @@ def test_the_output_of_any_other_command_is_refused_with_the_one_that_is_wanted(
     )
     probe = next(probe for each in steps for probe in each.probes if probe.name == name)
     for path in captures_in():
-        if getattr((row_of(path) or (None, None))[1], "probe", None) != name:
+        holds_it = path.startswith((f"{name}/", "nvidia-bug-report/"))
+        if not holds_it and getattr((row_of(path) or (None, None))[1], "probe", None) != name:
             with pytest.raises(Blind) as refusal:
                 view({probe.key: capture(path)[:50_000]}).read(probe)
                 pytest.fail(f"{path} was accepted")

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rackvet.api import LOGIN, Blind, Evidence, check
+from rackvet.api import LOGIN, Blind, Evidence, Node, check
 from rackvet.config.plugins import load_checks
 from rackvet.engine.judge import conclude, judge_node
 from rackvet.model.given import GivenProbe
@@ -20,7 +20,15 @@ from tests.support.required import program
 
 # The values that switch optional probes on, and keep the timed ones short.
 SITE = {**declared(), "mig_layout": {7: []}, "require_standby": True, "sample": 2}
-CHECKS = load_checks(None).values()
+
+
+def runs_on_nodes(one):
+    """Not so a check of saved files, which the fuzz of `rackvet inspect` covers."""
+    when = getattr(one.probes[0], "when", None) if one.probes else None
+    return when is None or bool(one.probes[0].fetch) or when(Node("any"))
+
+
+CHECKS = list(filter(runs_on_nodes, load_checks(None).values()))
 PARAMS = {one: {name: value for name, value in SITE.items() if name in one.parameters} for one in CHECKS}
 STEPS = [replace(step(one, **params), check=replace(one, rounds=None)) for one, params in PARAMS.items()]
 # The login's evidence is the transport's own, and what is given is rackvet's: neither is a tool's output.

@@ -72,7 +72,8 @@ def test_stdin_and_only_the_checks_that_it_feeds():
     [
         ("kernel_log=x", "did you mean 'kernel-log'"),
         ("kernel-log=absent", "No such file"),
-        ("dmesg.txt", "PROBE=FILE"),
+        ("dmesg.txt", "No such file"),
+        ("utf16", "UTF-16"),
         ("kernel-log=utf16", "UTF-16"),
         ("kernel-log=huge", "over the limit"),
     ],

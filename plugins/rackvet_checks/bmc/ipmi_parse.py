@@ -73,6 +73,8 @@ def _lines(evidence: Evidence) -> tuple[list[str], str | None]:
 
 def _as_elist(line: str) -> str:
     """A row of `sensor`, of `sdr` or of `-c sdr`, as `sdr elist` prints it. A state given as a number is left out."""
+    if "h | " in line and SENSOR_ROW.fullmatch(line):
+        return line
     entity = "0.0"
     if row := LIMITS_ROW.match(line):
         name, reading, status = row[1], f"{row[2].removesuffix('.000')} {row[3]}", row[4]
@@ -88,7 +90,7 @@ def _as_elist(line: str) -> str:
 
 def parse_sensors(evidence: Evidence) -> Readings:
     lines, missed = _lines(evidence)
-    has_states = not any(SHORT_ROW.fullmatch(line) or LIMITS_ROW.match(line) for line in lines)
+    has_states = not any(SHORT_ROW.fullmatch(line) or LIMITS_ROW.match(line) for line in lines if "h | " not in line)
     sensors: list[Sensor] = []
     redundancy_lost = False
     for line in filter(None, map(_as_elist, lines)):

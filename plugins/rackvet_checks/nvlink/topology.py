@@ -11,6 +11,7 @@ from rackvet.api import (
     Blind,
     Duration,
     Evidence,
+    Form,
     NodeView,
     Outcomes,
     Result,
@@ -70,7 +71,8 @@ def parse_topology(evidence: Evidence) -> Topology:
     return Topology(paths, gpus, tuple(label for label in labels if label not in gpus))
 
 
-TOPOLOGY = smi_probe("nvidia-topo", "topo -m", parse_topology)
+_MATRIX = Form("nvidia-smi topo -m", r"(?:\[4m)?GPU0\s.*CPU Affinity", typed=r"nvidia-smi topo (?:-m|--matrix)$")
+TOPOLOGY = smi_probe("nvidia-topo", "topo -m", parse_topology, _MATRIX)
 
 
 @check("nvlink.topology", probes=[TOPOLOGY, NVIDIA_SMI, PCI_DEVICES])

@@ -5,7 +5,9 @@ import re
 from rackvet.api import Form
 
 _DEVICE = r"CA:? '([\w.-]{1,64})' *$|Infiniband device '([\w.-]{1,64})' port (\d{1,3}) status:"
-IBSTAT = Form("ibstat", r"CA:? '[\w.-]+' *$|ibpanic: .*stat of IB device", typed=r"ibstat(?: +mlx\S*.*| *\|.*)?$")
+IBSTAT = Form(
+    "ibstat", r"CA:? '[\w.-]+' *$|ibpanic: .*stat of IB device", typed=r"ibstat(?: output| +mlx\S*.*| *\|.*)?$"
+)
 IBSTATUS = Form("ibstatus", r"Infiniband device '[\w.-]+' port \d+ status:", typed=r"ibstatus\b")
 
 _STATES = {"Down": "1: DOWN", "Initializing": "2: INIT", "Armed": "3: ARMED", "Active": "4: ACTIVE"}
@@ -28,6 +30,8 @@ def _port_file(key: str, value: str) -> tuple[str, str] | None:
 
 def as_sysfs(text: str) -> tuple[str, str | None] | None:
     """The lines of the ports that are described in full, and what was said of any other. None for other output."""
+    if "CA" not in text and "Infiniband device" not in text:  # spares the audit of a large cluster the loop
+        return None
     adapters: dict[str, dict[str, str]] = {}
     ports: list[tuple[str, str, dict[str, str]]] = []
     device, files = None, None

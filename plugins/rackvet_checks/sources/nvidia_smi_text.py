@@ -87,14 +87,13 @@ _OF_A_MIG_DEVICE = {
 }
 _LOST_ITS_UNIT = re.compile(r"(?:Temp|Limit|Max|Current) +: +-?[\d.]*\s*\Z")
 
-_GPU_ROWS = re.compile(
-    _FIRST_ROW + r" *\n(?: *\n)? *\| *(\S+) +(\S+) +(\S+) +([^/|\n]+?) */ *([^|\n]+?) *"
-    r"\| *([^/|\n]*?) *(?:/[^|\n]*)?\| *(\S+) +([^|\n]+?) *\|(?: *\n(?: *\n)? *\| +\| +\| *(\S+) *\|)?"
+# A GPU whose later rows are cut off or garbled still counts.
+_GPU_ROWS = (
+    _FIRST_ROW + r"(?: *\n(?: *\n)? *\| *(\S+) +(\S+) +(\S+) +([^/|\n]+?) */ *([^|\n]+?) *"
+    r"\| *([^/|\n]*?) *(?:/[^|\n]*)?\| *(\S+) +([^|\n]+?) *\|(?: *\n(?: *\n)? *\| +\| +\| *(\S+) *\|)?)?"
 )
-_MIG_ROW = re.compile(r"^ *\| +(\d+) +\d+ +\d+ +\d+ +\| +\d+MiB */ *(\d+)MiB *\| *(\d+) ", re.MULTILINE)
-_PROCESS_ROW = re.compile(
-    r"^ *\| +(\d+) +(?:\S+ +\S+ +)?(\d+) +([CGM+]+) +(\S.{0,200}?) +(\d+MiB|N/A) +\|", re.MULTILINE
-)
+_MIG_ROW = r"(?m)^ *\| +(\d+) +\d+ +\d+ +\d+ +\| +\d+MiB */ *(\d+)MiB *\| *(\d+) "
+_PROCESS_ROW = r"(?m)^ *\| +(\d+) +(?:\S+ +\S+ +)?(\d+) +([CGM+]+) +(\S.{0,200}?) +(\d+MiB|N/A) +\|"
 _TABLE_WORDS = {"On": "Enabled", "Off": "Disabled", "E. Process": "Exclusive_Process", "E. Thread": "Exclusive_Thread"}
 
 
@@ -182,21 +181,22 @@ def _query_as_xml(text: str) -> Element:
 
 def _table_as_xml(text: str) -> Element:
     log = Element("nvidia_smi_log")
-    for label, tag in _OF_THE_LOG.items():
-        if found := re.search(rf"(?:{label}|{'KMD Version' if tag == 'driver_version' else label}): (\S+)", text):
+    for label, tag in (("(?:Driver|KMD)", "driver_version"), ("CUDA(?: UMD)?", "cuda_version")):
+        if found := re.search(rf"{label} Version: (\S+)", text):
             _at(log, tag).text = found[1]
     # `watch` repeats the table. A GPU's last rows stand for all, unless earlier ones show errors.
-    rows = {(row[3], row[4], "ERR!" in row): row for row in _GPU_ROWS.findall(text)}
+    rows = {(row[3], row[4], "ERR!" in row): row for row in re.findall(_GPU_ROWS, text)}
     gpus = {row[0]: _table_gpu(log, row) for row in rows.values()}
-    for index, memory, multiprocessors in _MIG_ROW.findall(text):
+    for index, memory, multiprocessors in re.findall(_MIG_ROW, text):
         if index in gpus:
             device = SubElement(_at(gpus[index], "mig_devices"), "mig_device")
             _at(device, "fb_memory_usage/total").text = memory
             _at(device, "device_attributes/shared/multiprocessor_count").text = multiprocessors
     if "| Processes:" in text:
+        running = re.findall(_PROCESS_ROW, text)
         for index, gpu in gpus.items():
             processes = _at(gpu, "processes")
-            for _, *values in (row for row in _PROCESS_ROW.findall(text) if row[0] == index):
+            for _, *values in (row for row in running if row[0] == index):
                 process = SubElement(processes, "process_info")
                 for tag, value in zip(_OF_A_PROCESS.values(), values, strict=True):
                     _at(process, tag).text = value.removesuffix("MiB")

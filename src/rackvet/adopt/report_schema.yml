@@ -57,6 +57,9 @@ properties:
     description: Of a triage, the most likely first
     items: {type: object, required: [node, subject, reason]}
   timeline: {type: array, items: {type: object}, description: Of a triage}
+  recognised: {type: array, items: {type: object}, description: "Of inspect: each file's outputs, with probe and nodes"}
+  unrecognised: {type: array, items: {type: object}, description: "Of inspect: the files and commands that were not read"}
+  unsettled: {type: array, items: {type: object}, description: "Of inspect: the commands that would settle more checks"}
   results: {type: array, items: {$ref: "#/$defs/result"}}
   findings: {type: array, items: {$ref: "#/$defs/finding"}, description: Worst first}
   cleared: {type: array, items: {$ref: "#/$defs/finding"}, description: As they were last seen}

@@ -1,38 +1,50 @@
+import re
+from pathlib import Path
+
 import click
 
-from rackvet.cli.options import choice_options, config_option, pairs, site_settings
+from rackvet.cli.options import choice_options, config_option, site_settings
 from rackvet.cli.output import Output, report_options
 from rackvet.model.choices import Choices
 
+Inputs = list[tuple[str | None, str]]
 
-def _files(context: click.Context, parameter: click.Parameter, written: tuple[str, ...]) -> dict[str, str]:
-    files = {name.lower(): path for name, path in pairs(context, parameter, written).items()}
-    if len(files) < len(written) or list(files.values()).count("-") > 1:
-        raise click.BadParameter("give each probe one file, and - to one probe at most")
-    return files
+
+def _inputs(context: click.Context, parameter: click.Parameter, written: tuple[str, ...]) -> Inputs:
+    inputs: Inputs = []
+    for word in written:
+        named = None if Path(word).exists() else re.fullmatch(r" *([\w.:-]+) *=(.+)", word)
+        inputs.append((named[1].lower(), named[2]) if named else (None, word))
+    probes = [probe for probe, _ in inputs if probe]
+    if len(set(probes)) < len(probes) or [path for _, path in inputs].count("-") > 1:
+        raise click.BadParameter("give each probe one file, and - once at most")
+    return list(dict.fromkeys(inputs))
 
 
 @click.command("inspect")
-@click.argument("inputs", metavar="PROBE=FILE...", nargs=-1, required=True, callback=_files)
+@click.argument("inputs", metavar="FILE|PROBE=FILE...", nargs=-1, required=True, callback=_inputs)
 @click.option("--runbook", help="Take the checks and their parameters from here, not from the audit and the plugins.")
 @choice_options
 @report_options
 @config_option
-def command(inputs: dict[str, str], runbook: str | None, choices: Choices, output: Output) -> int:
-    """Judge saved output, such as the files on a ticket.
+def command(inputs: Inputs, runbook: str | None, choices: Choices, output: Output) -> int:
+    """Judge saved or pasted output, such as the files on a ticket.
 
-    Runs each check that the files are enough for. A FILE of - is stdin.
+    It knows a file by its content, and runs each check that the files are enough for. A FILE may hold several
+    commands, or be a job's log, a bug report, a sosreport or a folder. A FILE of - is stdin.
 
     \b
-    Probes, among others:
-      nvidia-smi     nvidia-smi -q -x        kernel-log  dmesg or journalctl -k
-      nvlink-status  nvidia-smi nvlink -s    dcgm-diag   dcgmi diag -r N -j
-      nvidia-topo    nvidia-smi topo -m      smartctl    smartctl -a -j DEVICE
-      nccl-tests     all_reduce_perf         gpu-burn    gpu_burn SECONDS
+    PROBE=FILE settles a doubt. Probes, among others:
+      nvidia-smi     nvidia-smi, -q or -q -x  kernel-log  dmesg or journalctl -k
+      nvlink-status  nvidia-smi nvlink -s     dcgm-diag   dcgmi diag -r N
+      nvidia-topo    nvidia-smi topo -m       ib-sysfs    ibstat or ibstatus
+      nccl-tests     all_reduce_perf          gpu-burn    gpu_burn SECONDS
+      ipmi-sdr       ipmitool sdr elist       smartctl    smartctl -a -j DEVICE
 
     \b
     Examples:
-      rackvet inspect kernel-log=dmesg.txt nvidia-smi=smi.xml --profile dgx-h100
+      rackvet inspect ticket.txt nvidia-bug-report.log.gz --profile dgx-h100
+      clush -w 'dgx[01-32]' ibstat | rackvet inspect -
       sudo dmesg | rackvet inspect kernel-log=-
     """
     from rackvet.engine.inspection import inspect_files

@@ -138,6 +138,24 @@ class Wire(TypedDict):
     end_port: str
 
 
+class Recognised(TypedDict):
+    file: str
+    output: str
+    probe: str
+    nodes: str
+
+
+class Unrecognised(TypedDict):
+    file: str
+    what: str
+
+
+class Unsettled(TypedDict):
+    command: str
+    checks: list[str]
+    given_in_part: bool
+
+
 SHAPES: dict[str, Any] = {
     "suspects": SuspectWeight,
     "timeline": TimelineEvent,
@@ -149,6 +167,9 @@ SHAPES: dict[str, Any] = {
     "contents": Contents,
     "figures": Figure,
     "soak": SoakSeries,
+    "recognised": Recognised,
+    "unrecognised": Unrecognised,
+    "unsettled": Unsettled,
     "fabric_units": FabricUnit,
     "cable_work": CableWork,
     "wiring": Wire,

@@ -84,7 +84,8 @@ class Run:
         if self.interrupted:
             return 130
         warns = any(result.status is Status.WARN and not result.silence for result in self.results)
-        if self.ending and self.ending["from_output"]:
+        has_other_fault = "recognised" in self.exhibits and self.verdict is Status.FAIL  # `inspect` read more than logs
+        if self.ending and self.ending["from_output"] and not has_other_fault:
             return _EXIT_CODES.get(self.ending["cause"], int(strict and warns))
         if self.verdict is Status.FAIL or (strict and warns):
             return 1

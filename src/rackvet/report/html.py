@@ -19,6 +19,7 @@ from rackvet.model.nodeset import expand
 from rackvet.model.recording import Recording, RunSummary
 from rackvet.report import fabric_map, triage_wording, wording
 from rackvet.report.certificate import certificates
+from rackvet.report.inspection_wording import account
 from rackvet.report.json_report import plain
 from rackvet.report.page_data import page_data
 from rackvet.report.plots import Point, line_plot, peer_plot
@@ -30,6 +31,7 @@ def render(report: Report, recording: Recording) -> str:
     script, style = (asset(name) for name in ("report.js", "report.css"))
     page = templates.get_template("report.html").render(
         report=report,
+        account=account(report),
         counts=Counter(node["status"] for node in report["nodes"].values()),
         trend=recording.trend,
         trend_lines=_trend_lines(recording.trend),

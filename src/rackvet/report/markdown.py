@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from rackvet.model.nodeset import fold
 from rackvet.report import triage_wording, wording
+from rackvet.report.inspection_wording import account
 from rackvet.report.json_report import plain
 from rackvet.report.shapes import FindingRow, Report
 
@@ -14,6 +15,8 @@ _MOST_MOMENTS = 40
 
 def render(report: Report) -> str:
     lines = _triage(report) if "suspects" in report else _audit(report)
+    for heading, told in account(report).items():
+        lines += ["", f"## {heading}", "", *(f"- {_escaped(line)}" for line in told)]
     if report["exclude"]:
         lines += ["", f"{wording.EXCLUDE}: {_code(report['exclude'])}"]
     return "\n".join(lines) + "\n"

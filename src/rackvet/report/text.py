@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import click
 
 from rackvet.report import triage_wording, wording
+from rackvet.report.inspection_wording import account
 from rackvet.report.json_report import plain
 from rackvet.report.shapes import FindingRow, Report, Suspect
 
@@ -20,6 +21,9 @@ _MOST_MOMENTS = 12
 def render(report: Report, width: int | None = None, *, only_news: bool = False) -> str:
     """With a terminal's `width`, in colour and wrapped. Without, each statement is one plain line, for grep."""
     lines = _triage(report, width) if "suspects" in report else _audit(report, width, only_news)
+    for heading, told in account(report).items():
+        lines += ["", click.style(f"{heading}:", bold=True)]
+        lines += [part for line in told for part in _wrapped(line, width, hanging="  ")]
     if report["exclude"]:
         lines += ["", f"{wording.EXCLUDE}:", click.style(plain(report["exclude"]), fg="cyan")]
     text = "\n".join(lines) + "\n"

@@ -1,12 +1,9 @@
-"""Judging files that someone saved or pasted, as if one node had sent them."""
+"""Judging files that someone saved or pasted, as if nodes had sent them."""
 
-import re
-import sys
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from rackvet.config.document import Document
 from rackvet.config.inventory import Inventory
@@ -14,62 +11,95 @@ from rackvet.config.params import validate_params
 from rackvet.config.plugins import load_checks
 from rackvet.config.settings import Settings
 from rackvet.engine.build_run import new_run, record_plan
-from rackvet.engine.judge import Judgement
+from rackvet.engine.inspection.gathering import NODE, Gathered, Gatherer, Piece, Unread
+from rackvet.engine.inspection.judging import Judged, judge_pieces
+from rackvet.engine.inspection.recognising import Recogniser
+from rackvet.engine.job_files import triage_files
 from rackvet.engine.plan import make_plan, open_runbook
-from rackvet.engine.waves import NodeOutcome, audit_node
-from rackvet.model.check import NotCollected
 from rackvet.model.choices import Choices
 from rackvet.model.errors import ConfigError, suggest
+from rackvet.model.exhibits import Recognised, Unrecognised, Unsettled
+from rackvet.model.given import FileProbe
 from rackvet.model.node import Node
-from rackvet.model.probe import LOGIN, Evidence
-from rackvet.model.recording import NodeRecord, Recording
+from rackvet.model.nodeset import fold
+from rackvet.model.probe import LOGIN
+from rackvet.model.recording import Recording
+from rackvet.model.result import Action, Result, Status
+from rackvet.model.step import Step
 
-MAX_BYTES = 512 * 2**20
-NODE = "inspected"
-
-_COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
-# `$ command`, `host:~ # command`, `user@host:~$ command`, `[user@host dir]# command`, any of them after a `(venv) `.
-# A ticket's code fence goes the same way.
-_PROMPT = re.compile(
-    r"(?:\([^()]+\) )?(?:\[?[\w.-]+@[\w.-]+[^$#%>]{0,200}[$#%>]|(?:\w*sh-[\d.]+)?[$%]"
-    r"|[a-z][\w.-]*(?::[~/]\S* ?)?[$#%])(?: |$)|\[sudo\] |```"
-)
-_ROOT_PROMPT = re.compile(r"# [a-z].*\n(?!#)")  # only as a lone first line: some tools start their own lines with #
+Inputs = Mapping[str, str] | Sequence[tuple[str | None, str]]
 
 
-def inspect_files(files: Mapping[str, str], runbook: str | None, choices: Choices, settings: Settings) -> Recording:
-    """`files` maps a probe's name to a path, or to - for stdin."""
+def inspect_files(files: Inputs, runbook: str | None, choices: Choices, settings: Settings) -> Recording:
+    """Each path comes after a probe's name, or after None to go by its content. A path of - is stdin."""
     started = time.time()
+    inputs: Sequence[tuple[str | None, str]] = list(files.items()) if isinstance(files, Mapping) else files
     choices = replace(choices, profile=choices.profile or "generic")
-    opened = open_runbook(runbook or _audit_and_more(settings), settings, choices.variables)
+    audit = open_runbook("audit", settings, {})
+    opened = open_runbook(runbook or _audit_and_more(audit.steps, settings), settings, choices.variables)
     plan = make_plan(opened, [Node(NODE)], Inventory(), choices, settings)
-    steps = [step for step in plan.steps if step.probes and LOGIN not in step.probes]
-    probes = {probe.key: probe for step in steps for probe in step.probes}
-    names = {probe.name for probe in probes.values()}
-    for name in files.keys() - names:
-        raise ConfigError(f"no check reads a probe named {name!r}{suggest(name, names) or _listing(sorted(names))}")
+    steps = tuple(step for step in plan.steps if step.probes and LOGIN not in step.probes)
+    probes = {probe.name: probe for step in steps for probe in step.probes}
+    triage = open_runbook("triage", settings, {}).steps
+    of_jobs = {probe.name: probe for step in triage for probe in step.probes if isinstance(probe, FileProbe)}
+    for name in {name for name, _ in inputs if name} - probes.keys() - of_jobs.keys():
+        raise ConfigError(f"no check reads a probe named {name!r}{suggest(name, probes) or _listing(probes)}")
 
-    texts = {name: _tidy(_read(path)) for name, path in files.items()}
-    evidence = {key: Evidence(probe.command, texts[probe.name]) for key, probe in probes.items() if probe.name in texts}
-    plan = replace(plan, steps=tuple(step for step in steps if step.probes[0].name in texts))
-    record = NodeRecord(evidence=evidence)
-    outcome = audit_node(plan, plan.nodes[0], record)
-    fed = {check: found for check, judgement in outcome.judgements.items() if (found := _as_far_as_fed(judgement))}
-    if not fed:
-        raise ConfigError(
-            f"these files are not enough for any check{_listing(sorted({s.probes[0].name for s in steps}))}"
-        )
-    plan = replace(plan, steps=tuple(step for step in plan.steps if step.id in fed))
-    run = new_run(plan, {NODE: NodeOutcome(outcome.profile, fed)}, started, kind="inspect")
-    return Recording(run, record_plan(plan), lambda _: record)
+    gatherer = Gatherer(Recogniser(probes.values()), lambda sample: any(p.knows(sample) for p in of_jobs.values()))
+    found = gatherer.gather([(name, path) for name, path in inputs if name not in of_jobs])
+    found.jobs += [path for name, path in inputs if name in of_jobs]
+    by_node: dict[str, list[Piece]] = defaultdict(list)
+    for piece in found.pieces:
+        by_node[piece.node or NODE].append(piece)
+    nodes = [Node(name) for name in sorted(by_node, key=lambda name: (len(name), name)) or [NODE]]
+    plan = replace(make_plan(opened, nodes, Inventory(), choices, settings), steps=steps)
+    judged = {node.name: judge_pieces(plan, node, by_node[node.name]) for node in plan.nodes}
+    fed = {check for one in judged.values() for check in one.outcome.judgements}
+    if not (fed or found.jobs) and all(name for name, _ in inputs):
+        raise ConfigError(f"these files are not enough for any check{_listing(s.probes[0].name for s in steps)}")
+
+    plan = replace(plan, steps=tuple(step for step in steps if step.id in fed))
+    run = new_run(plan, {name: one.outcome for name, one in judged.items()}, started, kind="inspect")
+    unsettled = list(_unsettled(steps, {step.id for step in audit.steps}, found.pieces, judged))
+    account = {
+        "recognised": [*_recognised(found.pieces), *_as_jobs(found, of_jobs)],
+        "unrecognised": [Unrecognised(file=one.file, what=one.what) for one in found.unread],
+        "unsettled": unsettled,
+    }
+    results = (*run.results, *_left_out(found, is_judged=bool(fed or found.jobs)))
+    run = replace(run, results=results, exhibits={**run.exhibits, **account})
+    own = Recording(run, record_plan(plan), lambda name: judged[name].record)
+    return _beside(triage_files(found.jobs, Choices(), settings), own) if found.jobs else own
 
 
-def _audit_and_more(settings: Settings) -> Document:
+def _beside(job: Recording, own: Recording) -> Recording:
+    """The triage of a job's output, with what the other files show."""
+    judged = {result.node for result in own.run.results}
+    profiles = {name: profile for name, profile in own.run.profiles.items() if name in judged}
+    run = replace(
+        job.run,
+        profiles={**job.run.profiles, **profiles},
+        checks=job.run.checks + own.run.checks,
+        results=job.run.results + own.run.results,
+        exhibits={**own.run.exhibits, **job.run.exhibits},
+    )
+    plan = replace(
+        own.plan, checks={**own.plan.checks, **job.plan.checks}, commands={**own.plan.commands, **job.plan.commands}
+    )
+    return Recording(run, plan, lambda name: own.record(name) if name in profiles else job.record(name))
+
+
+def _as_jobs(found: Gathered, probes: Iterable[str]) -> list[Recognised]:
+    names = [source if isinstance(source, str) else source[0] for source in found.jobs]
+    return [Recognised(file=name, output="a job's output", probe=", ".join(probes), nodes=NODE) for name in names]
+
+
+def _audit_and_more(audit: Sequence[Step], settings: Settings) -> Document:
     """The audit, and each installed check that needs no parameter and reads a probe that the audit does not.
 
     What the audit leaves out of its own probes' checks does not hold for just any node, such as that it is idle.
     """
-    audited = {probe.name for step in open_runbook("audit", settings, {}).steps for probe in step.probes}
+    audited = {probe.name for step in audit for probe in step.probes}
     more = []
     for name, check in load_checks(settings.plugins).items():
         if all(parameter.default is not parameter.empty for parameter in check.parameters.values()):
@@ -79,37 +109,49 @@ def _audit_and_more(settings: Settings) -> Document:
     return Document("inspect", {"extends": "audit", "checks": more})
 
 
-def _listing(names: Sequence[str]) -> str:
-    return f"; these can be inspected: {', '.join(names)}"
+def _listing(names: Iterable[str]) -> str:
+    return f"; these can be inspected: {', '.join(sorted(set(names)))}"
 
 
-def _as_far_as_fed(judgement: Judgement) -> Judgement | None:
-    if isinstance(judgement.blind, NotCollected):
-        return replace(judgement, blind=None) if judgement.results else None
-    return judgement
+def _recognised(pieces: Sequence[Piece]) -> list[Recognised]:
+    nodes = defaultdict(set)
+    for piece in pieces:
+        nodes[piece.file, piece.form.command if piece.form else piece.probe, piece.probe].add(piece.node or NODE)
+    return [
+        Recognised(file=file, output=output, probe=probe, nodes=fold(names))
+        for (file, output, probe), names in nodes.items()
+    ]
 
 
-def _read(path: str) -> str:
-    try:
-        with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
-            content = b"" if path != "-" and Path(path).stat().st_size > MAX_BYTES else file.read(MAX_BYTES + 1)
-            if file.read(1):
-                raise ConfigError(f"{path}: the file is over the limit of {MAX_BYTES // 2**20} MB")
-    except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}") from None
-    if b"\0" in content[:64]:
-        raise ConfigError(f"{path}: this is not UTF-8 text; unpack it, or if it is UTF-16, save it again as UTF-8")
-    return content.decode("utf-8-sig", errors="replace")
+def _unsettled(
+    steps: Sequence[Step], audited: Collection[str], pieces: Sequence[Piece], judged: Mapping[str, Judged]
+) -> Iterator[Unsettled]:
+    """The commands that would settle the checks which saw too little, and then those of the audit which saw nothing."""
+    given = {piece.probe for piece in pieces}
+    partly = {check for one in judged.values() for check in one.partly}
+    checks = defaultdict(list)
+    for step in steps:
+        probe = step.probes[0]
+        if probe.forms and (step.id in partly or (step.id in audited and probe.name not in given)):
+            checks[step.id not in partly, probe.forms[0].command].append(step.id)
+    for is_absent, command in sorted(checks, key=lambda key: key[0]):
+        yield Unsettled(command=command, checks=checks[is_absent, command], given_in_part=not is_absent)
 
 
-def _tidy(text: str) -> str:
-    """Without what a terminal or a web page adds: CRLF, colours, hard spaces, and the prompts above and below."""
-    text = _COLOUR.sub("", re.sub(r"\r\r?\n?", "\n", text).replace("\xa0", " ")).lstrip("\n")
-    first_line = True
-    while text and (_PROMPT.match(text[:1000].partition("\n")[0]) or (first_line and _ROOT_PROMPT.match(text))):
-        text, first_line = text.partition("\n")[2].lstrip("\n"), False
-    body, *tail = text.rstrip().rsplit("\n", 20)
-    kept = list(tail)
-    while kept and (not kept[-1].strip() or _PROMPT.match(kept[-1])):
-        kept.pop()
-    return text if kept == tail else "\n".join([body, *kept, ""])
+def _left_out(found: Gathered, *, is_judged: bool) -> Iterator[Result]:
+    """A file that was given to be judged, and was not, keeps the others from passing."""
+    unread = [one for one in found.unread if one.matters]
+    if not (unread or is_judged):
+        unread = [Unread("the files", "they show too little for any check")]
+    for one in unread:
+        yield Result(
+            Status.UNKNOWN,
+            "not all that was given could be judged",
+            subject=one.file,
+            observed=one.what,
+            action=Action.FIX_CONFIG,
+            advice="Give the whole output of one of the commands below. If a file is such output, say which with "
+            "PROBE=FILE; `rackvet inspect --help` lists the probes.",
+            check="inspect",
+            code="inspect/not-recognised",
+        )

@@ -82,6 +82,14 @@ class File:
     origin: Origin
     _stream: io.BufferedReader
 
+    @property
+    def head(self) -> bytes:
+        return self._stream.peek(2**16)
+
+    @property
+    def can_be_read_again(self) -> bool:
+        return self.name == self.origin.name != "-" and Path(self.name).is_file()
+
     def raw_blocks(self) -> Iterator[bytes]:
         return iter(lambda: self._stream.read(BLOCK), b"")
 
@@ -123,7 +131,7 @@ def _opened(source: Any, name: str, origin: Origin, depth: int, *, is_given: boo
         origin.read = source.seek(0, os.SEEK_END)
         yield from _members(_in_zip(source), name, origin, depth)
     else:
-        yield File(name, is_given, b"\0" not in head[:64], origin, stream)
+        yield File(name, is_given, b"\0" not in head[:64] and head[:1] != b"\x80", origin, stream)
 
 
 def _members(members: Iterator[tuple[str, Any]], archive: str, origin: Origin, depth: int) -> Iterator[File]:
