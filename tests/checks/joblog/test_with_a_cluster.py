@@ -24,7 +24,8 @@ def with_output(lines, *incidents, has_ended=True):
 
 
 def outcome(case, job=FAILED):
-    named = [node for node, _ in suspects(report := case.report(job))]
+    report = case.report(job)
+    named = [node for node, _ in suspects(report)]
     return report["ending"]["cause"], named, case.recording(job).run.exit_code()
 
 
