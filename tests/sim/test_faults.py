@@ -19,7 +19,7 @@ AUDITED = {step.id for step in open_runbook("audit", Settings(), {}).steps}
 VICTIM = "dgx02"
 NOT_ON_H100 = {"dpu-stuck"}
 HANGS = {"smi-hang": "nvidia-smi", "mount-dead": "mounts"}
-FAULTS = [fault for fault in known_faults().values() if fault.check in AUDITED]
+FAULTS = [fault for fault in known_faults().values() if fault.check in AUDITED and fault.runs_to_show <= 2]
 
 
 class Audited:

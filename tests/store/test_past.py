@@ -1,7 +1,11 @@
+import json
+
+import pytest
+
 from rackvet.model.trends import DAY
 from rackvet.store.database import Database
 from rackvet.store.past import Past
-from tests.support.commands import rackvet
+from tests.support.commands import installed, rackvet
 from tests.support.histories import gpu, reading, store_run
 from tests.support.offline import write
 
@@ -38,6 +42,17 @@ def test_a_run_warns_of_a_gpu_that_moved_and_its_replay_needs_no_history(site, m
     monkeypatch.setenv("RACKVET_STATE_DIR", str(site.folder / "elsewhere"))
     replayed = rackvet("replay", "ticket.zip", "--format", "json").json
     assert [result["observed"] for result in replayed["results"] if result["status"] == "warn"] == ["3 more in 3 d"]
+
+
+@pytest.mark.slow
+def test_the_demos_gpu_is_warned_about_and_a_query_shows_its_past(tmp_path):
+    audit = "rackvet run audit --only 'gpu.ecc_rate' --only 'trend.*' -o run.json >/dev/null"
+    ask = "rackvet query --where 'gpu.remapped_rows>0' --since 1h --format csv"
+    script = f"for _ in 1 2 3; do {audit}; done; {ask}"
+    done = installed("demo", "--nodes", 2, "--plant", "dgx02:rows-climbing", "--", "sh", "-c", script, cwd=tmp_path)
+    (finding,) = json.loads((tmp_path / "run.json").read_text())["findings"]
+    assert (finding["nodes"], finding["check"], finding["status"]) == ("dgx02", "trend.errors", "warn")
+    assert done.out.count("dgx02,GPU 3,") == 3, done.err
 
 
 def past_of(node, part):

@@ -27,6 +27,7 @@ FAULTS = [
     Fault("gpu-leftover", "a process from an ended job still holds a GPU", "gpu.idle"),
     Fault("pcie-replays", "a GPU's PCIe link keeps resending packets", "gpu.pcie_replays", "warn", runs_to_show=2),
     Fault("ecc-storm", "a GPU's memory corrects errors all the time", "gpu.ecc_rate", "warn", runs_to_show=2),
+    Fault("rows-climbing", "a GPU keeps remapping memory rows", "trend.errors", "warn", runs_to_show=3),
     Fault("gpu-swapped", "a GPU was exchanged for another", "hardware.changes", "warn", runs_to_show=2),
 ]
 
@@ -49,6 +50,8 @@ def _changes(node: SimNode, fault: str) -> Tree:
             return {"remapped_rows/remapped_row_unc": 1, "remapped_rows/remapped_row_pending": "Yes"}
         case "remap-failed":
             return {"remapped_rows/remapped_row_unc": 9, "remapped_rows/remapped_row_failure": "Yes"}
+        case "rows-climbing":
+            return {"remapped_rows/remapped_row_corr": int(5 * (node.now - node.faults[fault]))}
         case "gpu-needs-reset":
             return {"gpu_recovery_action": "Reset"}
         case "gpu-hot":
