@@ -18,7 +18,7 @@ from tests.support.trends import (
     warnings,
 )
 
-SEEDS = range(100, 132)  # not those of the tests
+SEEDS = range(200, 232)  # not those of the tests
 
 
 def main():

@@ -48,8 +48,8 @@ def test_a_run_warns_of_a_gpu_that_moved_and_its_replay_needs_no_history(site, m
 def test_the_demos_gpu_is_warned_about_and_a_query_shows_its_past(tmp_path):
     audit = "rackvet run audit --only 'gpu.ecc_rate' --only 'trend.*' -o run.json >/dev/null"
     ask = "rackvet query --where 'gpu.remapped_rows>0' --since 1h --format csv"
-    script = f"for _ in 1 2 3; do {audit}; done; {ask}"
-    done = installed("demo", "--nodes", 2, "--plant", "dgx02:rows-climbing", "--", "sh", "-c", script, cwd=tmp_path)
+    script = f"rackvet demo --plant dgx02:rows-climbing; for _ in 1 2 3; do {audit}; done; {ask}"
+    done = installed("demo", "--nodes", 2, "--healthy", "--", "sh", "-c", script, cwd=tmp_path)
     (finding,) = json.loads((tmp_path / "run.json").read_text())["findings"]
     assert (finding["nodes"], finding["check"], finding["status"]) == ("dgx02", "trend.errors", "warn")
     assert done.out.count("dgx02,GPU 3,") == 3, done.err

@@ -12,6 +12,7 @@ from rackvet_checks.trends.telling import NO_PAST, about, over
 
 DAY = 86400
 RISES = 3  # one or two are a burst, which healthy parts have too
+LONG_PAST = 10  # readings, of which the worst may be left out as a burst
 FEWEST_ROWS = 3
 FAR_OUT = 10  # times the floor and the noisiest peers, for a part that has no quieter past
 
@@ -49,7 +50,7 @@ class Pace:
     trend: Trend
     level: float  # which it reached on several occasions of late
     lately: float
-    before: float | None  # on its second worst earlier occasion; None with too short a past
+    before: float | None  # at its worst; None with too short a past
     told: str
 
 
@@ -69,7 +70,8 @@ def _pace(trend: Trend) -> Pace:
         rises = [rise for _, _, rise in recent if rise]
         level, earlier = rate(recent) if len(rises) > 1 and sum(rises) >= FEWEST_ROWS else 0, []
     told = f"{sum(rise for _, _, rise in recent):,.0f} more {over(last - recent[0][0])}"
-    before = sorted(rate([step]) for step in earlier)[-2] if len(earlier) > RISES else None
+    highest = sorted(rate([step]) for step in earlier)
+    before = highest[-2 if len(highest) >= LONG_PAST else -1] if len(highest) > RISES else None
     return Pace(trend, level, rate(recent), before, told)
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from functools import cache
+from operator import itemgetter
 
 from rackvet.model.parts import NODE_KIND, Component, Measure
 
@@ -24,11 +23,6 @@ class Trend:
 Recall = Callable[[str, Sequence[Measure], tuple[str, ...]], list[Trend]]  # a node, its parts, and globs of fields
 
 
-@cache
-def watched(field: str, globs: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(field, glob) for glob in globs)
-
-
 def identity(node: str, part: Component) -> tuple[str | None, ...]:
     """An id comes first, because the GPUs of a board can share a serial. A part with neither goes by its place."""
     known_as = part.id or part.serial
@@ -37,7 +31,7 @@ def identity(node: str, part: Component) -> tuple[str | None, ...]:
 
 def thinned(points: Iterable[Point]) -> tuple[Point, ...]:
     """The last few, and before them the last of each day, so that hourly runs still see two weeks back."""
-    ordered = sorted(points, key=lambda point: point[0])
+    ordered = sorted(points, key=itemgetter(0))
     daily = {point[0] // DAY: point for point in ordered[:-_UNTHINNED]}
     return (*daily.values(), *ordered[-_UNTHINNED:])[-MOST_POINTS:]
 

@@ -1,16 +1,21 @@
 """Each part's earlier measurements, for the checks that judge trends."""
 
+import json
 import sqlite3
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Any
 
 from rackvet.model.parts import NODE_KIND, Component, Measure
-from rackvet.model.trends import DAY, MOST_POINTS, Point, Trend, identity, thinned, watched
+from rackvet.model.trends import DAY, MOST_POINTS, Point, Trend, identity, thinned
 from rackvet.store.database import Database, StoreError
 from rackvet.store.series import Series, load_series, readings_back
 
 _EVERY_RUN = 2**62
+_NUMBERS = (int, float)
 
 
 class Past:
@@ -59,13 +64,12 @@ class Past:
         about = part or Component(NODE_KIND, "")
         points: dict[str, list[Point]] = defaultdict(list)
         for series in self._series_of(node, about):
-            if names := [name for name in series.names if watched(f"{about.kind}.{name}", globs)]:
-                for started, readings in _sampled(store, series):
-                    values = self._database.intact("readings", series.values, readings) or {}
-                    for name in names:
-                        if isinstance(value := values.get(name), int | float):
-                            points[name].append((round(started), value))
-        return (Trend(part, f"{about.kind}.{name}", thinned(found)) for name, found in points.items())
+            if wanted := _watched_in(about.kind, series.names, globs):
+                times, rows = self._database.intact("readings", _sampled, store, series) or ((), ())
+                for at, name in wanted:
+                    values = (row[at] if at < len(row) else None for row in rows)
+                    points[name] += [point for point in zip(times, values, strict=True) if type(point[1]) in _NUMBERS]
+        return (Trend(part, f"{about.kind}.{name}", thinned(found)) for name, found in points.items() if found)
 
     def _series_of(self, node: str, part: Component) -> list[Series]:
         found = self._by_part.get(identity(node, part), [])
@@ -78,12 +82,19 @@ class Past:
         return here if any(len(at_once) > 1 for at_once in places.values()) else found
 
 
-def _sampled(store: sqlite3.Connection, series: Series) -> Iterator[tuple[float, str]]:
-    """No more than `thinned` could keep."""
-    days = set()
-    for count, (_, started, readings) in enumerate(readings_back(store, series, _EVERY_RUN)):
-        if count < MOST_POINTS or started // DAY not in days:
-            yield started, readings
+@cache
+def _watched_in(kind: str, names: tuple[str, ...], globs: tuple[str, ...]) -> list[tuple[int, str]]:
+    return [(at, name) for at, name in enumerate(names) if any(fnmatchcase(f"{kind}.{name}", glob) for glob in globs)]
+
+
+def _sampled(store: sqlite3.Connection, series: Series) -> tuple[list[int], list[list[Any]]]:
+    """Times and readings, no more than `thinned` could keep."""
+    days, times, rows = set(), [], []
+    for _, started, readings in readings_back(store, series, _EVERY_RUN):
+        if len(rows) < MOST_POINTS or started // DAY not in days:
+            times.append(round(started))
+            rows.append(readings)
         days.add(started // DAY)
         if len(days) >= MOST_POINTS:
-            return
+            break
+    return times, [list(row) for row in json.loads(f"[{','.join(rows)}]")]
