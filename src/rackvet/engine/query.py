@@ -145,7 +145,8 @@ def answer(database: Database, question: Question) -> Answer:
         nodes = runs.nodes() if question.nodes is None else set(question.nodes)
         if question.since:
             fleet = _fleet_at(database, store, every, question.since.run)
-            changes = changed_readings(store, every, question.every_field, question.since.run, question.at.run)
+            asked = [series for series in every if question.nodes is None or series.node in question.nodes]
+            changes = changed_readings(store, asked, question.every_field, question.since.run, question.at.run)
             rows = list(_changes(fleet, changes, question, runs))
         else:
             fleet = _fleet_at(database, store, every, question.at.run)

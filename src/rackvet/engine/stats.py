@@ -136,8 +136,8 @@ def _availability(lost: float, seen: float) -> float | None:
 
 def _time_to_repair(incidents: Iterable[Incident]) -> Row:
     times = [hours([(i.began, i.ended)]) for i in incidents if i.ended is not None and not i.lapsed]
-    figures = {"median": median, "mean": mean, "longest": max}
-    return {"count": len(times), **{name: round(of(times), 2) if times else None for name, of in figures.items()}}  # type: ignore[operator]
+    figures = (round(median(times), 2), round(mean(times), 2), round(max(times), 2)) if times else (None, None, None)
+    return {"count": len(times), **dict(zip(("median", "mean", "longest"), figures, strict=True))}
 
 
 def _causes(fleet: _Fleet, incidents: Iterable[Incident]) -> list[Row]:

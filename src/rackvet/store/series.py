@@ -79,7 +79,7 @@ def changed_readings(
         values = " || ".join(f"quote(json_extract(readings, '$[{at}]'))" for at in positions) or "0"
         return store.execute(
             f"SELECT seq, series, {values}, readings FROM runs CROSS JOIN readings ON readings.run = seq"
-            " WHERE seq > ? AND seq <= ? AND +series IN (SELECT value FROM json_each(?)) ORDER BY seq",
+            " WHERE seq > ? AND seq <= ? AND series IN (SELECT value FROM json_each(?)) ORDER BY seq",
             [after, last_run, json.dumps(numbers)],
         )
 
