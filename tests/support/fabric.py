@@ -65,7 +65,7 @@ class Site:
         usual = {
             "identity": f"product=DGXH100\nboot_id=1\nuptime={self.uptime}\n",
             "ib-diags": "/usr/sbin/ibnetdiscover\n",
-            "ib-sysfs": lambda *_: self._sysfs(node.name),
+            "ib-sysfs": lambda *_: self.sysfs(node.name),
             "ibnetdiscover": lambda *_: self.fabric.ibnetdiscover(),
             "ibqueryerrors": lambda *_: self.fabric.ibqueryerrors(),
         }
@@ -74,7 +74,7 @@ class Site:
         fields = {"stdout": answer} if isinstance(answer, str) else answer
         return Evidence(probe.recorded_command, **fields)
 
-    def _sysfs(self, host):
+    def sysfs(self, host):
         def lines(rail):
             guid = self.fabric.guids[f"{host} {rail}"].to_bytes(8, "big").hex(":", 2)
             state = ACTIVE if (f"{host} {rail}", 1) in self.fabric.peers else DOWN

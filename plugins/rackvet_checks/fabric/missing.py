@@ -58,7 +58,7 @@ def down_ports(rails: Rails, expected: Mapping[End, End]) -> Iterator[Job]:
 
 
 def absent_cables(rails: Rails, told: Sequence[Job]) -> Iterator[Job]:
-    """Of hosts that are not in the run, and so cannot speak for themselves."""
+    """Those that no node has called down: the host is not in the run, or has lost the adapter."""
     network = rails.network
     nameless = {cable.far.guid for cable in network.cables if cable.near not in network.adapters and
                 not network.is_switch(cable.near.guid)}  # fmt: skip

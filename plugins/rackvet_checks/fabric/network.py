@@ -105,8 +105,10 @@ class Network:
         """Names shift when a card is lost, so a rail is named as most nodes name the card in that slot."""
         names: dict[object, list[str]] = defaultdict(list)
         slots = {}
+        layouts = {n: frozenset(p.address for p in m.ports if p.name in m.compute) for n, m in self.members.items()}
+        commonest = [layout for layout, _ in Counter(layouts.values()).most_common(8)]
         for node, member in self.members.items():
-            layout = frozenset(port.address for port in member.ports if port.name in member.compute)
+            layout = next((usual for usual in commonest if layouts[node] <= usual), layouts[node])
             for port in member.ports:
                 slots[node, port.name] = (layout, port.address or port.name, port.number)
                 names[slots[node, port.name]].append(port.name)

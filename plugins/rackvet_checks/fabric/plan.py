@@ -142,4 +142,4 @@ def wires(network: Network) -> Iterator[dict[str, str]]:
         yield dict(zip(("start_device", "start_port", "end_device", "end_port"), (*ends[0], *ends[1]), strict=True))
 
 
-PLAN = site_file("cabling-plan", "PLAN.csv", parse_plan)
+PLAN = site_file("cabling-plan", "the cabling plan, if one is set", parse_plan)

@@ -28,6 +28,7 @@ from rackvet_checks.fabric.sweep import SWEEP, End, through
 from rackvet_checks.sources.ib_sysfs import IB_SYSFS, Port, cluster_ports, compute_ports
 
 MOST_FAILURES = 5  # a mute switch would otherwise have every one of its nodes try
+MOST_FILE_BYTES = 32 * 2**20
 
 TOOLS = Probe("ib-diags", "command -v ibnetdiscover || :", lambda evidence: bool(evidence.stdout.strip()))
 PROBES = (SWEEP, IB_SYSFS, TOOLS)
@@ -78,7 +79,7 @@ class Survey:
             yield result.on(node) if node else replace(result, common_cause=None)
         yield Exhibit("cable_work", list({job.task: self._work(job) for job in jobs if job.task}.values()))
         for node in network.members:
-            if blind := unsure or self.unseen.get(node) or self.trouble:
+            if blind := self.unseen.get(node) or self.trouble or unsure:
                 cause = None if file else CommonCause(str(blind), Action.FIX_CONFIG, blind.advice, min_nodes=1)
                 yield unknown(str(blind), code=blind.code, advice=blind.advice, common_cause=cause).on(node)
             else:
@@ -165,21 +166,22 @@ def _fitness(network: Network) -> Callable[[tuple[str, Port]], tuple[bool, bool,
 
 
 def site_file(name: str, what: str, parse: Callable[[Evidence], Any]) -> Probe[Any]:
-    """A file of the site's, which `rackvet inspect` can be given and `from_controller` reads."""
-    return Probe(name, f"cat {what}", parse, when=lambda node: False, max_bytes=32 * 2**20)
+    """A file of the site's. `rackvet inspect` can be given it, and `from_controller` aims it at a path."""
+    probe = from_controller(Probe(name, "", parse, max_bytes=MOST_FILE_BYTES), what)
+    return replace(probe, variant="", when=lambda node: False)
 
 
 def from_controller(probe: Probe[Any], path: str) -> Probe[Any]:
     """For a round, so that one copy of the file is kept as evidence."""
-    command = f"read {path} on the controller"
+    command = f"read {path}"
 
     def fetch(_: object) -> Evidence:
         try:
             with Path(path).expanduser().open("rb") as file:
-                content = file.read(probe.max_bytes + 1)
+                content = file.read(MOST_FILE_BYTES + 1)
         except OSError as error:
             return Evidence(command, exit_status=None, not_run=f"{path}: {error.strerror}")
-        if len(content) > probe.max_bytes:
+        if len(content) > MOST_FILE_BYTES:
             return Evidence(command, truncated=True)
         return Evidence(command, content.decode("utf-8-sig", errors="replace"))
 

@@ -79,7 +79,7 @@ def _nodes(nodeset: Any) -> tuple[str, ...]:
     return tuple(expand_nodes(str(nodeset)))
 
 
-FILE = site_file("slurm-topology", "topology.conf", parse_topology)
+FILE = site_file("slurm-topology", "the topology file, if one is set", parse_topology)
 # topology.yaml replaces topology.conf. A cluster without configuration files has its copy under /run.
 ON_NODE = Probe(
     "slurm-topology",

@@ -172,3 +172,27 @@ def test_a_run_that_ends_before_the_sweep_says_so():
     site.run()
     outcome = audit_node(site.plan, site.plan.nodes[0], site.records["dgx01"])
     assert outcome.judgements["fabric.cabling"].blind.code == "not-run"
+
+
+def test_a_lost_card_that_renumbers_the_rest_blames_no_other_cable():
+    site = Site()
+    site.fabric.unplug(port("dgx02", 6))
+    lines = site.sysfs("dgx02").splitlines(keepends=True)
+    site.answers["dgx02", "ib-sysfs"] = "".join(
+        line.replace("mlx5_11", "mlx5_10") for line in lines if "_10/" not in line
+    )
+    missing = "the cable of dgx02 mlx5_10 to leaf1-7 port 1/2 is missing or has no link"
+    assert told(site.run()) == [("missing", "warn", missing)]
+
+
+def test_a_leaf_that_is_cut_off_is_swept_by_itself_and_named():
+    site, island = Site(), Site()
+    for switch in (switch for switch in island.fabric.switches if switch != "leaf1-4"):
+        island.fabric.remove(switch)
+    site.answers["ibnetdiscover"] = lambda node, probe: (
+        island if "mlx5_5 " in probe.command else rest
+    ).fabric.ibnetdiscover()
+    rest = Site()
+    rest.fabric.remove("leaf1-4")
+    ((code, _, summary),) = told(site.run("fabric.cabling"))
+    assert (code, summary.partition(";")[0], len(site.asked)) == ("few-uplinks", "leaf1-4 has 0 of 32 uplinks", 2)
