@@ -5,7 +5,7 @@ from typing import Any
 
 from rackvet.api import Blind, Duration, Exhibit, NodeView, Outcomes, Peer, Remember, Rounds, check, skip
 from rackvet_checks.fabric import missing
-from rackvet_checks.fabric.misplaced import moved, moves, ties
+from rackvet_checks.fabric.misplaced import moved, moves, ties, unplanned
 from rackvet_checks.fabric.network import Member, Network, in_order
 from rackvet_checks.fabric.plan import PLAN, Matched, match, wires
 from rackvet_checks.fabric.rails import Rails, infer
@@ -25,8 +25,7 @@ def judge_cabling(peers: Sequence[Peer[Member]], remembered: Any, plan: str | No
     rails = infer(network)
     wanted = _wanted(rails, planned)
     jobs = [*moves(network, wanted), *moved(network, earlier, {*wanted, *planned.cables, *planned.cables.values()})]
-    if not planned.cables:
-        jobs += ties(rails)
+    jobs += unplanned(network, planned) if planned.cables else ties(rails)
     if not survey.trouble:
         jobs += _absences(rails, planned, earlier.lost(network), wanted)
     if network.cables:
@@ -63,6 +62,7 @@ def cabling(node: NodeView, *, plan: str | None = None, forget_after: Duration =
     switch [leaf-down]. With no node to confirm it, an absent cable [missing], leaf [no-leaf] or other switch
     [switch-gone] warns. So does a switch with fewer uplinks than its peers, or than it had within `forget_after`
     [few-uplinks].
+    A host that sits where the plan has an unknown one warns too [unplanned].
     """
     yield from take_part(node, node.read(PLAN) if node.has(PLAN) else None)
 

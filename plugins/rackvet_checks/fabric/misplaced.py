@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from rackvet.api import Action, warn
 from rackvet_checks.fabric.network import Network
+from rackvet_checks.fabric.plan import Matched
 from rackvet_checks.fabric.rails import Rails
 from rackvet_checks.fabric.recall import Earlier
 from rackvet_checks.fabric.survey import Job
@@ -49,6 +50,21 @@ def moves(network: Network, wanted: Mapping[End, End]) -> Iterator[Job]:
             advice=_SAME_SWITCH if is_harmless else _OFF_RAIL,
         )
         yield Job(result, [near, *together, *(now[one] for one in together), targets[near]], summary)
+
+
+def unplanned(network: Network, planned: Matched) -> Iterator[Job]:
+    """Ports that the plan gives to a device that is nowhere, and that a host with no place in the plan has taken."""
+    for end, device in planned.absent:
+        if (there := network.across(end)) and there in network.adapters and there not in planned.cables:
+            result = warn(
+                "a port leads to another host than the plan names",
+                code="unplanned",
+                action=Action.FIX_CONFIG,
+                component=network.component(there, end),
+                expected=device,
+                advice="The plan's host is nowhere in the fabric. Correct its name in the plan, or the cable.",
+            )
+            yield Job(result, [there, end])
 
 
 def ties(rails: Rails) -> Iterator[Job]:

@@ -60,6 +60,9 @@ properties:
   recognised: {type: array, items: {type: object}, description: "Of inspect: each file's outputs, with probe and nodes"}
   unrecognised: {type: array, items: {type: object}, description: "Of inspect: the files and commands that were not read"}
   unsettled: {type: array, items: {type: object}, description: "Of inspect: the commands that would settle more checks"}
+  fabric_units: {type: array, items: {type: object}, description: "Of a sweep: each unit's hosts, and its leaves by rail"}
+  cable_work: {type: array, items: {type: object}, description: "Of a sweep: the tasks for a technician"}
+  wiring: {type: array, items: {type: object}, description: "Of a whole sweep: both ends of every cable"}
   results: {type: array, items: {$ref: "#/$defs/result"}}
   findings: {type: array, items: {$ref: "#/$defs/finding"}, description: Worst first}
   cleared: {type: array, items: {$ref: "#/$defs/finding"}, description: As they were last seen}

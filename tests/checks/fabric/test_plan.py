@@ -43,6 +43,12 @@ def test_a_dead_leaf_is_one_finding_under_a_plan(planned):
     assert [(code, "leaf1-4" in summary) for code, _, summary in told(run())] == [("leaf-down", True)]
 
 
+def test_a_misspelt_host_in_the_plan_is_not_passed_over(planned):
+    _, run = planned
+    (finding,) = run(run.written.replace("dgx02,", "dxg02,")).findings
+    assert (finding.lead.short_code, finding.nodes, finding.lead.expected) == ("unplanned", ("dgx02",), "dxg02 mlx5_0")
+
+
 LAYOUTS = {
     "p2p": ("Rack,U,Name,HCA/Port,Rack,U,Name,Port", "A1,3,{host},{hca},N1,9,{leaf},1/1/{number}"),
     "ndt": (",#Fields:StartDevice,StartPort,EndDevice,EndPort,,", ",{leaf},Port {number},{host} {rail},Port 1,,note"),

@@ -11,6 +11,8 @@ from tests.support.commands import rackvet
 from tests.support.fabric import Site, port
 from tests.support.required import capture_path
 
+pytestmark = pytest.mark.slow
+
 
 def inspected(path, *more):
     return rackvet("inspect", f"ibnetdiscover={path}", "--format", "json", *more)
