@@ -10,20 +10,18 @@ from rackvet.api import (
     Measure,
     NodeView,
     Outcomes,
-    Result,
-    check,
     format_duration,
     ok,
     on_node,
     skip,
     warn,
 )
-from rackvet_checks.bmc.probes import BMC_LOGIN, EVENT_PROBES, IF_IT_LASTS, read_or_skip
-from rackvet_checks.bmc.records import Health
+from rackvet_checks.bmc.probes import EVENT_PROBES, IF_IT_LASTS, bmc_check
+from rackvet_checks.bmc.records import EventLog, Health
 
 
-@check("bmc.events", probes=[*EVENT_PROBES, BMC_LOGIN])
-def events(node: NodeView, *, window: Duration = 86400) -> Outcomes:
+@bmc_check("bmc.events", EVENT_PROBES)
+def events(node: NodeView, log: EventLog | None, *, window: Duration = 86400) -> Outcomes:
     """The BMC has logged nothing critical lately.
 
     A critical entry within `window` warns, once for each sensor, unless it is marked as resolved [critical]. Age is
@@ -31,9 +29,8 @@ def events(node: NodeView, *, window: Duration = 86400) -> Outcomes:
     wraps [log-full]. So does a BMC that is too slow to log in to [slow]. What is wrong right now is for bmc.sensors and
     bmc.power. Only the newest 200 or so entries of the host's log are read, and the log is never cleared.
     """
-    log = read_or_skip(node, EVENT_PROBES) or skip("the BMC has no event log")
-    if isinstance(log, Result):
-        yield log
+    if not log:
+        yield skip("the BMC has no event log")
         return
     yield Measure(Component("bmc", "BMC"), {"firmware": log.firmware})
     if log.drops_events:

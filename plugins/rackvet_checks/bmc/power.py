@@ -9,19 +9,22 @@ from rackvet.api import (
     NotShown,
     Outcomes,
     Result,
-    check,
     fail,
     ok,
     on_node,
     skip,
     warn,
 )
-from rackvet_checks.bmc.probes import BMC_LOGIN, IF_IT_LASTS, SENSOR_PROBES, is_powered_off, read_or_skip
+from rackvet_checks.bmc.probes import IF_IT_LASTS, SENSOR_PROBES, bmc_check, is_powered_off
 from rackvet_checks.bmc.records import Health, Readings, Supply
 
 
-@check("bmc.power", probes=[*SENSOR_PROBES, BMC_LOGIN])
-def power(node: NodeView) -> Outcomes:
+def _powered_by_the_rack(node: NodeView) -> str | None:
+    return "the rack supplies this model's power" if node.profile["psus"] == 0 else None
+
+
+@bmc_check("bmc.power", SENSOR_PROBES, skip_if=_powered_by_the_rack)
+def power(node: NodeView, readings: Readings) -> Outcomes:
     """Every power supply is present and gives power.
 
     One that has failed, lost its input or is missing warns while as many are left as the profile needs [supply-down],
@@ -31,13 +34,6 @@ def power(node: NodeView) -> Outcomes:
     BMC that is too slow to log in to [slow]. A tray that the rack powers, or a node that is off, is skipped.
     """
     installed = node.profile["psus"]
-    if installed == 0:
-        yield skip("the rack supplies this model's power")
-        return
-    readings = read_or_skip(node, SENSOR_PROBES)
-    if isinstance(readings, Result):
-        yield readings
-        return
     if is_powered_off(node):
         yield skip("the node is powered off")
         return

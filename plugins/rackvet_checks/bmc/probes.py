@@ -3,9 +3,10 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import wraps
 from typing import Any, TypeVar
 
-from rackvet.api import Action, Blind, Evidence, Form, NodeView, Probe, Request, Result, skip, warn
+from rackvet.api import Action, Blind, Evidence, Form, NodeView, Outcomes, Probe, Request, Result, check, skip, warn
 from rackvet_checks.bmc import ipmi_fetch, ipmi_parse, redfish_fetch, redfish_parse
 from rackvet_checks.bmc.access import STALLED, Obstacle, Obstructed, Session, bmc_of, log_in_patiently
 from rackvet_checks.bmc.ipmi_fetch import DESCRIBE, LIST_EVENTS, LIST_SENSORS, TELL_TIME
@@ -128,6 +129,22 @@ EVENT_PROBES: list[Probe[EventLog | None]] = [
         redfish_parse.parse_events,
     ),
 ]
+
+
+def bmc_check(
+    name: str, probes: Sequence[Probe[Any]], skip_if: Callable[[NodeView], str | None] = lambda node: None
+) -> Callable[[Callable[..., Outcomes]], Any]:
+    """As `check`, for one that is also given what the BMC said, by whichever probe applied to the node."""
+
+    def declare(judge: Callable[..., Outcomes]) -> Any:
+        @wraps(judge)
+        def with_the_answer(node: NodeView, **params: Any) -> Outcomes:
+            answer = skip(reason) if (reason := skip_if(node)) else read_or_skip(node, probes)
+            yield from [answer] if isinstance(answer, Result) else judge(node, answer, **params)
+
+        return check(name, probes=[*probes, BMC_LOGIN])(with_the_answer)
+
+    return declare
 
 
 def read_or_skip(node: NodeView, probes: Sequence[Probe[T]]) -> T | Result:

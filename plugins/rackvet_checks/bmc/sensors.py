@@ -3,31 +3,17 @@
 import re
 from collections.abc import Sequence
 
-from rackvet.api import (
-    Action,
-    Blind,
-    Component,
-    Measure,
-    NodeView,
-    Outcomes,
-    Result,
-    check,
-    fail,
-    ok,
-    on_node,
-    skip,
-    warn,
-)
-from rackvet_checks.bmc.probes import BMC_LOGIN, IF_IT_LASTS, SENSOR_PROBES, is_powered_off, read_or_skip
-from rackvet_checks.bmc.records import Health, Sensor
+from rackvet.api import Action, Blind, Component, Measure, NodeView, Outcomes, Result, fail, ok, on_node, skip, warn
+from rackvet_checks.bmc.probes import IF_IT_LASTS, SENSOR_PROBES, bmc_check, is_powered_off
+from rackvet_checks.bmc.records import Health, Readings, Sensor
 
 BATTERY = re.compile("VBAT|BATT", re.IGNORECASE)  # it only keeps the clock while the node is unplugged
 INLET = re.compile("INLET|INTAKE|AMBIENT", re.IGNORECASE)
 CELSIUS = re.compile(r"(\d+(?:\.\d+)?) (?:degrees C|Cel)")
 
 
-@check("bmc.sensors", probes=[*SENSOR_PROBES, BMC_LOGIN])
-def sensors(node: NodeView) -> Outcomes:
+@bmc_check("bmc.sensors", SENSOR_PROBES)
+def sensors(node: NodeView, readings: Readings) -> Outcomes:
     """No sensor of the BMC is in alarm, and no leak detector is wet.
 
     Each sensor is judged by its own state, since a BMC's overall health can say OK above a critical one. A critical
@@ -37,10 +23,6 @@ def sensors(node: NodeView) -> Outcomes:
     that is powered off. A leak detector that tells no state is unknown. With no bmc_host, ipmitool is tried on the
     node.
     """
-    readings = read_or_skip(node, SENSOR_PROBES)
-    if isinstance(readings, Result):
-        yield readings
-        return
     yield Measure(None, {"inlet_temperature_celsius": _inlet_celsius(readings.sensors)})
     yield from (_leak(detector) for detector in readings.leak_detectors if detector.health is not Health.OK)
     if is_powered_off(node):

@@ -20,7 +20,7 @@ from rackvet.api import (
 )
 from rackvet_checks.common.gpus import GPU_USERS, has_no_gpu
 from rackvet_checks.load.running import in_mig_mode
-from rackvet_checks.nvlink.errors import NVLINK_ERRORS
+from rackvet_checks.nvlink.error_counts import NVLINK_ERRORS
 from rackvet_checks.software.cuda import TOOLKITS
 from rackvet_checks.software.fleet_versions import DCGM_VERSION
 from rackvet_checks.sources.ib_sysfs import IB_SYSFS

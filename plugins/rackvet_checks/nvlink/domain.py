@@ -1,6 +1,6 @@
 """The NVLink domain that a tray of an NVL72 rack has joined."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 
 from pydantic import PositiveInt
 
@@ -21,10 +21,11 @@ from rackvet.api import (
 )
 from rackvet_checks.common.gpus import gpu_check
 from rackvet_checks.common.racks import RACK, domain_of, has_joined, rack_gpus, tray_of
+from rackvet_checks.nvlink.booting import BOOT_GRACE, allow_for_boot
 from rackvet_checks.nvlink.domain_fleet import NO_NVLINK, Member, judge_racks
-from rackvet_checks.nvlink.fabric import SHOW_FABRIC, is_ailing, not_joined, unhealthy
+from rackvet_checks.nvlink.fabric_state import SHOW_FABRIC, fabric_problem
 from rackvet_checks.nvlink.imex_probes import IMEX_CTL
-from rackvet_checks.nvlink.status import BOOT_GRACE, allow_for_boot, why_no_rack
+from rackvet_checks.nvlink.status import why_no_rack
 from rackvet_checks.sources.nvidia_smi import Gpu
 
 
@@ -41,8 +42,8 @@ def domain(
 
     A tray fails if it has not joined [not-joined], has a cluster UUID of zeros [zero-uuid], finds the fabric unhealthy
     [unhealthy], or has another UUID or clique than most of its rack [outside-clique]. Limited capacity warns
-    [degraded], and so does trouble within `boot_grace` of a boot [just-booted]. A rack fails as a whole if it has no
-    majority [split], or if most of its trays fail [rack-down].
+    [degraded], and so does a late join within `boot_grace` of a boot [just-booted]. A rack fails as a whole if it has
+    no majority [split], or if most of its trays fail [rack-down].
 
     `nvlink_partitions` declares the trays that are meant to have a clique of their own, as in `{a: "dgx[01-04]"}`;
     two that share one warn [partitions-merged]. With `count_trays`, a rack with fewer than `rack_trays` warns
@@ -58,7 +59,7 @@ def domain(
         None, {"rack": tray.rack, "slot": tray.slot, "tray": tray.index, "cluster_uuid": uuid, "clique": clique}
     )
     gpus = rack_gpus(node)
-    problems = [allow_for_boot(node, boot_grace, problem) for problem in _problems(node, gpus)]
+    problems = [problem for gpu in gpus if gpu.fabric.state and (problem := _problem(node, gpu, boot_grace))]
     yield from problems
     imex = node.get(IMEX_CTL)
     domains = frozenset(filter(None, map(domain_of, gpus)))
@@ -68,21 +69,18 @@ def domain(
     yield ok(f"in {tray.domain}")
 
 
-def _problems(node: NodeView, gpus: Sequence[Gpu]) -> Iterator[Result]:
-    for gpu in (gpu for gpu in gpus if gpu.fabric.state):
-        if not has_joined(gpu):
-            yield not_joined(node, gpu)
-        elif gpu.fabric.clique and not domain_of(gpu):
-            yield fail(
-                "the NVLink cluster UUID is zero or missing, so the tray is in no domain",
-                code="zero-uuid",
-                action=Action.CHECK_FABRIC,
-                subject=gpu.label,
-                observed=gpu.fabric.cluster_uuid,
-                advice=f"{NO_NVLINK} Check Fabric Manager on the switch trays and reboot this tray. If it stays, have "
-                "the tray reseated.",
-                command=SHOW_FABRIC,
-                explains=("nvlink.fabric", "nvlink.imex", "dcgm.diag"),
-            )
-        elif is_ailing(gpu):
-            yield unhealthy(gpu)
+def _problem(node: NodeView, gpu: Gpu, boot_grace: float) -> Result | None:
+    if domain_of(gpu) or not (has_joined(gpu) and gpu.fabric.clique):
+        return fabric_problem(node, gpu, boot_grace)
+    zero_uuid = fail(
+        "the NVLink cluster UUID is zero or missing, so the tray is in no domain",
+        code="zero-uuid",
+        action=Action.CHECK_FABRIC,
+        subject=gpu.label,
+        observed=gpu.fabric.cluster_uuid,
+        advice=f"{NO_NVLINK} Check Fabric Manager on the switch trays and reboot this tray. If it stays, have the "
+        "tray reseated.",
+        command=SHOW_FABRIC,
+        explains=("nvlink.fabric", "nvlink.imex", "dcgm.diag"),
+    )
+    return allow_for_boot(node, boot_grace, zero_uuid)

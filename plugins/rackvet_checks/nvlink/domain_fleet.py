@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from rackvet.api import Action, Group, Peer, Result, Status, fail, fold_nodes, ok, warn
 from rackvet_checks.common.racks import MANY_TRAYS, Domain, Tray, by_rack, nodes_of, rack_group
-from rackvet_checks.nvlink.fabric import SHOW_FABRIC
+from rackvet_checks.nvlink.fabric_state import SHOW_FABRIC
 
 NO_NVLINK = "NCCL drops to the slower network, with no warning, in a job that includes it."
 _DECLARE = "If the split is meant, declare it in nvlink_partitions."

@@ -1,75 +1,13 @@
 """NVLink error counters, judged by their growth between runs."""
 
-import re
-from dataclasses import dataclass
-
 from pydantic import NonNegativeFloat
 
-from rackvet.api import (
-    Action,
-    Blind,
-    Component,
-    Evidence,
-    Measure,
-    NodeView,
-    Outcomes,
-    Remember,
-    Result,
-    check,
-    format_duration,
-    ok,
-    on_node,
-    skip,
-    warn,
-)
-from rackvet_checks.common.gpus import naming_gpus
-from rackvet_checks.nvlink.listing import ERROR_LISTING, NO_LINKS, Listing, reading, split_by_gpu
-from rackvet_checks.nvlink.status import lacks_nvlink, require_all_gpus
-from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
-from rackvet_checks.sources.pci import PCI_DEVICES
-
-# The first line of names is Hopper's and earlier, the rest Blackwell's. Its FEC and raw counts grow on healthy links.
-RETRAINED = ("Recovery Errors", "Link recovery failed events")
-COUNTERS = (
-    *("Replay Errors", "CRC Errors"),
-    *("Malformed packet Errors", "Buffer overrun Errors", "Rx Errors", "Rx remote Errors", "Rx General Errors"),
-    *("Local link integrity Errors", "Link recovery successful events", "Effective Errors", "Symbol Errors"),
-    *RETRAINED,
-)
-_COUNT = re.compile(rf"Link (\d+): ({'|'.join(COUNTERS)}): (\d+)$")
+from rackvet.api import Action, Measure, NodeView, Outcomes, Remember, Result, format_duration, ok, on_node, skip, warn
+from rackvet_checks.nvlink.error_counts import NVLINK_ERRORS, RETRAINED, GpuErrors
+from rackvet_checks.nvlink.status import link_check, require_all_gpus
 
 
-@dataclass(frozen=True)
-class GpuErrors:
-    label: str
-    uuid: str
-    counts: dict[str, int] | None  # those above zero, by "link 4 CRC Errors"; None where no link is up
-    component: Component
-
-
-def parse_errors(evidence: Evidence) -> list[GpuErrors]:
-    listed = split_by_gpu(evidence)
-    last = listed[-1]
-    if not NO_LINKS.search(last.instead) and any(len(last.links) < len(g.links) for g in listed if g.name == last.name):
-        raise Blind("the NVLink error counters are cut off")
-    return [GpuErrors(gpu.label, gpu.uuid, _counts(gpu), gpu.component) for gpu in listed]
-
-
-def _counts(gpu: Listing) -> dict[str, int] | None:
-    if any(map(_COUNT.match, gpu.links)):
-        # Nearly all of a node's thousands of counts are zero, and this leaves them out faster than the pattern could.
-        rows = (_COUNT.match(line) for line in gpu.links if not line.endswith(": 0"))
-        return {f"link {row[1]} {row[2]}": int(row[3]) for row in rows if row}
-    if NO_LINKS.search(gpu.instead):
-        return None
-    raise Blind(f"the NVLink error counters of {gpu.label} are in a layout that is not recognised")
-
-
-NVLINK_ERRORS = reading(ERROR_LISTING, parse_errors)
-
-
-@check("nvlink.errors", probes=[NVLINK_ERRORS, NVIDIA_SMI, PCI_DEVICES])
-@naming_gpus
+@link_check("nvlink.errors", NVLINK_ERRORS)
 def errors(node: NodeView, *, max_per_hour: NonNegativeFloat = 100) -> Outcomes:
     """No NVLink has gathered errors since the last run.
 
@@ -78,9 +16,6 @@ def errors(node: NodeView, *, max_per_hour: NonNegativeFloat = 100) -> Outcomes:
     after a boot only records the counts, and a counter that was reset starts again from its new value. A node that
     should have NVLinks and shows none is unknown [none-in-view].
     """
-    if lacks_nvlink(node):
-        yield skip("the node has no NVLink")
-        return
     listed = node.read(NVLINK_ERRORS)
     counts = {gpu.uuid: gpu.counts for gpu in listed if gpu.counts is not None}
     yield from (Measure(gpu.component, _totals(gpu.counts)) for gpu in listed if gpu.counts is not None)

@@ -19,7 +19,7 @@ from rackvet.api import (
     on_node,
     skip,
 )
-from rackvet_checks.nvlink.status import BOOT_GRACE, allow_for_boot
+from rackvet_checks.nvlink.booting import BOOT_GRACE, allow_for_boot
 from rackvet_checks.sources.nvidia_module import KERNEL_MODULE
 from rackvet_checks.sources.pci import NVIDIA, PCI_DEVICES
 from rackvet_checks.sources.rows import lines_before_end

@@ -19,9 +19,10 @@ from rackvet.api import (
     skip,
 )
 from rackvet_checks.common.racks import Tray, tray_of
+from rackvet_checks.nvlink.booting import BOOT_GRACE, allow_for_boot, has_just_booted
 from rackvet_checks.nvlink.imex_fleet import JOBS_FAIL, Daemon, judge_domains, no_channel
 from rackvet_checks.nvlink.imex_probes import IMEX, IMEX_CTL, Imex
-from rackvet_checks.nvlink.status import BOOT_GRACE, allow_for_boot, has_just_booted, why_no_rack
+from rackvet_checks.nvlink.status import why_no_rack
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 from rackvet_checks.sources.pci import PCI_DEVICES
 from rackvet_checks.sources.versions import version_key

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from rackvet.api import Action, Peer, Result, Status, fail, on_node, warn
 from rackvet_checks.common.racks import Tray, by_rack, nodes_of, rack_group
+from rackvet_checks.nvlink.booting import as_just_booted
 from rackvet_checks.nvlink.imex_probes import Imex, ImexDomain
-from rackvet_checks.nvlink.status import as_just_booted
 
 JOBS_FAIL = "Jobs that use NVLink across trays fail or hang."
 _REFUSALS = {"!V!": "the versions differ", "!M!": "the peer lists differ", "!A!": "authentication fails"}

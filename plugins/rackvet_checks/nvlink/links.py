@@ -12,30 +12,24 @@ from rackvet.api import (
     Outcomes,
     Peer,
     Result,
-    check,
     fail,
     ok,
     on_node,
     skip,
     warn,
 )
-from rackvet_checks.common.gpus import naming_gpus
 from rackvet_checks.common.rack_links import LinkTrouble, rack_link_failures
 from rackvet_checks.common.racks import tray_of
+from rackvet_checks.nvlink.booting import BOOT_GRACE, allow_for_boot, has_just_booted
 from rackvet_checks.nvlink.status import (
-    BOOT_GRACE,
     NVLINK_STATUS,
     GpuLinks,
-    allow_for_boot,
-    has_just_booted,
     in_mig_mode,
-    lacks_nvlink,
+    link_check,
     require_all_gpus,
     unbridged,
     wired_links,
 )
-from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
-from rackvet_checks.sources.pci import PCI_DEVICES
 
 _FALLOUT = ("nvlink.topology", "nvlink.fabric", "nvlink.errors", "nvlink.domain", "dcgm.diag")
 
@@ -44,8 +38,7 @@ def _across_the_rack(peers: Sequence[Peer[LinkTrouble]]) -> Iterator[Result]:
     return rack_link_failures(peers, "down", explains=(*_FALLOUT, "nvlink.links"))
 
 
-@check("nvlink.links", probes=[NVLINK_STATUS, NVIDIA_SMI, PCI_DEVICES], fleet=_across_the_rack)
-@naming_gpus
+@link_check("nvlink.links", NVLINK_STATUS, fleet=_across_the_rack)
 def links(node: NodeView, *, boot_grace: Duration = BOOT_GRACE) -> Outcomes:
     """Every NVLink is up, at full speed.
 
@@ -58,9 +51,6 @@ def links(node: NodeView, *, boot_grace: Duration = BOOT_GRACE) -> Outcomes:
     a virtual machine, is skipped, but is unknown if its profile or its GPUs' fabric says that it has some
     [none-in-view].
     """
-    if lacks_nvlink(node):
-        yield skip("the node has no NVLink")
-        return
     listed = node.read(NVLINK_STATUS)
     gpus = _expected_to_link(node, listed)
     for found in gpus:

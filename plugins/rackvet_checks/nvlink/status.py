@@ -1,15 +1,17 @@
 """`nvidia-smi nvlink -s`, and what the NVLink checks share."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
 
-from rackvet.api import Action, Blind, Evidence, NodeView, Result, Status
-from rackvet_checks.common.gpus import has_no_gpu, read_gpus
+from rackvet.api import Blind, Evidence, NodeView, Outcomes, Probe, check, skip
+from rackvet_checks.common.gpus import has_no_gpu, naming_gpus, read_gpus
 from rackvet_checks.nvlink.listing import ERROR_LISTING, NO_LINKS, STATUS_LISTING, Listing, reading, split_by_gpu
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Gpu
+from rackvet_checks.sources.pci import PCI_DEVICES
 
-BOOT_GRACE = 600.0
 WHOLE_BOARD = 8
 _LINK = re.compile(r"Link (\d+): (?:(\d+(?:\.\d+)?) GB/s|<inactive>)")
 
@@ -66,6 +68,21 @@ def lacks_nvlink(node: NodeView) -> bool:
     return not listed or _is_part_of_a_board(smi.gpus)
 
 
+def link_check(
+    name: str, listing: Probe[Any], fleet: Callable[..., Any] | None = None
+) -> Callable[[Callable[..., Outcomes]], Any]:
+    """As `check`, for one that reads `nvidia-smi nvlink` and is skipped on a node that rightly has no NVLink."""
+
+    def declare(judge: Callable[..., Outcomes]) -> Any:
+        @wraps(judge)
+        def where_it_applies(node: NodeView, **params: Any) -> Outcomes:
+            yield from [skip("the node has no NVLink")] if lacks_nvlink(node) else judge(node, **params)
+
+        return check(name, probes=[listing, NVIDIA_SMI, PCI_DEVICES], fleet=fleet)(naming_gpus(where_it_applies))
+
+    return declare
+
+
 def _is_part_of_a_board(gpus: Sequence[Gpu]) -> bool:
     """A guest that has only some of a board's GPUs may be given none of their links."""
     return len(gpus) < WHOLE_BOARD and all(gpu.virtualization in ("Pass-Through", "VGPU") for gpu in gpus)
@@ -92,26 +109,6 @@ def in_mig_mode(node: NodeView) -> set[str]:
 def require_all_gpus(node: NodeView, listed: int) -> None:
     if node.profile["nvlinks_per_gpu"] and listed < (node.profile["gpus"] or 0):
         raise Blind(f"only {listed} of {node.profile['gpus']} GPUs are listed", "See what gpu.count says of this node.")
-
-
-def allow_for_boot(node: NodeView, boot_grace: float, problem: Result) -> Result:
-    """Links take minutes to train after a boot, and until then look dead."""
-    return as_just_booted(problem) if has_just_booted(node, boot_grace) else problem
-
-
-def has_just_booted(node: NodeView, boot_grace: float) -> bool:
-    return node.uptime is not None and node.uptime < boot_grace
-
-
-def as_just_booted(problem: Result) -> Result:
-    return replace(
-        problem,
-        status=Status.WARN,
-        code="just-booted",
-        summary=f"{problem.summary}, but the node has just booted",
-        action=Action.WATCH,
-        advice="The NVLink fabric takes some minutes to come up after a boot. Check again before the node gets a job.",
-    )
 
 
 def why_no_rack(node: NodeView) -> str:

@@ -1,78 +1,18 @@
-"""The matrix of `nvidia-smi topo -m`."""
+"""How each GPU reaches the others, and its HCA."""
 
-import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from itertools import combinations
 
-from rackvet.api import (
-    Action,
-    Blind,
-    Duration,
-    Evidence,
-    Form,
-    NodeView,
-    Outcomes,
-    Result,
-    check,
-    fail,
-    ok,
-    on_node,
-    skip,
-    warn,
-)
+from rackvet.api import Action, Duration, NodeView, Outcomes, Result, check, fail, ok, on_node, skip, warn
 from rackvet_checks.common.gpus import has_no_gpu, naming_gpus
-from rackvet_checks.nvlink.status import BOOT_GRACE, allow_for_boot, in_mig_mode, require_all_gpus, unbridged
-from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, require_success, smi_probe
+from rackvet_checks.nvlink.booting import BOOT_GRACE, allow_for_boot
+from rackvet_checks.nvlink.matrix import TOPOLOGY, Topology
+from rackvet_checks.nvlink.status import in_mig_mode, require_all_gpus, unbridged
+from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 from rackvet_checks.sources.pci import PCI_DEVICES
 
-_UNDERLINE = re.compile(r"\x1b?\[\d+m")
-_PATH = re.compile(r"X|NV\d+|PIX|PXB|PHB|NODE|SYS|SOC|C2C")
 _FEWEST_THROUGH_A_SWITCH = 12  # an A100's links; the GPUs of a mesh share theirs out among their peers
 _SHOW = on_node("nvidia-smi topo -m")
-
-
-@dataclass(frozen=True)
-class Topology:
-    paths: dict[str, dict[str, str]]  # paths["GPU 0"]["NIC 1"] is "PXB"
-    gpus: tuple[str, ...]
-    nics: tuple[str, ...]
-
-    def links(self, one: str, other: str) -> int:
-        path = self.paths[one][other]
-        return int(path[2:]) if path.startswith("NV") else 0
-
-    def totals(self, gpus: Sequence[str]) -> dict[str, int]:
-        """Each one's links to the others."""
-        return {gpu: sum(self.links(gpu, peer) for peer in gpus) for gpu in gpus}
-
-    def usual_links(self, gpus: Sequence[str]) -> int:
-        """The commonest number between two of these."""
-        counts = Counter(self.links(*pair) for pair in combinations(gpus, 2))
-        return max(counts, key=lambda links: (counts[links], links), default=0)
-
-
-def parse_topology(evidence: Evidence) -> Topology:
-    require_success(evidence)
-    lines = _UNDERLINE.sub("", evidence.stdout).splitlines()
-    header = next((line for line in lines if "CPU Affinity" in line), "")
-    rows = {cells[0]: cells[1:] for cells in map(str.split, lines) if "X" in cells}
-    names = header.partition("CPU Affinity")[0].split()  # older drivers write mlx5_0 for NIC0
-    labels = [re.sub(r"^(GPU|NIC)", r"\1 ", name) for name in names]
-    paths = {}
-    for name, label in zip(names, labels, strict=True):
-        cells = rows.get(name, [])[: len(names)]
-        if len(cells) == len(names) and all(map(_PATH.fullmatch, set(cells))):
-            paths[label] = dict(zip(labels, cells, strict=True))
-    gpus = tuple(label for label in labels if label.startswith("GPU "))
-    if not gpus or len(paths) < len(labels):
-        raise Blind("the topology matrix is cut off or was not recognised")
-    return Topology(paths, gpus, tuple(label for label in labels if label not in gpus))
-
-
-_MATRIX = Form("nvidia-smi topo -m", r"(?:\[4m)?GPU0\s.*CPU Affinity", typed=r"nvidia-smi topo (?:-m|--matrix)$")
-TOPOLOGY = smi_probe("nvidia-topo", "topo -m", parse_topology, _MATRIX)
 
 
 @check("nvlink.topology", probes=[TOPOLOGY, NVIDIA_SMI, PCI_DEVICES])

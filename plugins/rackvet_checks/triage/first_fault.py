@@ -7,16 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from statistics import median_low
 
-from rackvet.api import (
-    Action,
-    Exhibit,
-    Peer,
-    Result,
-    fail,
-    on_node,
-    warn,
-)
-from rackvet_checks.gpu.xid import SYMPTOMS_OF_A_LOST_GPU
+from rackvet.api import Action, Exhibit, Peer, Result, fail, on_node, warn
+from rackvet_checks.gpu.xid_results import SYMPTOMS_OF_A_LOST_GPU
 from rackvet_checks.triage.events import Happening, Nature
 from rackvet_checks.triage.sample import Weight, trouble, weighed
 

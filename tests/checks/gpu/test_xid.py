@@ -1,7 +1,8 @@
 import pytest
 from pydantic import ValidationError
 
-from rackvet_checks.gpu.xid import gpu_xid, nvswitch_errors
+from rackvet_checks.gpu.sxid import nvswitch_errors
+from rackvet_checks.gpu.xid import gpu_xid
 from tests.support.judging import collect, judge, measured, only, remembered, statuses, view
 from tests.support.kernel import DAY, dmesg, live, xid
 

@@ -7,7 +7,7 @@ import pytest
 from rackvet.api import Evidence
 from rackvet.config.params import validate_params
 from rackvet.model.check import Check
-from rackvet_checks.gpu import xid
+from rackvet_checks.gpu import sxid, xid
 from rackvet_checks.host import capacity, clock, filesystems, kernel, nvme, raid, reboot, services
 from rackvet_sim import cluster
 from rackvet_sim.hardware import MODELS
@@ -15,7 +15,7 @@ from rackvet_sim.parts.host import storage, system
 from rackvet_sim.parts.sources import kernel as kernel_part
 from tests.support.judging import collect, judge, measured, statuses, view
 
-MODULES = (xid, capacity, clock, filesystems, kernel, nvme, raid, reboot, services)
+MODULES = (xid, sxid, capacity, clock, filesystems, kernel, nvme, raid, reboot, services)
 CHECKS = {value.name: value for module in MODULES for value in vars(module).values() if isinstance(value, Check)}
 DECLARED = {**system.DECLARED, **storage.DECLARED}
 FAULTS = [fault for part in (system, storage, kernel_part) for fault in part.FAULTS]

@@ -1,6 +1,7 @@
 import pytest
 
-from rackvet_checks.nvlink.topology import TOPOLOGY, topology
+from rackvet_checks.nvlink.matrix import TOPOLOGY
+from rackvet_checks.nvlink.topology import topology
 from tests.support.judging import collect, judge, only, statuses, view
 from tests.support.required import capture
 

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rackvet.api import Blind
-from rackvet_checks.gpu.xid import gpu_xid, nvswitch_errors
+from rackvet_checks.gpu.sxid import nvswitch_errors
+from rackvet_checks.gpu.xid import gpu_xid
 from rackvet_checks.host.kernel import kernel
 from rackvet_checks.sources.kernel_log import KERNEL_LOG, folded
 from tests.support.judging import collect, judge, only, statuses, view

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rackvet_checks.gpu.xid import gpu_xid, nvswitch_errors
+from rackvet_checks.gpu.sxid import nvswitch_errors
+from rackvet_checks.gpu.xid import gpu_xid
 from rackvet_checks.host.kernel import kernel
 from rackvet_checks.sources.kernel_patterns import STAMP
 from rackvet_sim.parts.sources.kernel import LASTS_UNTIL_REBOOT, log_lines
