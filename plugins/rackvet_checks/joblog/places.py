@@ -36,6 +36,7 @@ class Places:
         self._ranks = unambiguous((one.rank, self._stated(one)) for one in seen)
         self._gpus = {one.rank: one.gpu for one in seen if one.rank is not None and one.gpu is not None}
         self._task_count = max([attempt.tasks, *(one.task + 1 for one in seen if one.task is not None)])
+        self._has_host_files = len({hosts[0] for hosts in attempt.file_hosts.values() if len(hosts) == 1}) > 1
         self.hosts = set(filter(None, (*(self.name(one.host) for one in seen), *(job.nodes if job else ()))))
         self.ranks = max([attempt.ranks, *(one.rank + 1 for one in seen if one.rank is not None)])
 
@@ -79,8 +80,7 @@ class Places:
     def _of_file(self, file: str) -> str | None:
         """One of several files that each have one host. A lone file may be all nodes', with one node's debug lines."""
         by_file = self._attempt.file_hosts
-        is_one_of_several = len({hosts[0] for hosts in by_file.values() if len(hosts) == 1}) > 1
-        return self.name(by_file[file][0]) if is_one_of_several and len(by_file.get(file, ())) == 1 else None
+        return self.name(by_file[file][0]) if self._has_host_files and len(by_file.get(file, ())) == 1 else None
 
     def _spread(self, index: int, count: int, what: str) -> str | None:
         """Launchers give each node of a job an equal block."""

@@ -32,6 +32,12 @@ CUES = (
         b"xid",
     ),
 )
+# Output whose lines all differ, such as generated text, gets only these once it has shown that many shapes.
+SURE_CUES = (
+    *(b"error", b"fail", b"timeout", b"timed out", b"cancelled", b"killed", b"exception", b"fatal", b"exit", b"/job:"),
+    *(b"nccl warn", b"init complete", b"host  ", b"rank  ", b"collective", b"gpu is lost", b"segm", b"daemon", b"loss"),
+)
+SHAPES_WITH_ALL_CUES = 20000
 LONGEST_LINE = 4000
 MOST_OF_A_SHAPE = 16384  # twice the ranks of a very large job
 MOST_LINES = 50000
@@ -56,6 +62,7 @@ CONTEXT = re.compile(
     r"|(?P<host2>[\w.-]{1,99}) restart \d+ fails: |^\s*\"local_rank\": (?P<gpu2>\d+)|^\s*\"(?P<rank2>\d+)\": \{$"
     r"|File \"[^\"]*\", line \d+, in (?P<barrier>barrier|init_process_group)$"
 )
+_BAR = re.compile(rb"(\d+)(?:/\d+|it) \[")
 _ATTEMPT_ENDS = re.compile(r"CANCELLED AT \S+ DUE TO (?:JOB REQUEUE|NODE FAILURE|PREEMPTION)")
 
 Line = tuple[int, bytes]
@@ -78,6 +85,7 @@ class Stretch:
         self.clues: list[Line] = []  # since the last training step
         self.outlived: deque[tuple[int, Line]] = deque(maxlen=50)  # each with the bytes of steps that came before it
         self.step_bytes = 0
+        self.bar: bytes | None = None  # where a progress bar stood when it was first drawn after the clues
         self.ended = Sort.NOISE
         self.tasks = 0
         self.counts: Counter[bytes] = Counter()
@@ -94,6 +102,7 @@ class Scanner:
         # What a site looks for may be a number, so its lines are not found by their shapes. Prefixes come before a ^.
         self._site = [re.compile(one.match.replace("^", "", one.match[0] == "^").encode(), re.M) for one in site]
         self._sorts: dict[bytes, Sort] = {}
+        self._shapes = 0
         self._most_lines, self._most_of_a_shape = MOST_LINES, MOST_OF_A_SHAPE
 
     def match(self, message: str) -> tuple[Signature, re.Match[str]] | None:
@@ -126,12 +135,16 @@ class Scanner:
 
     def _keep(self, stretch: Stretch, sort: Sort | None, shape: bytes, line: Line) -> None:
         if sort is Sort.STEP:
-            if not stretch.ended:
+            if bar := _BAR.search(line[1][:300]):  # a process that dies draws its bar once more
+                stretch.bar = stretch.bar or bar[1]
+            if not stretch.ended and not (bar and bar[1] == stretch.bar):
+                stretch.bar = None
                 stretch.outlived.extend((stretch.step_bytes, clue) for clue in stretch.clues[:50])
                 stretch.clues.clear()
                 stretch.counts.clear()
                 stretch.step_bytes += len(line[1])
             return
+        stretch.bar = None
         kept, counts = (stretch.places, stretch.place_counts) if sort is Sort.PLACE else (stretch.clues, stretch.counts)
         alike = counts[shape]
         is_first = not alike and len(kept) < 2 * self._most_lines  # no flood of one error may hide another
@@ -146,7 +159,8 @@ class Scanner:
             self._sorts.clear()
         new = {shape: line.lower() for shape, line in examples.items() if shape not in self._sorts}
         together = b"\n".join(new.values())
-        cues = [cue for cue in CUES if cue in together]
+        cues = [cue for cue in (CUES if self._shapes < SHAPES_WITH_ALL_CUES else SURE_CUES) if cue in together]
+        self._shapes += len(new)
         sorts = {shape: self._sort(examples[shape]) for shape, line in new.items() if any(map(line.__contains__, cues))}
         self._sorts |= {shape: sorts.get(shape, Sort.NOISE) for shape in new if len(shape) < 500}
         return {shape: sort for shape in examples if (sort := sorts.get(shape) or self._sorts.get(shape))}

@@ -26,6 +26,7 @@ RUNS = [*start(), *steps()]
 BUT_19 = [rank for rank in range(32) if rank != 19]
 VICTIMS = [closed(1, 3), closed(2, 3), closed(4, 1), *timeouts(range(8)), exited(1), exited(2), exited(4)]
 NVLINK = "RuntimeError: CUDA error: uncorrectable NVLink error detected during the execution"
+BAR = "  1%|          | {}/900 [00:06<12:40,  1.17it/s]"
 JAX = "jaxlib.xla_extension.XlaRuntimeError"
 
 KINDS = {
@@ -93,6 +94,8 @@ KINDS = {
     "an exception after its victims": ([*RUNS, closed(1, 3), f"[rank19]: {KEY_ERROR}"], "application"),
     "an exception, and srun's cancel": ([KEY_ERROR, cancelled(what="STEP 4711.0")], "application"),
     "an exception of a library": (["hydra.errors.ConfigCompositionException: no such group"], "application"),
+    "a progress bar's last drawing": ([BAR.format(7), KEY_ERROR, BAR.format(8), BAR.format(8)], "application"),
+    "a progress bar that goes on": ([BAR.format(7), KEY_ERROR, BAR.format(8), BAR.format(9)], "none"),
     "a bad argument": (["train.py: error: unrecognized arguments: --lr"], "application"),
     "host memory": ([*RUNS, *VICTIMS, "slurmstepd: error: Detected 1 oom_kill event in StepId=4711.0."], "application"),
     "JAX's memory": ([f"{JAX}: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 bytes."], "application"),
