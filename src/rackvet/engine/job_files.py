@@ -12,7 +12,6 @@ from typing import Any
 from rackvet.config.inventory import Inventory
 from rackvet.config.settings import Settings
 from rackvet.engine.build_run import new_run, record_plan
-from rackvet.engine.inspection.streams import BLOCK, each_file
 from rackvet.engine.plan import Plan, make_plan, open_runbook
 from rackvet.engine.waves import audit_node
 from rackvet.model.choices import Choices
@@ -25,6 +24,7 @@ from rackvet.model.recording import NodeRecord, Recording
 from rackvet.model.scheduling import SchedulerJob
 from rackvet.model.step import Step
 
+BLOCK = 2**21
 STAND_IN = "inspected"
 MOST_OF_A_JOB = 2 * 2**30  # bytes of each file that are read unasked, from its end
 
@@ -46,6 +46,8 @@ def read_given(plan: Plan, sources: Sequence[Source]) -> dict[str, Evidence]:
 
 
 def _given(sources: Sequence[Source]) -> Iterator[GivenFile]:
+    from rackvet.engine.inspection.streams import each_file  # here, since that package imports this module
+
     for source in sources:
         if isinstance(source, tuple):
             yield GivenFile(source[0], iter([source[1]]))
