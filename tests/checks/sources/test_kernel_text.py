@@ -12,6 +12,7 @@ from rackvet_checks.gpu.sxid import nvswitch_errors
 from rackvet_checks.gpu.xid import gpu_xid
 from rackvet_checks.host.kernel import kernel
 from rackvet_checks.sources.kernel_patterns import STAMP
+from rackvet_sim.cluster import known_faults
 from rackvet_sim.parts.sources.kernel import LASTS_UNTIL_REBOOT, log_lines
 from tests.checks.sources.test_kernel_log import AWKS, CAPTURES, EVERY_KIND
 from tests.support.judging import judge, view
@@ -93,7 +94,8 @@ def test_captures_in_any_dress(name):
 
 @pytest.mark.parametrize("fault", [None, *sorted(LASTS_UNTIL_REBOOT)])
 def test_simulated_logs_in_any_dress(fault, sim_node):
-    log = "".join(f"{stamp} {text}\n" for stamp, text in log_lines(sim_node(*filter(None, [fault]))))
+    node = sim_node(fault, profile=known_faults()[fault].only_on or "dgx-h100") if fault else sim_node()
+    log = "".join(f"{stamp} {text}\n" for stamp, text in log_lines(node))
     assert bool(findings(log)) == bool(fault)
     holds_in_any_dress(log)
 
