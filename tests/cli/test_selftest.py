@@ -5,10 +5,15 @@ import subprocess
 
 import pytest
 
+from rackvet.config.selection import Selection
+from rackvet.config.settings import Settings
+from rackvet.engine.plan import prepare
+from rackvet.model.choices import Choices
 from tests.cli.test_burn_in import in_demo
 from tests.support.commands import PROGRAM, rackvet
 from tests.support.gate import as_local
-from tests.support.required import CHECKOUT
+from tests.support.payload import redescribe
+from tests.support.required import CHECKOUT, wait_until
 
 pytestmark = pytest.mark.slow
 NO_TOOLS = [f"--var={tool}=absent" for tool in ("nvbandwidth", "all_reduce_perf", "all_reduce_perf_mpi", "gpu_burn")]
@@ -63,3 +68,27 @@ def test_the_epilog_tests_the_jobs_gpus_where_the_site_opts_in(sim_node, tmp_pat
     done = subprocess.run(["/bin/sh", "-c", script], env={"SLURM_JOB_ID": "7", "SLURM_JOB_GPUS": job_gpus})
     assert (done.returncode, (tmp_path / "said").read_text()[: len(said)]) == (status, said)
     assert (sim.folder / "burns").exists() == (opt_in == "yes" and bool(job_gpus))
+
+
+def test_a_controller_that_is_killed_leaves_no_process_or_file():
+    with in_demo(1, []) as cluster:
+        sim = cluster.render("dgx01")
+        redescribe(sim, lambda described: described["calls"].update(cuMemGetInfo_v2="hang"))
+
+        def processes():
+            return subprocess.run(["pgrep", "-f", f"{sim.folder}/"], capture_output=True).stdout.split()
+
+        with subprocess.Popen([PROGRAM, "run", "selftest", "--only", "gpu.selftest"]) as controller:
+            wait_until(lambda: len(processes()) > len(sim.gpus), "the workers have started", 200)
+            controller.kill()
+        wait_until(lambda: not processes() and not list(sim.folder.glob("rackvet*")), "nothing is left", 50)
+
+
+def test_only_a_run_of_seconds_ends_with_its_controller():
+    def is_brief(runbook, *only, **variables):
+        return prepare(
+            runbook, Selection(local=True), Choices(only=only, variables=variables), Settings(scheduler="none")
+        ).is_brief
+
+    assert is_brief("selftest")
+    assert not any((is_brief("selftest", duration="1h"), is_brief("burn-in"), is_brief("burn-in", "ib.bandwidth")))

@@ -32,9 +32,11 @@ def leases_of(node, tmp_path):
     (tmp_path / "ssh_config").touch()
     with ExitStack() as stack:
 
-        def make(run_id, deadline=math.inf):
+        def make(run_id, deadline=math.inf, **options):
             routes = stack.enter_context(Routes("ssh", tmp_path / "ssh_config", None, deadline, threading.Event()))
-            made = NodeLeases(run_id, Collector(routes, sudo=False, deadline=deadline, cancelled=threading.Event()))
+            made = NodeLeases(
+                run_id, Collector(routes, sudo=False, deadline=deadline, cancelled=threading.Event()), **options
+            )
             stack.callback(made.release, node)
             return made
 
@@ -52,6 +54,13 @@ def test_a_node_stays_held_between_probes_until_it_is_released(leases_of, node):
     assert load(second, node) == "not run: another intrusive test holds the node"
     assert first.release(node)
     assert load(second, node) == "loaded\n"
+
+
+def test_a_brief_run_minds_a_hold_but_leaves_none(leases_of, node, tmp_path):
+    brief, long = leases_of("brief", brief=True), leases_of("long")
+    assert (load(brief, node), list(tmp_path.glob("rackvet*"))) == ("loaded\n", [])
+    assert load(long, node) == "loaded\n"
+    assert load(brief, node) == "not run: another intrusive test holds the node"
 
 
 def test_the_hold_of_a_controller_that_died_ends_by_itself(leases_of, node, monkeypatch):

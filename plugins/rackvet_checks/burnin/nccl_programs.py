@@ -2,12 +2,12 @@
 
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rackvet.api import Blind, Evidence, Probe
 from rackvet_checks.burnin.members import login_address
 from rackvet_checks.common.gpus import GPU_USERS
-from rackvet_checks.load.payload import LIBNCCL, PYTHON, Engine, for_engine
+from rackvet_checks.load.payload import BUILT_IN, LIBNCCL, PYTHON, Engine, for_engine
 from rackvet_checks.sources.nvidia_operator import running_nvidia_smi
 
 
@@ -38,4 +38,4 @@ for launcher in srun mpirun; do command -v $launcher >/dev/null && echo $launche
 {built_in if engine != "tool" else ""}echo end
 """
     probe = Probe("nccl-launchers", command, parse_programs, timeout=60, busy_command=GPU_USERS, tools=(tool,))
-    return running_nvidia_smi(for_engine(probe, engine))
+    return running_nvidia_smi(for_engine(replace(probe, brief=engine == BUILT_IN), engine))

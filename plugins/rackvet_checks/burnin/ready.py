@@ -44,9 +44,16 @@ def _parse_idle(evidence: Evidence) -> str:
     return host_name.strip()
 
 
-# The first intrusive probe of a run also holds the node for the rest of that run.
+# The first intrusive probe of a run also holds the node for the rest of that run, unless all of them are brief.
 IDLE = running_nvidia_smi(
-    Probe("idle", 'echo idle; cat "$SYSROOT/proc/sys/kernel/hostname"', _parse_idle, timeout=60, busy_command=GPU_USERS)
+    Probe(
+        "idle",
+        'echo idle; cat "$SYSROOT/proc/sys/kernel/hostname"',
+        _parse_idle,
+        timeout=60,
+        busy_command=GPU_USERS,
+        brief=True,
+    )
 )
 
 

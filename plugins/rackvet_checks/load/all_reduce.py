@@ -55,9 +55,8 @@ OUTPUT = Form(
 def all_reduce_probe(tool: str, engine: Engine = "tool", libnccl: str = LIBNCCL) -> Probe[list[NcclRun]]:
     command = f"NCCL_DEBUG=WARN {shlex.quote(tool)} -b 256M -e 8G -f 2 -c 1 -g \"$(nvidia-smi -L | grep -c '^GPU')\""
     command = either(engine, (tool,), command, payload_command("all-reduce", f"--libnccl={libnccl}"))
-    return load_probe(
-        "nccl-tests", command, parse_nccl_tests, timeout=600, tools=(tool,), forms=(OUTPUT,), engine=engine
-    )
+    probe = load_probe("nccl-tests", command, parse_nccl_tests, 600, tools=(tool,), forms=(OUTPUT,), engine=engine)
+    return replace(probe, brief=engine == BUILT_IN)
 
 
 @load_check("nccl.all_reduce", all_reduce_probe, HOW_TO_GET, fleet=compare_figures, fewest_gpus=2)

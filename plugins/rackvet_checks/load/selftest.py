@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -29,7 +30,7 @@ from rackvet_checks.load.payload_faults import Tested, faults, read_payload
 from rackvet_checks.load.payload_figures import arithmetic_speeds, copy_speeds, memory_speeds, soak_speeds
 from rackvet_checks.load.payload_output import Report, parse_report
 from rackvet_checks.load.running import known_gpus, load_probe
-from rackvet_checks.load.samples import sampled, show_series, while_sampling
+from rackvet_checks.load.samples import parse_samples, sampled, show_series, while_sampling
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 from rackvet_checks.sources.pci import PCI_DEVICES
 
@@ -52,7 +53,8 @@ def selftest_probe(duration: float, patience: float) -> Probe[Report]:
     command = while_sampling(duration, f"{command}\nstatus=$?") if seconds else command
     timeout = seconds + 60 + 12 * patience  # GPUs that take turns can hang one after the other
     variant = f"{seconds}s" if seconds else ""
-    return load_probe("gpu-selftest", _AROUND_MIG + command, parse_report, timeout, variant, engine=BUILT_IN)
+    probe = load_probe("gpu-selftest", _AROUND_MIG + command, parse_report, timeout, variant, engine=BUILT_IN)
+    return replace(probe, brief=not seconds)
 
 
 def _one_for_each_gpu(outcomes: Iterator[Any], named: set[tuple[str | None, str | None]]) -> Iterator[Any]:
@@ -133,5 +135,7 @@ def selftest(
     sms = sum(device.sms for device in tested.report.devices)
     gib = sum(memory.tested_bytes for memory in tested.report.memory) / 2**30
     observed = f"{sms:,} SMs and {gib:,.0f} GiB" + f", soaked for {format_duration(duration)}" * bool(duration)
+    if duration and not parse_samples(node.evidence(probe).stderr):
+        observed += ", in which nvidia-smi gave no samples"
     if count := len(tested.indices):
         yield ok(f"no error was seen on {count} GPU{'s' * (count > 1)}{_left_out(tested)}", observed=observed)

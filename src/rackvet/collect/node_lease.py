@@ -6,12 +6,13 @@ import shlex
 import threading
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from rackvet.collect.collector import Collector, not_run
-from rackvet.collect.script import STDERR_BYTES
+from rackvet.collect.script import NOT_IDLE, STDERR_BYTES
 from rackvet.collect.workers import in_background, in_parallel
 from rackvet.model.node import Node
 from rackvet.model.probe import LOGIN, LOST_LOGIN, Evidence, Probe, Trouble
@@ -23,11 +24,21 @@ _SLACK = 30
 _PAUSES = (0.5, 1, 2, 5, 10, 30)  # between logins; the last one repeats
 _PASSING = (Trouble.DROPPED, Trouble.TIMEOUT, Trouble.REFUSED, Trouble.NO_ROUTE, Trouble.JUMP_HOST, Trouble.NAME)
 
+# The lock of lease.sh, for as long as the probe lives. The probe's own guard reports a lock that cannot be had at all.
+_HOLD_MEANWHILE = f"""\
+if mkdir -p -m 755 "$SYSROOT/run/lock/rackvet-run" 2>/dev/null && command -v flock >/dev/null; then
+  exec 5<"$SYSROOT/run/lock/rackvet-run"
+  flock -n 5 || {{ echo "{NOT_IDLE}another intrusive test holds the node" >&2; exit 75; }}
+fi
+"""
+
 
 class NodeLeases:
     """A node is held from its first intrusive probe until `release`. The same run id finds a probe's output again."""
 
-    def __init__(self, run_id: str, collector: Collector) -> None:
+    def __init__(self, run_id: str, collector: Collector, *, brief: bool = False) -> None:
+        """The probes of a `brief` run end with their connection, so a controller that dies leaves nothing behind."""
+        self._brief = brief
         self._run_id = run_id
         self._collector = collector
         self._ended = threading.Event()
@@ -78,6 +89,9 @@ class NodeLeases:
     def _run(self, node: Node, probe: Probe[Any], boot_id: str | None) -> Evidence:
         if reason := self._collector.why_stopped():
             return not_run(probe, reason)
+        if self._brief:
+            self.adopt(node, probe.grace)
+            return self._collector.collect(node, [replace(probe, setup=_HOLD_MEANWHILE + probe.setup)])[probe.key]
         job = _digest(self._run_id, probe.key, probe.recorded_command)
         script = self._collector.script(node, [probe], nonce=job)
         call = shlex.join(["attach", job, script.text.decode()])

@@ -16,11 +16,11 @@ from rackvet.model.node import Node
 from rackvet.model.probe import Evidence, Probe
 
 STDERR_BYTES = 65536
-_NOT_IDLE = "rackvet: not run: "
+NOT_IDLE = "rackvet: not run: "
 
 # The lock lasts as long as any process of the probe, and every user can take it.
 _CLAIM_NODE = f"""\
-not_run() {{ printf '%s\\n' "{_NOT_IDLE}$1" >&2; exit 75; }}
+not_run() {{ printf '%s\\n' "{NOT_IDLE}$1" >&2; exit 75; }}
 lock=$SYSROOT/run/lock/rackvet
 mkdir -p -m 755 "$lock" && command -v flock >/dev/null || not_run "the node lock needs flock and a writable /run/lock"
 exec 8<"$lock"
@@ -117,8 +117,8 @@ class Script:
         duration = round(float(uptimes[1]) - float(uptimes[0]), 2) if len(uptimes) == 2 else 0.0
         complaints = stderr[:STDERR_BYTES].decode(errors="replace")
         not_run = None
-        if probe.intrusive and status == "75" and _NOT_IDLE in complaints:
-            not_run = "not run: " + " ".join(complaints.partition(_NOT_IDLE)[2].split())[:200]
+        if probe.intrusive and status == "75" and NOT_IDLE in complaints:
+            not_run = "not run: " + " ".join(complaints.partition(NOT_IDLE)[2].split())[:200]
         elif outcome == "killed" and duration < probe.timeout - 0.1:
             not_run = f"the {probe.name} probe was killed on the node before it finished"
         return Evidence(

@@ -64,7 +64,7 @@ def run_plan(
             on_node_done()
 
         long_run = LongRun(run_id, on_stage=on_stage)
-        if plan.is_intrusive and plan.request:
+        if plan.is_intrusive and plan.request and not plan.is_brief:
             long_run = keep_track(unfinished_run(plan, settings, run_id, started), on_stage, warn)
             on_resumable(run_id)
         outcomes, interrupted = audit_nodes(plan, settings, seconds, recalled.for_checks(), keep, long_run)

@@ -53,7 +53,7 @@ def audit_nodes(
         settings.transport, settings.ssh_config, plan.inventory.source, deadline, cancelled, plan.job
     ) as routes:
         collector = Collector(routes, sudo=settings.sudo, deadline=deadline, cancelled=cancelled)
-        leases = routes.enter_context(NodeLeases(long_run.id, collector))
+        leases = routes.enter_context(NodeLeases(long_run.id, collector, brief=plan.is_brief))
         fanout = _Fanout(plan, leases, long_run, memories, on_done)
         alive = routes.enter_context(unless_frozen())
         running: list[Future[None]] = []

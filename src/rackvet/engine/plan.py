@@ -83,6 +83,12 @@ class Plan:
     def is_intrusive(self) -> bool:
         return any(step.is_intrusive for step in self.every_step)
 
+    @property
+    def is_brief(self) -> bool:
+        """Whether every load takes seconds, so that a run which is cut off is better done again than resumed."""
+        loads = (step for step in self.every_step if step.is_intrusive)  # one of only rounds has no probe to say so
+        return all({probe.brief for probe in step.probes if probe.intrusive} == {True} for step in loads)
+
     def applies(self, step: Step, node: Node) -> bool:
         return step.id not in self.scopes or node.name in self.scopes[step.id]
 

@@ -132,7 +132,10 @@ def test_the_whole_payload_runs_on_the_oldest_python_with_a_compiled_library(tmp
     command = [python, "-BS", FOLDER / "main.py", *stages]
     printed = subprocess.check_output(command, env={"LD_LIBRARY_PATH": str(tmp_path)}, text=True)
     result = only(judge(selftest, view({"gpu-selftest:1s": printed}), duration=1))
-    assert (result.summary, result.observed) == ("no error was seen on 2 GPUs", "8 SMs and 10 GiB, soaked for 1 s")
+    assert (result.summary, result.observed) == (
+        "no error was seen on 2 GPUs",
+        "8 SMs and 10 GiB, soaked for 1 s, in which nvidia-smi gave no samples",
+    )
     assert (printed.count('"stage": "all-reduce"'), printed.count("NCCL WARN through")) == (2, 1)
 
 
