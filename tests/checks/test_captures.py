@@ -218,13 +218,13 @@ TABLE = [
     ),
 ]
 NOT_READ = {
-    "no probe runs this command": "dcgmi-other/* fabric-manager/* ibdev2netdev/* ibnetdiscover/* "
-    "ibv_devinfo/* lsmod/* mlxlink/* perfquery/*",
+    "no probe runs this command": "dcgmi-other/* fabric-manager/* ibdev2netdev/* ibv_devinfo/* lsmod/* perfquery/*",
     "the probe runs it with other options": "ipmitool/* nvidia-smi-csv/* nvidia-smi-misc/*",
     "only the node's script reads it": "versions/nvcc-*",
     "one resource, which the BMC tests put into a tree": "redfish/supermicro-power.json redfish/error-403-*",
     "the scheduler's": "slurm/*",
-    "their own checks' tests read them": "cabling-plans/* flight-recorder/* imex-ctl/* job-logs/* ncclras/* ufm/*",
+    "their own checks' tests read them": "ibnetdiscover/* mlxlink/* "
+    "cabling-plans/* flight-recorder/* imex-ctl/* job-logs/* ncclras/* ufm/*",
 }
 
 
