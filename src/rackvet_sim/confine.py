@@ -99,7 +99,10 @@ def _answer_module(payload: bytes, stand_ins: Path) -> str:
     if module == "command":
         return json.dumps(_run_command(arguments, stand_ins))
     if module in ("service", "systemd", "systemd_service") and (verb := _VERBS.get(arguments.get("state", ""))):
-        return json.dumps(_run_command({"argv": ["systemctl", verb, "--", arguments.get("name")]}, stand_ins))
+        result = _run_command({"argv": ["systemctl", verb, "--", arguments.get("name")]}, stand_ins)
+        if result["rc"]:
+            raise Refused(f"the unit {arguments.get('name')}")
+        return json.dumps(result)
     if module == "slurp" and (file := Path(arguments["src"]).resolve()).is_relative_to(
         stand_ins.resolve().parent / "root"
     ):
