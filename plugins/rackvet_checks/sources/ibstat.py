@@ -28,26 +28,37 @@ def _port_file(key: str, value: str) -> tuple[str, str] | None:
     }.get(key)
 
 
-def as_sysfs(text: str) -> tuple[str, str | None] | None:
-    """The lines of the ports that are described in full, and what was said of any other. None for other output."""
-    if "CA" not in text and "Infiniband device" not in text:  # spares the audit of a large cluster the loop
-        return None
+_Port = tuple[str, str, dict[str, str]]  # the device, the port's number, and its files
+
+
+def _read(text: str) -> tuple[dict[str, dict[str, str]], list[_Port]]:
     adapters: dict[str, dict[str, str]] = {}
-    ports: list[tuple[str, str, dict[str, str]]] = []
-    device, files = None, None
+    ports: list[_Port] = []
+    device = ""
     for line in map(str.strip, text.splitlines()):
         if named := re.match(_DEVICE, line):
-            device, files = named[1] or named[2], None
+            device = named[1] or named[2]
             adapters.setdefault(device, {})
-        if not (device and (named or (field := _FIELD.match(line)))):
-            device = None if line.startswith("...") else device
-        elif number := named[3] if named else re.sub(r"^Port (\d{1,3})$|.+", r"\1", field[1]):
-            ports.append((device, number, files := {}))
-        elif not named and field[1] in _OF_THE_ADAPTER:
-            guid = ":".join(re.findall("....", field[2][2:])) if field[2].startswith("0x") else None
-            adapters[device][_OF_THE_ADAPTER[field[1]]] = guid or field[2]
-        elif not named and files is not None and (file := _port_file(field[1], field[2])):
-            files.setdefault(*file)
+            ports += [(device, named[3], {})] if named[3] else []
+        elif line.startswith("..."):  # what follows may be another device's
+            device = ""
+        elif device and (field := _FIELD.match(line)):
+            key, value = field.groups()
+            if number := re.fullmatch(r"Port (\d{1,3})", key):
+                ports.append((device, number[1], {}))
+            elif key in _OF_THE_ADAPTER:
+                guid = ":".join(re.findall("....", value[2:])) if value.startswith("0x") else None
+                adapters[device][_OF_THE_ADAPTER[key]] = guid or value
+            elif ports and ports[-1][0] == device and (file := _port_file(key, value)):
+                ports[-1][2].setdefault(*file)
+    return adapters, ports
+
+
+def as_sysfs(text: str) -> tuple[str, str | None] | None:
+    """The lines of the ports that are described in full, and the name of a device that is not. None for other text."""
+    if "CA" not in text and "Infiniband device" not in text:  # spares the audit of a large cluster the loop
+        return None
+    adapters, ports = _read(text)
     if not adapters:
         return None
     whole = [port for port in ports if port[2].get("link_layer") in ("InfiniBand", "Ethernet") and "state" in port[2]]

@@ -2,6 +2,8 @@
 
 from random import Random
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -55,6 +57,8 @@ def test_the_output_of_every_other_command_is_unknown(check):
     readable = {path for reader, path, _ in READABLE if (reader is events) == (check is events)}
     for folder in ("ipmitool", "lab/ipmitool"):
         for path in {f"{folder}/{file.name}" for file in capture_path(folder).iterdir()} - readable:
+            if re.search(r"/sel-list" if check is events else r"/(sdr|sensor)-", path):
+                continue  # the other forms of its own command; tests/checks/test_captures.py has their results
             assert statuses(judged(check, capture(path))) == {"unknown"}, path
 
 

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from rackvet.config.document import Document
 from rackvet.config.inventory import Inventory
@@ -61,7 +62,7 @@ def inspect_files(files: Inputs, runbook: str | None, choices: Choices, settings
     plan = replace(plan, steps=tuple(step for step in steps if step.id in fed))
     run = new_run(plan, {name: one.outcome for name, one in judged.items()}, started, kind="inspect")
     unsettled = list(_unsettled(steps, {step.id for step in audit.steps}, found.pieces, judged))
-    account = {
+    account: dict[str, list[Any]] = {
         "recognised": [*_recognised(found.pieces), *_as_jobs(found, of_jobs)],
         "unrecognised": [Unrecognised(file=one.file, what=one.what) for one in found.unread],
         "unsettled": unsettled,

@@ -59,7 +59,8 @@ def judge_pieces(plan: Plan, node: Node, pieces: Sequence[Piece]) -> Judged:
 
 def _texts(probe: Probe[Any], pieces: Sequence[Piece]) -> list[str]:
     """The fullest first. A log's pieces make one text, in which each stands under its command."""
-    texts, logs = defaultdict(list), {}
+    texts: dict[int, list[str]] = defaultdict(list)
+    logs: dict[str, None] = {}
     for piece in (piece for piece in pieces if piece.probe == probe.name):
         if piece.form and piece.form.scattered and not piece.form.digest:
             logs[f"$ {piece.command}\n{piece.text}\n"] = None

@@ -80,7 +80,7 @@ class File:
     is_given: bool  # named on the command line, and not found in a folder or an archive
     is_text: bool
     origin: Origin
-    _stream: io.BufferedReader
+    _stream: "io.BufferedReader[Any]"
 
     @property
     def head(self) -> bytes:
@@ -145,7 +145,7 @@ def _members(members: Iterator[tuple[str, Any]], archive: str, origin: Origin, d
         origin.is_damaged = True
 
 
-def _in_tar(stream: io.BufferedReader) -> Iterator[tuple[str, Any]]:
+def _in_tar(stream: "io.BufferedReader[Any]") -> Iterator[tuple[str, Any]]:
     with tarfile.open(fileobj=stream, mode="r|") as tar:
         for member in tar:
             yield member.name, tar.extractfile(member) if member.isfile() else None
