@@ -1,8 +1,7 @@
 """ipmitool's output, captured and made up."""
 
-from random import Random
-
 import re
+from random import Random
 
 import pytest
 from hypothesis import given

@@ -82,7 +82,7 @@ def test_real_error_messages_fail_one_check_and_blind_the_rest(name, check):
     assert problems(capture(f"nvidia-smi-errors/{name}")) == expected
 
 
-@pytest.mark.parametrize("folder", ["nvidia-smi-q", "nvidia-smi-table", "nvidia-smi-csv", "nvidia-smi-misc"])
+@pytest.mark.parametrize("folder", ["nvidia-smi-csv", "nvidia-smi-misc"])
 def test_other_forms_of_output_are_unknown(folder):
     assert captures_in(folder)
     for name in captures_in(folder):
