@@ -19,7 +19,7 @@ def judge(nodes, folder):
     fabric.swap(("dgx0005 mlx5_3", 1), ("dgx0005 mlx5_4", 1))
     sweep = folder / "sweep.txt"
     sweep.write_text(fabric.ibnetdiscover())
-    cost = min(measure(RACKVET, "inspect", f"ibnetdiscover={sweep}") for _ in range(2))
+    cost = measure(RACKVET, "inspect", f"ibnetdiscover={sweep}")
     assert "two cables are swapped" in cost.output, cost.output
     return len(fabric.peers) // 2, cost
 
