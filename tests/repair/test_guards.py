@@ -239,7 +239,7 @@ def test_a_restart_needs_its_own_permission(site, scheduler, check, needed, othe
     assert (done.code, f"needs --allow {needed}" in done.out) == (1, True)
     assert (site.played, list(scheduler.drained)) == ([], ["dgx01"])
     assert rackvet("repair", "last", "--allow", needed, "--apply").code == 0
-    assert (site.played, scheduler.drained) == ([("dgx01", needed)], {})
+    assert (site.played, scheduler.drained) == ([("dgx01", "collect-bug-report"), ("dgx01", needed)], {})
 
 
 @pytest.mark.parametrize("check", ["boot", "power"])
