@@ -94,7 +94,10 @@ def test_a_reset_falls_back_on_a_reboot_and_a_reboot_on_nothing(treat, check):
     assert (reset.name, reset.fallback.name, reboot.fallback) == ("reset-gpu", "reboot", None)
 
 
-@pytest.mark.parametrize(("options", "played"), [(["--allow", "reboot"], ["reset-gpu", "reboot"]), ([], ["reset-gpu"])])
+@pytest.mark.parametrize(
+    ("options", "played"),
+    [(["--allow", "reboot"], ["collect-bug-report", "reset-gpu", "reboot"]), ([], ["collect-bug-report", "reset-gpu"])],
+)
 def test_a_refused_reset_is_followed_by_a_reboot_where_that_is_allowed(site, scheduler, monkeypatch, options, played):
     def playbook(node):
         if site.played[-1][1] == "reset-gpu":
