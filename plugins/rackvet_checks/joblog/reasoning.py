@@ -181,7 +181,7 @@ def _first_error(clues: Sequence[Clue], places: Places) -> Reading | None:
     # Between files that have no times, what may be hardware goes before what is the user's.
     unordered = (clue for clue in roots if clue.cause == "undecided" and not first.precedes(clue))
     first = next((clue for clue in roots if clue.name == "host-memory"), None) or next(unordered, first)
-    host = places.of(first) or ((report := _first_to_end(clues, first, places)) and places.of(report))
+    host = places.of(first) or places.of(_first_to_end(clues, first, places) or first)
     where = Writer(host, first.writer.rank, gpu=places.gpu_of(first.writer))
     summary = first.says + _spoken(where.host, where.gpu, where.rank)
     ranks = [] if where.rank is None else [where.rank]
