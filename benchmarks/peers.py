@@ -25,7 +25,7 @@ def floor(site, script):
 
 
 def clush(site, script):
-    nodes = site.sshd.addresses.values()
+    nodes = site.cluster.names
     options = ["-f", FANOUT, "-o", f"-F {site.sshd.ssh_config}", "-w", ",".join(nodes)]
     cost = measure(program("clush"), *options, "exec /bin/sh -s", stdin=_script_file(site, script))
     assert cost.output.count(script.last_line.decode().strip()) == len(nodes), cost.output[-3000:]
