@@ -63,7 +63,7 @@ class SshConfig:
         self._sharing = threading.Lock()
         self._has_read = False
         self._patterns: HostPatterns | None = None
-        self._shared: dict[object, HostConfig] = {}
+        self._shared: dict[object, HostConfig | None] = {}
 
     def resolve(self, node: Node) -> HostConfig:
         if node.name not in self._resolved:
@@ -99,11 +99,15 @@ class SshConfig:
                     self._has_read = True
                     log = self._run(program, node, "-v").stderr.decode(errors="replace")
                     self._patterns = read_host_patterns(re.findall(r"Reading configuration data ([^\r\n]+)", log))
-                if self._patterns:
-                    kind = node.port, node.user, node.key_file, self._patterns.matching(host)
+                if self._patterns and (hostname := self._patterns.hostname(host)):
+                    lines = map(self._patterns.lines_for, (host, hostname))  # `Match final` goes by the second
+                    kind = node.port, node.user, node.key_file, hostname == host, *lines
                     if kind not in self._shared:
-                        self._shared[kind] = self._ask_openssh(program, node)
-                    return HostConfig({**self._shared[kind].options, "host": [host], "hostname": [host]})
+                        said = self._ask_openssh(program, node)
+                        # They differ where the HostName is in a file that only other hosts include.
+                        self._shared[kind] = said if said.get("hostname") == hostname else None
+                    if shared := self._shared[kind]:
+                        return HostConfig({**shared.options, "host": [host], "hostname": [hostname]})
         return self._ask_openssh(program, node)
 
     def _ask_openssh(self, program: str, node: Node) -> HostConfig:
