@@ -120,7 +120,7 @@ TABLE = [
     ("ipmitool/sdr-*-drive-states.txt", SDR, "warn; bmc.sensors inspect-hardware HDD1, HDD2, HDD5, HDD6"),
     ("ipmitool/sdr-*", SDR, "pass"),
     ("ipmitool/sensor-*-ok.txt", SDR, "pass"),
-    ("ipmitool/sensor-*", SDR, "fail; bmc.sensors inspect-hardware FAN 1, FAN1, FAN3, FAN2, FANA, FAN3, FAN4"),
+    ("ipmitool/sensor-*", SDR, "fail; bmc.sensors inspect-hardware FAN 1, FAN1, FAN2, FAN3, FAN3, FAN4, FANA"),
     ("ipmitool/sel-list-*", SEL, "warn; bmc.events watch Power Supply #0x51, Power Unit #0x02"),
     (
         "ipmitool/sel-elist-acpi-preinit.txt",

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 
 from rackvet.api import Action, Blind, Evidence, Form, NodeView, Outcomes, check, fail, ok, on_node, warn
+from rackvet_checks.burnin.ib_bandwidth import FLOOR_SHARE
 from rackvet_checks.burnin.perftest import parse_write_bw
 from rackvet_checks.load.nccl_output import parse_nccl_log
 from rackvet_checks.sources.saved import saved_probe
@@ -102,16 +103,17 @@ def write_bw(node: NodeView) -> Outcomes:
     """A saved run of ib_write_bw finished, at the speed of a compute port.
 
     Only `rackvet inspect` runs this. A transfer that ended with an error fails [broke]. An average at the largest size
-    that is under the profile's ib_write_floor only warns [slow], since the run's options and port are not known. With
-    no profile it gives the speed, and judges only that data moved.
+    that is under the profile's ib_write_floor, or else 90% of its compute_rate, only warns [slow], since the run's
+    options and port are not known. With no profile it gives the speed, and judges only that data moved.
     """
     gbps, error = node.read(WRITE_BW)
-    floor, speed = node.profile["ib_write_floor"], f"{gbps or 0:g} Gb/s"
+    floor = node.profile["ib_write_floor"] or FLOOR_SHARE * (node.profile["compute_rate"] or 0)
+    speed = f"{gbps or 0:g} Gb/s"
     advice = "Read both ends' ports and their counters. `rackvet run burn-in` tests each rail in a known way."
     details = {"action": Action.CHECK_FABRIC, "advice": advice, "command": on_node("ibstat")}
     if error:
         yield fail("ib_write_bw ended with an error", code="broke", observed=error, **details)  # type: ignore[arg-type]
-    elif not gbps or gbps < (floor or 0):
+    elif not gbps or gbps < floor:
         expected = f"at least {floor:g} Gb/s" if floor else None
         yield warn("ib_write_bw is slow", code="slow", observed=speed, expected=expected, **details)  # type: ignore[arg-type]
     yield ok("ib_write_bw finished" + ("" if floor else "; with no profile, no floor applies"), observed=speed)

@@ -184,5 +184,5 @@ def test_a_job_log_gets_the_answer_of_triage_and_hides_no_other_fault(tmp_path):
     log = DATA / "h200" / "job-bad-index.log"
     triage, alone = (rackvet(*command, log, "--format", "json") for command in (("triage", "--log"), ("inspect",)))
     assert (alone.code, alone.json["ending"], alone.json["suspects"]) == (0, triage.json["ending"], [])
-    both = pasted(tmp_path, log.read_text() + XID)
-    assert (both["ending"]["cause"], LOST in problems(both)) == ("application", True)
+    both = pasted(tmp_path, log.read_text() + DCGM)
+    assert (both["ending"]["cause"], GPU_2 in problems(both)) == ("application", True)
