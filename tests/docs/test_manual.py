@@ -1,6 +1,8 @@
 """The manual says what the product does."""
 
+import itertools
 import re
+import shlex
 
 import pytest
 
@@ -10,15 +12,48 @@ from tests.support.commands import installed
 from tests.support.required import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
 
 
 def page(name):
     return (CHECKOUT / "docs" / name).read_text()
 
 
-def typed_on(path):
-    blocks = re.findall(r"```console\n(.*?)```", path.read_text(), re.DOTALL)
-    return [line[2:] for block in blocks for line in block.splitlines() if line.startswith("$ ")]
+def blocks(path, *languages):
+    return [text for _, language, text in FENCE.findall(path.read_text()) if language in languages]
+
+
+def session(path):
+    """Each command of the page's console blocks, with the output that is shown under it."""
+    return re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(path, "console")), re.MULTILINE)
+
+
+def plain(text):
+    """Without what differs between two runs: their ids, all numbers, and where lines are wrapped."""
+    return " ".join(re.sub(r"\b\d{8}-\d{6}-\w{4}\b|(?<![a-zA-Z_\d])\d+(\.\d+)*", "0", text).split())
+
+
+def left_out(shown, printed):
+    """The first piece that was not printed in its turn. Pieces are divided by `...`."""
+    rest = plain(printed)
+    for piece in filter(None, map(plain, shown.split("..."))):
+        _, found, rest = rest.partition(piece)
+        if not found:
+            return piece
+    return None
+
+
+def rackvet_commands(text):
+    """The arguments of each call of rackvet in these shell lines, also behind a pipe or the demo's `--`."""
+    for line in re.findall(r"(?:^|[|$] |-- )\s*(?=rackvet (.*))", text, re.MULTILINE):
+        words = shlex.split(line, comments=True)
+        yield list(itertools.takewhile(lambda word: word not in ("|", "||", ">", "--"), words))
+
+
+def parse(arguments):
+    name, *rest = arguments
+    command = cli.rackvet.commands[name]
+    command.make_context(name, rest)
 
 
 def anchors(path):
@@ -26,13 +61,50 @@ def anchors(path):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("path", [path for path in PAGES if typed_on(path)], ids=lambda path: path.name)
-def test_the_commands_of_a_page_run_in_the_demo(path, tmp_path):
+@pytest.mark.slow
+@pytest.mark.parametrize("path", [path for path in PAGES if session(path)], ids=lambda path: path.name)
+def test_the_commands_of_a_page_print_what_it_shows(path, tmp_path):
     """An unfit node or a blind check is a fair outcome. Bad usage, a crash or a missing program is not."""
-    script = "".join(f"{line}\ncase $? in 0 | 1 | 3) ;; *) exit 99 ;; esac\n" for line in typed_on(path))
-    nodes = max([4, *map(int, re.findall(r"dgx(?:\[\d+-)?(\d\d)", script))])
-    done = installed("demo", "--nodes", nodes, "--", "sh", "-c", script, cwd=tmp_path)
-    assert (done.code, "Traceback" in done.err) == (0, False), done.err
+    for text in blocks(path, "yaml", "text"):
+        if named := re.match(r"# ([\w.-]+\.\w+)\n", text):
+            (tmp_path / named[1]).write_text(text)
+    steps = session(path)
+    script = "".join(
+        f"{{ {command}\n}} >{n}.out 2>&1\ncase $? in 0 | 1 | 3) ;; *) cat {n}.out >&2; exit 99 ;; esac\n"
+        for n, (command, _) in enumerate(steps)
+    )
+    done = installed("demo", "--healthy", "--nodes", 4, "--", "sh", "-c", script, cwd=tmp_path)
+    assert done.code == 0, done.err
+    for n, (command, shown) in enumerate(steps):
+        printed = (tmp_path / f"{n}.out").read_text()
+        assert "Traceback" not in printed
+        assert left_out(shown, printed) is None, f"$ {command}\n{printed}"
+
+
+@pytest.mark.parametrize(
+    ("shown", "missing"), [("a 1\n...\nc", None), ("c\n...\na", "a"), ("a 1\nc", "a 0 c"), ("dgx02", "dgx02")]
+)
+def test_shown_output_has_to_be_printed_in_its_order(shown, missing):
+    assert left_out(shown, "a 2.5\nb\nc dgx01") == missing
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_the_other_commands_of_a_page_are_good_usage(path):
+    """They need a scheduler, a real node or the reader's own files."""
+    for arguments in rackvet_commands("".join(blocks(path, "sh"))):
+        parse(arguments)
+    for name, rest in re.findall(r"`rackvet ([a-z-]+)\b(?!:)([^`]*)`", FENCE.sub("", path.read_text())):
+        if name != "--help":
+            known = {flag for parameter in cli.rackvet.commands[name].params for flag in parameter.opts}
+            assert set(re.findall(r"(?<= )--?[a-z][\w-]*", rest.partition(" -- ")[0])) <= known, name + rest
+
+
+@pytest.mark.parametrize("command", [cli.rackvet, *cli.rackvet.commands.values()], ids=lambda command: command.name)
+def test_the_examples_in_help_are_good_usage(command):
+    examples = list(rackvet_commands(command.epilog))
+    assert examples
+    for arguments in examples:
+        parse(arguments)
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
