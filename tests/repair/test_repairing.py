@@ -238,7 +238,8 @@ def test_a_sites_playbook_is_found_beside_its_runbook(site, scheduler, monkeypat
     rackvet("run", "nightly.yml", "-w", "dgx01")
     monkeypatch.chdir("/")
     assert ("needs --allow reboot" in repair().out, site.played) == (True, [])
-    assert (repair("--allow", "reboot").code, site.played) == (0, [("dgx01", "ours")])
+    assert (repair("--allow", "reboot").code, site.played[1:]) == (0, [("dgx01", "ours")])
+    assert site.played[0] == ("dgx01", "collect-bug-report")
 
 
 def test_a_nodes_text_reaches_no_template():
