@@ -3,15 +3,16 @@ BIN := .venv/bin
 CUDA_WHEELS := nvidia-cuda-nvcc==13.5.37 nvidia-nvvm==13.5.79 nvidia-cuda-crt==13.5.79 nvidia-cuda-runtime==13.5.76 \
   nvidia-cuda-cccl==13.3.5.0.6 nvidia-nccl-cu12
 
-.PHONY: demo test lint docs pictures bench bench-gpu ptx clean
+.PHONY: demo test test-all lint docs pictures bench bench-gpu ptx clean
 
 demo: .venv/base.installed
 	$(BIN)/rackvet demo -o demo-report.html
 	@echo "The same report as a page: demo-report.html"
 
-test: .venv/test.installed
+test: TIER := -m 'not slow'
+test test-all: .venv/test.installed
 	@$(BIN)/python -m compileall -qq src plugins # the tests start rackvet hundreds of times
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile $(ARGS)
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile $(TIER) $(ARGS)
 
 lint: .venv/lint.installed
 	$(BIN)/ruff check .

@@ -12,6 +12,7 @@ from rackvet.engine import judge
 from rackvet.model.result import NO_CODE
 from rackvet.report.catalogue import COMMON_CODES, codes_of
 from rackvet_sim.cluster import Cluster
+from tests.support import required
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
@@ -74,6 +75,11 @@ def _only_listed_codes():
         patch.setattr(judge, "_with_common_causes", lambda results, step: note(with_common_causes(results, step), step))
         yield
     assert not unlisted, f"UNLISTED codes, which the check's docstring has to name in brackets: {sorted(unlisted)}"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    required.current.is_slow = bool(item.get_closest_marker("slow"))
 
 
 def pytest_xdist_auto_num_workers():

@@ -18,6 +18,7 @@ from tests.support.sshd import Sshd
 ROOT_ONLY = ("dmesg", "lspci", "smartctl", "sminfo", "ipmitool")
 
 
+@pytest.mark.slow
 def test_doctor_names_each_cause_of_blindness_and_stores_nothing(monkeypatch, tmp_path):
     with demo.running(2, "dgx-h100", ["dgx02:node-down"]) as running:
         monkeypatch.setenv("RACKVET_CONFIG", running.environment["RACKVET_CONFIG"])
@@ -75,6 +76,7 @@ def login():
             yield OrdinaryLogin(lab, Cluster.create(folder / "cluster", 1))
 
 
+@pytest.mark.slow
 def test_an_ordinary_user_with_exactly_the_printed_rules_has_no_unknown(login):
     before = login.rackvet("doctor")
     assert (before.code, "rackvet doctor --sudoers" in before.out) == (3, True), before.out
@@ -91,6 +93,7 @@ def test_an_ordinary_user_with_exactly_the_printed_rules_has_no_unknown(login):
     assert {r["status"] for r in report["results"] if r["check"] in ("gpu.xid", "host.nvme", "bmc.sensors")} == {"pass"}
 
 
+@pytest.mark.slow
 def test_the_printed_rules_reach_the_gpu_operators_driver(login):
     folder = move_driver_to_the_operator(login.node)
 
@@ -105,6 +108,7 @@ def test_the_printed_rules_reach_the_gpu_operators_driver(login):
     assert codes() == set()
 
 
+@pytest.mark.slow
 def test_a_tool_that_others_can_replace_gets_no_rule(login):
     (login.node.bin / "dmesg").chmod(0o777)
     rules = [line for line in login.rackvet("doctor", "--sudoers").out.splitlines() if "dmesg" in line]

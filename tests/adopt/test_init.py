@@ -28,6 +28,7 @@ def uncommented(text, first, last):
     return "\n".join(line.replace("# ", "", 1) if start <= n <= end else line for n, line in enumerate(lines))
 
 
+@pytest.mark.slow
 def test_the_odd_nodes_are_listed_and_not_made_the_norm(written):
     folder, done = written
     assert done.code == 0
@@ -42,6 +43,7 @@ def test_the_odd_nodes_are_listed_and_not_made_the_norm(written):
     assert [mount["path"] for mount in declared["mounts"]] == ["/home", "/scratch"]
 
 
+@pytest.mark.slow
 def test_the_files_audit_the_cluster_and_their_pins_work_once_uncommented(written, tmp_path):
     folder, _ = written
     pinned = tmp_path / "pinned.yml"
@@ -69,11 +71,13 @@ def test_nothing_is_overwritten(cluster, tmp_path):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("site.yml", "mine")]
 
 
+@pytest.mark.slow
 def test_nothing_is_written_when_no_node_answers(cluster, tmp_path):
     done = rackvet("init", tmp_path / "site", "-w", "dgx04")
     assert (done.code, "connection refused" in done.err, list(tmp_path.iterdir())) == (3, True, [])
 
 
+@pytest.mark.slow
 def test_mixed_models_get_their_own_entries_and_a_told_bmc_address_stays_a_comment(cluster, tmp_path):
     hosts = {name: {"rackvet_sysroot": str(cluster.cluster.node(name).sysroot)} for name in ("dgx01", "dgx03")}
     hosts["dgx03"]["rackvet_profile"] = "dgx-h200"

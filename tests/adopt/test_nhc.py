@@ -92,6 +92,7 @@ def daemon():
         yield
 
 
+@pytest.mark.slow
 def test_the_imported_checks_pass_and_fail_as_their_lines_mean(tmp_path, daemon):
     for name, content in FILES.items():
         (tmp_path / "root" / name).parent.mkdir(parents=True, exist_ok=True)

@@ -30,6 +30,7 @@ def closed(schema):
     return {"additionalProperties": False, **inner} if "properties" in inner else inner
 
 
+@pytest.mark.slow
 def test_shipped_and_documented_runbooks_are_valid(schemas):
     # The schema knows only the checks that are installed, which the example plugin's are not.
     pages = "".join(page.read_text() for page in (CHECKOUT / "docs").glob("*.md") if page.name != "plugins.md")
@@ -60,6 +61,7 @@ def test_settings(schemas):
     assert complaints(schemas["settings"], {"fanout": 0})
 
 
+@pytest.mark.slow
 def test_the_report_schema_describes_every_key_of_a_real_report(schemas, monkeypatch):
     with demo.running(2, "dgx-h100", ["dgx01:xid-79", "dgx02:node-down"]) as running:
         for name in ("RACKVET_CONFIG", "RACKVET_STATE_DIR"):

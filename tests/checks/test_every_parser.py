@@ -94,6 +94,7 @@ def verdicts(healthy):
     return judged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("probe", PROBES.values(), ids=PROBES)
 def test_damaged_output_is_worth_no_more_than_none_and_raises_no_alarm(healthy, verdicts, probe):
     evidence = whole(healthy, probe)
@@ -189,6 +190,7 @@ def test_a_foreign_line_in_healthy_output_is_ignored_or_unknown(healthy, probe):
     assert_foreign_lines_mislead_no_check(healthy, probe, whole(healthy, probe), steps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "each"),
     [

@@ -42,6 +42,7 @@ def statuses(report):
     return {result["check"]: result["status"] for result in report["results"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("smi", [IDLE, BUSY], ids=["idle", "busy"])
 def test_the_audit(tmp_path, smi):
     with served(tmp_path, smi) as settings:
@@ -52,6 +53,7 @@ def test_the_audit(tmp_path, smi):
     assert found["nvlink.links"] == found["nvlink.errors"] == "skip"
 
 
+@pytest.mark.slow
 def test_triage(tmp_path):
     with served(tmp_path, IDLE) as settings:
         report = rackvet("--config", settings, "triage", "-w", "dgx01", "--sample", "2s", "--format", "json").json
@@ -59,6 +61,7 @@ def test_triage(tmp_path):
     assert statuses(report)["nvlink.links"] == "skip"
 
 
+@pytest.mark.slow
 def test_the_gate(tmp_path):
     environment = as_local(h200_node(tmp_path / "cluster"), vars={})
     done = installed("gate", "--budget", "60s", env=environment)
@@ -75,6 +78,7 @@ def test_the_burn_in_reads_its_errors_unless_nvlinks_are_due(tmp_path, profile, 
     assert only(judge(errors, seen)).status == status
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [("run", "audit"), ("triage", "-w", "dgx01", "--sample", "2s")], ids=" ".join)
 def test_with_the_gpu_operators_driver(tmp_path, command):
     with served(tmp_path, IDLE, move_driver_to_the_operator) as settings:

@@ -77,6 +77,7 @@ def test_a_healthy_node_passes_all_that_applies(tmp_path, profile):
     assert not_passed == skipped.get(profile, {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
 def test_a_fault_has_one_cause_on_one_node(tmp_path, healthy, fault):
     problems = [result for result in audit(tmp_path, fault.name, peers=[healthy] * 2) if result.status.is_problem]

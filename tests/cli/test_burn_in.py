@@ -48,6 +48,7 @@ def statuses_of(report, node):
     return {result["check"]: result["status"] for result in report["results"] if result["node"] == node}
 
 
+@pytest.mark.slow
 def test_each_fault_is_one_finding_on_its_node_alone(burnt):
     findings = {(f["nodes"], f["check"], f["status"]): f["summary"] for f in burnt.done.json["findings"]}
     assert findings.keys() == {
@@ -85,6 +86,7 @@ def test_the_page_is_a_certificate(burnt):
     assert "was not put under load" in nodes["dgx06"]
 
 
+@pytest.mark.slow
 def test_one_node_with_partners_and_a_missing_tool(tmp_path):
     options = [
         "-w",

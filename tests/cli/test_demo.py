@@ -12,6 +12,7 @@ import yaml
 from tests.support.commands import PROGRAM, installed, rackvet
 
 
+@pytest.mark.slow
 def test_the_demo_finds_its_faults_exits_0_and_leaves_nothing(tmp_path):
     home, scratch = tmp_path / "home", tmp_path / "tmp"
     home.mkdir()
@@ -36,6 +37,7 @@ exit 7
 """
 
 
+@pytest.mark.slow
 def test_three_nights_under_cron(tmp_path):
     done = installed("demo", "--nodes", "2", "--fault", "dgx02:xid-79", "--", "sh", "-c", NIGHTS, cwd=tmp_path)
     assert done.code == 7, done.err

@@ -35,6 +35,7 @@ def gate(sim_node):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "code", "start"),
     [
@@ -164,6 +165,7 @@ def test_a_full_or_closed_stdout_changes_no_exit_code(rest):
     assert subprocess.run(["sh", "-c", f'"$0" gate {rest}', PROGRAM], env={}).returncode == 0
 
 
+@pytest.mark.slow
 def test_it_needs_no_path_or_home_and_loads_no_ssh_ansible_or_scheduler(sim_node):
     settings = as_local(sim_node(), inventory="no-such-file", scheduler="slurm")["RACKVET_CONFIG"]
     command = [sys.executable, "-X", "importtime", PROGRAM, "gate", AMPLE, "--only=host.memory"]
@@ -186,6 +188,7 @@ def test_it_needs_no_path_or_home_and_loads_no_ssh_ansible_or_scheduler(sim_node
     assert not [module for module in modules if any(word in module for word in unwanted)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("declaration", ['"site.fans"', '".".join(["site", "fans"])'])
 def test_a_sites_plugin_is_found_however_it_is_declared(tmp_path, declaration):
     source = f"""\

@@ -143,6 +143,7 @@ def test_a_newer_store_is_left_untouched_by_every_command(site):
     assert store.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_store_that_cannot_grow_loses_one_run_and_not_its_news(site):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
@@ -177,6 +178,7 @@ def held_run(site):
             run.communicate()
 
 
+@pytest.mark.slow
 def test_a_second_run_does_not_overlap_the_first_unless_that_was_killed(site):
     with held_run(site) as first:
         second = rackvet("run", "slow.yml", "--local")
@@ -187,6 +189,7 @@ def test_a_second_run_does_not_overlap_the_first_unless_that_was_killed(site):
     assert [run["runbook"] for run in rackvet("history", "--format", "json").json["runs"]] == ["slow", "nightly"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_reports_and_stores_what_was_collected_and_clears_nothing(site):
     assert rackvet("run", write(site.folder / "slow.yml", SLOW), "--local").code == 1
     with held_run(site) as run:

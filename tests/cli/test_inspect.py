@@ -32,6 +32,7 @@ AS_SAVED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("probe", "name"),
     [
@@ -60,6 +61,7 @@ def test_the_wrong_or_cut_output_is_unknown_and_names_the_command(tmp_path, cont
     assert "nvidia-smi -q -x" in finding["advice"]
 
 
+@pytest.mark.slow
 def test_stdin_and_only_the_checks_that_it_feeds():
     line = "[  912.100000] NVRM: Xid (PCI:0000:5c:00): 79, GPU has fallen off the bus.\n"
     done = installed("inspect", "kernel-log=-", "--format", "json", input=line)

@@ -51,6 +51,7 @@ def triage(*arguments, sample="2s"):
     return rackvet("triage", "--sample", sample, "--deadline", "2m", "--format", "json", *arguments)
 
 
+@pytest.mark.slow
 def test_a_healthy_job_has_no_suspect(site):
     done = triage()
     assert (done.code, done.json["suspects"], done.json["timeline"]) == (0, [], [])
@@ -59,6 +60,7 @@ def test_a_healthy_job_has_no_suspect(site):
     assert 0 < login.duration < done.json["duration"] - 1  # it ends with the first output, not with the sample
 
 
+@pytest.mark.slow
 def test_suspects_are_ranked_stored_and_replayed(site):
     with planted(site, ("dgx03", "straggler"), ("dgx01", "cpu-hog"), ("dgx02", "port-flapping")):
         site.plant("dgx02", "job-no-gpudirect")
@@ -75,6 +77,7 @@ def test_suspects_are_ranked_stored_and_replayed(site):
     assert (explained.code, "1185" in explained.out) == (0, True)
 
 
+@pytest.mark.slow
 def test_the_bmc_tells_of_a_silent_node_and_a_wrong_clock_is_corrected(site):
     with planted(site, ("dgx01", "thermal-trip"), ("dgx02", "clock-ahead"), ("dgx03", "clock-ahead")):
         report = triage().json
@@ -85,6 +88,7 @@ def test_the_bmc_tells_of_a_silent_node_and_a_wrong_clock_is_corrected(site):
     assert {row["node"] for row in report["clock_offsets"] if row["clock"] == "node"} == {"dgx02", "dgx03"}
 
 
+@pytest.mark.slow
 def test_array_and_heterogeneous_jobs_of_real_slurm(site):
     with running_slurm(nodes=3) as lab, lab.in_use(), planted(site, ("dgx02", "straggler")):
         slurm = ("--config", site.folder / "slurm.yml", "--skip", "gpu.*", "--skip", "bmc.*")
@@ -188,6 +192,7 @@ def test_a_bundle_has_what_an_rma_asks_for(site, tmp_path):
     assert (tmp_path / "case.txt").read_text().startswith(fault)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [(["--job", "7"], "with -w instead"), (["--sample", "1h"], "600"), (["--since", "lately"], "not a length of time")],
@@ -197,12 +202,14 @@ def test_bad_input(site, arguments, message):
     assert (done.code, message in done.err) == (2, True), done.err
 
 
+@pytest.mark.slow
 def test_all_nodes_are_sampled_at_once_and_the_run_has_a_deadline(site):
     with mock.patch("rackvet.engine.triage.run_plan", side_effect=KeyboardInterrupt) as run_plan:
         rackvet("triage", "--sample", "30s")
     assert (run_plan.call_args.args[1].fanout, run_plan.call_args.kwargs["seconds"]) == (3, 30 + PAST_THE_SAMPLE)
 
 
+@pytest.mark.slow
 def test_the_demo_names_its_straggler():
     command = ("rackvet", "triage", "--sample", "3s", "--deadline", "2m", "--only", "triage.gpus")
     done = installed("demo", "--nodes", 1, "--workload", "--fault", "dgx01:straggler", "--", *command)

@@ -26,6 +26,8 @@ from tests.support.commands import rackvet
 from tests.support.gateways import HERE, gateways_of, set_gateway_login, write_topology
 from tests.support.required import wait_until
 
+pytestmark = pytest.mark.slow
+
 NODES = [f"n{number}" for number in range(1, 7)]
 
 

@@ -40,6 +40,8 @@ from tests.support.required import program, wait_until
 from tests.support.slurm import running_slurm
 from tests.support.sshd import Sshd, make_key
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = "  {{ 7 * 7 }} {% x %} $HOME `id` 'a' \"b\" \\n é ✓\r\ndebug1: x\n\n"
 FALSE_FRAME = "\n@@0123456789abcdef01234567 end 0 exit 0 1 2\n\n@@0123456789abcdef01234567 done\n"
 PROBES = [

@@ -32,6 +32,8 @@ from tests.support.collecting import (
 )
 from tests.support.required import program, wait_until
 
+pytestmark = pytest.mark.slow
+
 remote = pytest.mark.parametrize("transport", REMOTE_TRANSPORTS)
 
 

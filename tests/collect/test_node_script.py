@@ -31,6 +31,7 @@ def test_either_shell_runs_it_and_only_whole_frames_count(shell):
     assert [cut for cut in range(whole) if text.parse(output[:cut])] == []
 
 
+@pytest.mark.slow
 def test_what_hangs_is_ended_and_drops_only_the_rest_of_its_lane(lab, sleeper):
     brief = {"timeout": 2, "grace": 0.2}
     evidence = collect(
@@ -59,6 +60,7 @@ def test_what_hangs_is_ended_and_drops_only_the_rest_of_its_lane(lab, sleeper):
     sleeper.wait_until_gone()
 
 
+@pytest.mark.slow
 def test_a_lane_runs_in_turn_and_goes_on_after_a_failure(lab, tmp_path):
     steps = [f"sleep 0.2; echo 1 >{tmp_path}/order; exit 1", f"cat {tmp_path}/order"]
     evidence = collect(lab, "local", [probe(f"p{n}", step, lane="driver") for n, step in enumerate(steps)])
@@ -76,6 +78,7 @@ def survives_sigkill(lab, command, sleeper):
     return runs
 
 
+@pytest.mark.slow
 def test_an_unkillable_probe_is_reported_and_not_started_again(lab, sleeper):
     first, second = survives_sigkill(lab, f"{sleeper}", sleeper)
     assert first[f"{sleeper}"].timed_out and second[f"{sleeper}"].timed_out
@@ -84,6 +87,7 @@ def test_an_unkillable_probe_is_reported_and_not_started_again(lab, sleeper):
     assert collect(lab, "ssh", [probe(f"{sleeper}", "echo freed")])[f"{sleeper}"].stdout == "freed\n"
 
 
+@pytest.mark.slow
 def test_no_output_is_lost_when_many_scripts_compete(lab):
     probes = [probe(f"p{n}", f"seq {n * 500}; echo {n} >&2; exit {n}") for n in range(1, 21)]
     expected = {f"p{n}": ("".join(f"{i + 1}\n" for i in range(n * 500)), f"{n}\n", n) for n in range(1, 21)}
@@ -92,6 +96,7 @@ def test_no_output_is_lost_when_many_scripts_compete(lab):
         assert {name: (e.stdout, e.stderr, e.exit_status) for name, e in evidence.items()} == expected
 
 
+@pytest.mark.slow
 def test_output_that_could_not_be_stored_is_not_taken_for_whole(lab):
     lab.set_login("n1", first="trap '' XFSZ; ulimit -f 1")
     found = collect(lab, "ssh", [probe("long", "seq 1000")])["long"]

@@ -29,6 +29,7 @@ def payload(tmp_path):
     return payload
 
 
+@pytest.mark.slow
 def test_a_shared_file_travels_once_and_each_probe_sees_only_its_own(lab, payload):
     shared = payload("shared", "x" * 300_000)
     command = 'cd "$RACKVET_FILES" && ls && cat own'
@@ -38,6 +39,7 @@ def test_a_shared_file_travels_once_and_each_probe_sees_only_its_own(lab, payloa
     assert [evidence[p.key].stdout for p in probes] == ["own\nshared\none", "own\nshared\ntwo", "own\nshared\n"]
 
 
+@pytest.mark.slow
 def test_the_evidence_has_the_digest_but_not_the_file(lab, payload):
     old, new = (probe("p", "true", files=(payload("tool", text),)) for text in ("first text", "second text"))
     recorded = collect(lab, "local", [old])["p"].command
@@ -52,6 +54,7 @@ def with_mounts(lab, folders, options, home):
     lab.set_login("n1", shell=shlex.join([*private("--mount"), "sh", "-c", setup, "-"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("noexec", "runner"),
     [(["/tmp", "/dev/shm"], ""), (["/tmp", "/var/tmp", "/dev/shm"], "sh ")],
@@ -63,6 +66,7 @@ def test_files_work_where_tmp_is_noexec(lab, payload, noexec, runner):
     assert collect(lab, "ssh", [carrier])["p"].stdout == "ran\n"
 
 
+@pytest.mark.slow
 def test_files_that_cannot_be_unpacked_stop_only_their_own_probe(lab, payload):
     lab.set_login("n1", first="trap '' XFSZ; ulimit -f 8")
     evidence = collect(lab, "ssh", [probe("p", "true", files=(payload("big", "x" * 100_000),)), HELLO])

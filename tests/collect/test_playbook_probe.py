@@ -11,6 +11,8 @@ from tests.support.collecting import collect_all, report_of, start_audit
 from tests.support.required import absent
 from tests.support.sshd import Sshd
 
+pytestmark = pytest.mark.slow
+
 FAIL = {"name": "policy", "ansible.builtin.fail": {"msg": "not allowed"}}
 PASS = {"ansible.builtin.assert": {"that": "true"}}
 CASES = {

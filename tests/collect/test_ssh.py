@@ -29,6 +29,8 @@ from tests.support.collecting import (
 from tests.support.required import program, wait_until
 from tests.support.sshd import make_key, public_key
 
+pytestmark = pytest.mark.slow
+
 # The ssh transport hands these logins to openssh, which so needs no turn of its own.
 through_openssh = pytest.mark.parametrize("transport", [name for name in REMOTE_TRANSPORTS if name != "openssh"])
 

@@ -53,6 +53,7 @@ def config_of(folder, text):
     return folder / "config"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", CONFIGS)
 def test_each_node_gets_its_own_options(tmp_path, text):
     file = config_of(tmp_path, text)

@@ -47,12 +47,14 @@ def inline_vault(write, vault):
     return write("hosts.ini", "a\nb\nc\n[all:vars]\nbmc_host=bmc.example\nbmc_user=ops")
 
 
+@pytest.mark.slow
 def test_the_two_examples_say_the_same():
     nodes = nodes_of(CHECKOUT / "inventory/hosts.ini")
     assert nodes == nodes_of(CHECKOUT / "inventory/hosts.yml")
     assert (len(nodes), nodes["dgx07.cluster.example"].bmc.host) == (17, "dgx07-bmc.cluster.example")
 
 
+@pytest.mark.slow
 def test_a_windows_file_with_group_vars_under_the_c_locale(write, monkeypatch, tmp_path):
     monkeypatch.setenv("LC_ALL", "C")
     monkeypatch.setenv("ANSIBLE_INVENTORY_EXPORT", "1")
@@ -67,6 +69,7 @@ def test_a_windows_file_with_group_vars_under_the_c_locale(write, monkeypatch, t
     assert (node.user, node.port, node.key_file, node.bmc.password) == ("ops", 2222, f"{tmp_path}/key", "a{{b")
 
 
+@pytest.mark.slow
 def test_a_folder_with_a_dynamic_script(write, tmp_path):
     listing = '{"gpu": ["c"], "_meta": {"hostvars": {"c": {"bmc_host": "{{ inventory_hostname }}-bmc"}}}}'
     write("site/a.ini", "[gpu]\na")
@@ -78,6 +81,7 @@ def test_a_folder_with_a_dynamic_script(write, tmp_path):
     assert nodes["c"].bmc.host == "c-bmc"
 
 
+@pytest.mark.slow
 def test_an_empty_file_has_no_node_and_the_working_directory_has_no_say(write, monkeypatch, tmp_path):
     write("ansible.cfg", f"[defaults]\nvault_password_file = {script(write, f'touch {tmp_path}/ran; echo x')}")
     monkeypatch.chdir(tmp_path)
@@ -85,6 +89,7 @@ def test_an_empty_file_has_no_node_and_the_working_directory_has_no_say(write, m
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_inline_vault_values_decrypt_each_on_its_own(inline_vault, vault, monkeypatch):
     monkeypatch.chdir(vault[0].parent)
     monkeypatch.setenv("ANSIBLE_VAULT_PASSWORD_FILE", vault[0].name)
@@ -94,12 +99,14 @@ def test_inline_vault_values_decrypt_each_on_its_own(inline_vault, vault, monkey
     assert "hunter2" not in repr(nodes)
 
 
+@pytest.mark.slow
 def test_without_the_password_only_the_bmc_is_blind(inline_vault):
     bmc = nodes_of(inline_vault)["b"].bmc
     assert bmc.password is None
     assert bmc.problem == "vault_bmc is a vault value that did not decrypt; check ANSIBLE_VAULT_PASSWORD_FILE"
 
 
+@pytest.mark.slow
 def test_a_whole_encrypted_file_opens_or_is_named(write, vault, monkeypatch, refusal):
     write("group_vars/all/vault.yml", vault[1]["bmc_password: hunter3\n"])
     path = write("hosts.ini", "a bmc_host=bmc.example")
@@ -108,6 +115,7 @@ def test_a_whole_encrypted_file_opens_or_is_named(write, vault, monkeypatch, ref
     assert nodes_of(path)["a"].bmc.password == "hunter3"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "content", "start", "words"),
     [
@@ -129,6 +137,7 @@ def test_a_bad_inventory_is_refused_without_showing_a_secret(write, refusal, nam
     assert "hunter2" not in message
 
 
+@pytest.mark.slow
 def test_a_broken_variables_file_is_found(write, refusal):
     write("group_vars/all.yml", "a: 1\nbmc_password: hunter2: x")
     message = refusal(read_inventory, write("hosts.ini", "a"))
@@ -174,6 +183,7 @@ def test_utf_16_is_named_as_the_cause(write, encoding):
         read_inventory(write("hosts.ini", "[dgx]\ndgx01\n".encode(encoding)))
 
 
+@pytest.mark.slow
 def test_utf_16_in_group_vars_is_named_too(write):
     write("group_vars/dgx.yml", "ansible_user: ops\n".encode("utf-16"))
     with pytest.raises(ConfigError, match=r"dgx\.yml: this file is in UTF-16"):

@@ -77,6 +77,7 @@ def test_nodes_that_the_inventory_lacks_are_refused(plan, refusal, nodes, meant)
     assert message.endswith(f"did you mean {meant!r}?")
 
 
+@pytest.mark.slow
 def test_a_dry_run_prints_the_commands_and_runs_none(cli, write, tmp_path):
     write("book.yml", f"checks: [{{id: a, run: touch {tmp_path}/ran}}]")
     done = cli("run", "book.yml", "--local", "--dry-run")

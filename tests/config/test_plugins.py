@@ -66,6 +66,7 @@ def test_a_broken_annotation_is_blamed_on_the_plugin(write, refusal):
     assert refusal(load_runbook, document, checks, Settings(), {}).startswith("book.yml:2: site.a has a bug: NameError")
 
 
+@pytest.mark.slow
 def test_a_check_that_raises_is_unknown_alone_and_the_working_directory_is_not_read(cli, write):
     write("site/checks/good.py", plugin("site.good"))
     write("site/checks/bad.py", plugin("site.bad", "yield 1 / 0"))

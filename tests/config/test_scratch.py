@@ -4,8 +4,12 @@ import codecs
 import json
 from contextlib import suppress
 
+import pytest
+
 from tests.support.collecting import PATIENCE, Sleeper, start_cli
 from tests.support.required import wait_until
+
+pytestmark = pytest.mark.slow
 
 SECRET = "correct-horse-battery"
 

@@ -116,6 +116,7 @@ def test_same_across_nodes_blames_the_odd_one_even_when_only_the_end_differs():
     assert {result.node: result.status for result in found} == {"n0": "pass", "n1": "pass", "n2": "fail"}
 
 
+@pytest.mark.slow
 def test_a_local_run_applies_variables_needs_severity_and_required(cli, write):
     write(
         "book.yml",

@@ -27,6 +27,7 @@ def test_each_example_on_the_page_passes_its_own_assertions(block, monkeypatch):
         test()
 
 
+@pytest.mark.slow
 def test_the_example_installs_and_judges_nodes(tmp_path):
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-deps", "--no-build-isolation"]
     subprocess.run([*pip, "--target", tmp_path / "site", EXAMPLE], check=True, capture_output=True)

@@ -17,6 +17,8 @@ from rackvet.scheduler.interface import SchedulerError, ask
 from tests.support.collecting import PATIENCE, Sleeper, report_of, start_cli
 from tests.support.required import wait_until
 
+pytestmark = pytest.mark.slow
+
 SLOW_PATTERN, ITS_BANE = "^(a+)+$", "a" * 60 + "!"
 FINE = {"id": "fine", "run": "true"}
 PLUGIN = """

@@ -18,6 +18,8 @@ from tests.support.required import wait_until
 from tests.support.slurm import running_slurm
 from tests.support.sshd import Sshd
 
+pytestmark = pytest.mark.slow
+
 # Waits for the test's word, and notes what became of it.
 SLOW_BURN = """\
 #!/bin/sh

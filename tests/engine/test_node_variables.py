@@ -33,6 +33,7 @@ def failures(done):
     return [(r["node"], r["check"]) for r in done.json["results"] if r["status"] != "pass"]
 
 
+@pytest.mark.slow
 def test_a_groups_variables_reach_only_its_nodes_in_the_run_and_in_its_replay(run):
     assert failures(run('rackvet_vars={"want": "b"}')) == [("n2", "same")]
     assert failures(rackvet("replay", "last", "--format", "json")) == [("n2", "same")]
@@ -44,11 +45,13 @@ def test_a_run_of_some_checks_is_replayed_with_a_groups_variables(run):
     assert failures(rackvet("replay", "last", "--format", "json")) == [("n2", "same")]
 
 
+@pytest.mark.slow
 def test_var_wins_over_the_inventory_in_the_run_and_in_its_replay(run):
     assert failures(run("rackvet_vars={want: b}", "--var", "want=a")) == []
     assert failures(rackvet("replay", "last", "--format", "json")) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "words"),
     [
@@ -67,6 +70,7 @@ def test_what_cannot_differ_by_node_is_refused(run, line, words):
     assert "hunter2" not in done.err
 
 
+@pytest.mark.slow
 def test_a_runbook_variable_outside_rackvet_vars_is_pointed_out(run):
     done = run('want=b\nrackvet_labels={"rack": 7}')
     assert done.code == 0

@@ -10,6 +10,8 @@ from tests.support.kubernetes import running_kubernetes
 from tests.support.offline import write
 from tests.support.required import CHECKOUT
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = CHECKOUT / "examples/kubernetes/gated-job.yml"
 
 

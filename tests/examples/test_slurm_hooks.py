@@ -18,6 +18,8 @@ from tests.support.gate import as_local
 from tests.support.required import CHECKOUT, program, wait_until
 from tests.support.slurm import running_slurm
 
+pytestmark = pytest.mark.slow
+
 FAULTS = {"dgx01": [], "dgx02": ["gpu-leftover"], "dgx03": ["remap-failed"], "dgx04": ["remap-failed"]}
 
 

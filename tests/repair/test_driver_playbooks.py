@@ -15,6 +15,8 @@ from rackvet.model.node import Node
 from rackvet.repair.journal_writer import Stopped
 from rackvet.repair.run_playbook import run_playbook
 
+pytestmark = pytest.mark.slow
+
 GPU = "GPU-0a1b"
 STAND_INS = {
     "systemctl": '[ "$1" != is-active ] || { [ "$3" = nvidia-imex ]; exit; }; echo "$1 $3" >>"$LOG"',

@@ -12,6 +12,8 @@ from tests.support.kubernetes import running_kubernetes
 from tests.support.required import program
 from tests.support.slurm import running_slurm
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def lab():

@@ -28,6 +28,8 @@ from rackvet_sim import demo
 from rackvet_sim.cluster import known_faults
 from tests.support.commands import installed, rackvet
 
+pytestmark = pytest.mark.slow
+
 NODE = "dgx01"
 MENDED_BY = {
     "fabric-manager-old": "align-fabric-manager",

@@ -1,5 +1,6 @@
 """The power-cycle playbook's IPMI tasks against a real ipmi_sim. They run ipmitool, and touch no node."""
 
+import pytest
 import yaml
 
 from rackvet.collect.ansible import Ansible
@@ -8,6 +9,8 @@ from rackvet.config.shipped import shipped
 from rackvet.model.node import Node
 from rackvet.repair.run_playbook import run_playbook
 from tests.support import ipmi
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_node_that_is_off_is_switched_on(tmp_path, monkeypatch):

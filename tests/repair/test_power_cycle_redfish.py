@@ -4,12 +4,16 @@ import json
 from contextlib import ExitStack
 from dataclasses import asdict
 
+import pytest
+
 from rackvet.collect.ansible import Ansible
 from rackvet.collect.ssh_config import SshConfig
 from rackvet.config.shipped import shipped
 from rackvet.model.node import Node
 from rackvet_sim.redfish import Reply
 from tests.support.redfish import TreeServer
+
+pytestmark = pytest.mark.slow
 
 SYSTEMS = "/redfish/v1/Systems"
 HOST = f"{SYSTEMS}/Host"

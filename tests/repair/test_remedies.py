@@ -125,6 +125,7 @@ def test_a_playbook_that_did_not_run_to_its_end_is_never_counted(site, scheduler
     assert (rackvet("repair", "last", "--apply").code, site.played) == (0, [("dgx01", "restart-dcgm")])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repairs", [2, 3])
 def test_with_no_scheduler_resume_checks_the_node_and_clears_its_count(make_site, repairs):
     site = make_site(1, "none")

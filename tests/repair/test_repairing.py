@@ -173,6 +173,7 @@ def test_a_scheduler_that_goes_down_midway_leaves_the_repair_for_the_next(site, 
     assert (repair().code, scheduler.drained) == (0, {})
 
 
+@pytest.mark.slow
 def test_a_fault_that_returns_after_two_repairs_is_escalated(site, scheduler):
     codes = []
     for _ in range(4):

@@ -4,9 +4,13 @@ import hashlib
 import re
 from dataclasses import replace
 
+import pytest
+
 from rackvet.engine import build_run
 from rackvet_sim import demo
 from tests.support.commands import rackvet
+
+pytestmark = pytest.mark.slow
 
 FAULTS = ["dgx01:fabric-manager-old", "dgx01:mount-stale", "dgx01:persistence-off", "dgx02:mount-missing"]
 SILENCED, MENDED = "dgx02:remap-pending", "dgx02:service-down"

@@ -2,6 +2,8 @@ import shutil
 import subprocess
 import sysconfig
 
+import pytest
+
 from rackvet_sim import demo
 from tests.support.required import CHECKOUT, program
 
@@ -13,6 +15,7 @@ def installed(name, folder):
     return text.replace("/var/lib/prometheus/node-exporter", str(folder))
 
 
+@pytest.mark.slow
 def test_the_crontab_line_mails_only_news_in_the_bare_environment_of_cron(tmp_path):
     *variables, job = [line for line in installed("crontab", tmp_path).splitlines() if not line.startswith("#")]
     assert "%" not in job  # cron would end the command there

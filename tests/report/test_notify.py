@@ -77,6 +77,7 @@ def warnings_of(run, **targets):
     return warnings
 
 
+@pytest.mark.slow
 def test_one_message_has_the_new_worse_and_cleared_findings(web, mail):
     assert warnings_of(mixed().run, notify=[mail.url], webhooks=[web.url("a")]) == []
     [(_, message)], [letter] = web.received, mail

@@ -77,6 +77,7 @@ def test_a_stored_runs_numbers_are_series_with_bounded_labels(tmp_path, monkeypa
     assert len(measured) == 2 + 500
 
 
+@pytest.mark.slow
 def test_promtool_and_node_exporter_accept_every_series(tmp_path):
     recording = mixed()
     results = (*recording.run.results, problem(None, "ib.ports", "no subnet manager"))

@@ -93,6 +93,7 @@ def test_text_from_a_node_stays_text(format_name):
     assert format_name == "text" or "<img" not in text
 
 
+@pytest.mark.slow
 def test_the_page_shows_the_timeline_and_marks_the_outlier(tmp_path):
     path = tmp_path / "triage.html"
     path.write_text(rendered(Case(incident("straggler")).log("dgx04", 300, LOST).recording(), "html"))

@@ -11,6 +11,8 @@ from rackvet_sim import demo
 from tests.support.commands import rackvet
 from tests.support.kubernetes import running_kubernetes
 
+pytestmark = pytest.mark.slow
+
 READY = [{"type": "Ready", "status": "True"}]
 
 

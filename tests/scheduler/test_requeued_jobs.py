@@ -13,6 +13,7 @@ from tests.support.slurm import running_slurm
 YEAR = 365 * 86400
 
 
+@pytest.mark.slow
 def test_triage_finds_the_attempt_that_failed_and_an_audit_the_one_that_runs(tmp_path, monkeypatch):
     (tmp_path / "config.yml").write_text("scheduler: slurm")
     monkeypatch.setenv("RACKVET_CONFIG", str(tmp_path / "config.yml"))

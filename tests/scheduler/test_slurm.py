@@ -13,6 +13,8 @@ from tests.support.commands import rackvet
 from tests.support.required import wait_until
 from tests.support.slurm import running_slurm
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):

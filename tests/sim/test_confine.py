@@ -11,6 +11,8 @@ from rackvet.model.node import Node
 from rackvet_sim import demo
 from rackvet_sim.confine import REFUSED, shell_command
 
+pytestmark = pytest.mark.slow
+
 REFUSAL = "the simulator refuses"
 
 

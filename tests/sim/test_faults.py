@@ -70,6 +70,7 @@ def b200():
         yield Audited(running)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [fault for fault in FAULTS if not fault.only_on], ids=lambda fault: fault.name)
 def test_each_fault_is_one_finding_on_its_node_alone(request, fault):
     audited = request.getfixturevalue("b200" if fault.name in NOT_ON_H100 else "h100")
@@ -109,6 +110,7 @@ def test_each_check_has_a_fault():
     assert AUDITED - needs_a_scheduler <= {fault.check for fault in FAULTS}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("profile", MODELS)
 def test_a_healthy_cluster_of_each_model_gives_no_finding(profile):
     with demo.running(1, profile, []) as running:

@@ -40,6 +40,7 @@ def bundle_of(path, answer, members=None):
     return path
 
 
+@pytest.mark.slow
 def test_no_answer_or_path_opens_a_file_starts_a_process_or_calls_a_host(tmp_path):
     (secret := tmp_path / "secret").write_text("not for the report")
     (folder := tmp_path / "here").mkdir()

@@ -47,6 +47,7 @@ def test_a_new_runbook_starts_from_the_baseline_of_another(site):
     assert site.found("renamed", count="50") == ROSE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("counts", [["50", "50"], ["8", "16", "24"]], ids=["seen by both", "too slow for the hourly"])
 def test_a_frequent_runbook_does_not_hide_a_rise_from_the_nightly_one(site, counts):
     site.run("nightly")

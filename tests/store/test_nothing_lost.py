@@ -37,6 +37,7 @@ def test_a_clock_that_is_behind_brings_back_no_silence(site):
     assert active_silences(Database(), datetime.now(timezone.utc) - timedelta(365)) == {}
 
 
+@pytest.mark.slow
 def test_the_store_remembers_its_retention(site):
     site.configure("retention: 400d")
     site.run(days=-105)
@@ -83,6 +84,7 @@ COLUMNS = {
 COMMANDS = ("history", f"history -w {NODE}", "history --lemons", "silence", "report last~1", f"explain last~1 {NODE}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["'{bad'", "'[]'", "1e300", "CAST(x'ff00' AS TEXT)"])
 def test_damage_in_any_column_loses_no_run_and_gives_no_traceback(site, damage):
     site.configure("retention: 30d")

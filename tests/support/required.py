@@ -6,12 +6,15 @@ import shutil
 import socket
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 CAPTURES = Path(os.environ.get("RACKVET_TEST_CAPTURES", CHECKOUT.parent / "shared" / "captures"))
 SYSTEM_PATH = f"{os.environ['PATH']}:{CHECKOUT / '.venv/bin'}:{CHECKOUT / '.venv/k8s/bin'}:/usr/sbin:/sbin"
+SERVERS = {"sshd", "scontrol", "kubectl", "opensm", "ipmi_sim", "sushy-emulator", "chromium"}
+current = SimpleNamespace(is_slow=True)  # conftest.py sets it for each test
 
 
 def absent(reason):
@@ -22,6 +25,7 @@ def absent(reason):
 
 def program(name):
     """The full path of a program that the test needs."""
+    assert name not in SERVERS or current.is_slow, f"a test that starts {name} has to be marked slow"
     return shutil.which(name, path=SYSTEM_PATH) or absent(f"{name} is not installed")
 
 

@@ -9,6 +9,8 @@ import pytest
 from tests.support.bmc import audit, problems
 from tests.support.ipmi import PASSWORD, ipmi_lab
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def lab(tmp_path):

@@ -23,6 +23,7 @@ def login(bmc, **how):
     return only(judge(reachable, ask(bmc, reachable, **how)))
 
 
+@pytest.mark.slow
 def test_against_sushy_emulator(tmp_path):
     with sushy_emulator(tmp_path) as bmc:
         assert [result.status for result in audit(bmc)] == ["pass", "pass", "skip", "skip"]

@@ -169,6 +169,7 @@ def test_damaged_evidence_never_hides_the_leak(serve):
     never_passes()
 
 
+@pytest.mark.slow
 def test_a_resource_of_any_shape_never_crashes_a_probe(serve, tree):
     server = serve(tree, expands=False)
     read = [path for path in tree if "/Sensors/" not in path and "HGX" not in path]

@@ -22,6 +22,7 @@ def server(tmp_path):
         yield running
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("profile", MODELS)
 def test_a_healthy_node_passes_both_ways(tmp_path, profile):
     cluster = Cluster.create(tmp_path, 1, profile)
@@ -31,6 +32,7 @@ def test_a_healthy_node_passes_both_ways(tmp_path, profile):
     assert [r.status for r in in_band(cluster.render("dgx01"))] == ["skip", "pass", supplies, "pass"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
 def test_a_fault_is_one_result_that_explains_the_rest(server, fault):
     server.cluster.plant("dgx02", fault.name)

@@ -39,6 +39,7 @@ def with_ports(shares, noise=lambda: 1):
     return lambda a, b, rail: FULL * min(shares.get((a, rail), 1), shares.get((b, rail), 1)) * noise()
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.integers(8, 256), st.integers(1, 3), st.integers(0, 2**32), st.booleans(), st.sampled_from([0, 360]))
 @example(256, 3, 1, True, 360)

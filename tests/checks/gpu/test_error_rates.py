@@ -39,6 +39,7 @@ def test_rates(check, readings, expected):
     assert runs(check, *readings) == expected.split()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("each_run", "expected"), [(5, "pass"), (15, "warn")])
 def test_frequent_runs_give_a_steady_verdict_on_a_steady_rate(check, each_run, expected):
     assert set(runs(check, *((300 * run, each_run * run) for run in range(36)))[8:]) == {expected}

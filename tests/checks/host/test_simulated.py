@@ -56,6 +56,7 @@ def test_every_check_has_a_fault():
     assert {fault.check for fault in FAULTS} == set(CHECKS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
 def test_each_fault_gives_one_result_on_its_node_alone(sim_node, healthy, fault):
     node = collect_all(sim_node(fault.name))

@@ -58,6 +58,7 @@ def test_without_peermem_dma_buf_will_do(sim_node, flavour, kernel, status):
     assert statuses(audit(sim_node(), files, without=[PEERMEM])) == {status}
 
 
+@pytest.mark.slow
 def test_the_logins_limit_counts_only_where_no_scheduler_starts_the_jobs(sim_node):
     login = {"/proc/self/limits": LOW_LIMIT}
     assert statuses(audit(sim_node(), login)) == {"pass"}

@@ -198,6 +198,7 @@ def audit(fabric, tmp_path):
     return lambda **params: judge(subnet_manager, *(collect(subnet_manager, sim, **params) for sim in nodes), **params)
 
 
+@pytest.mark.slow
 def test_opensm_absent_then_master_then_killed(fabric, audit):
     def assert_dead():
         finding = only(problems(audit()))
@@ -213,6 +214,7 @@ def test_opensm_absent_then_master_then_killed(fabric, audit):
     assert_dead()
 
 
+@pytest.mark.slow
 def test_opensm_without_a_standby_then_with_one_then_split(fabric, audit):
     manager = fabric.start_manager("dgx01", 15)
     fabric.wait_for("dgx04", "saquery SMIR", "SMState...............3")

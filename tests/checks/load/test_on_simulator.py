@@ -20,6 +20,7 @@ def result(check, sim, **params):
     return only(judge(check, collect(check, sim, **params), **params))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("profile", MODELS)
 def test_a_healthy_node_passes(sim_node, profile):
     sim = sim_node(profile=profile)

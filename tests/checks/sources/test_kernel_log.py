@@ -183,6 +183,7 @@ def test_scrambled_words_crash_no_check(words):
         assert not any("raised" in result.summary for result in judge(check, live(" ".join(words))))
 
 
+@pytest.mark.slow
 @given(st.text())
 def test_noise_is_unknown(text):
     assert {status for status, *_ in problems(text)} == {"unknown"}

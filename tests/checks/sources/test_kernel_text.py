@@ -87,11 +87,13 @@ def test_cases(name, tmp_path):
     holds_in_any_dress(log)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in CAPTURES if not name.startswith("syslog")])
 def test_captures_in_any_dress(name):
     holds_in_any_dress("\n".join(capture(f"kernel/{name}").splitlines()[-200:]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [None, *sorted(LASTS_UNTIL_REBOOT)])
 def test_simulated_logs_in_any_dress(fault, sim_node):
     node = sim_node(fault, profile=known_faults()[fault].only_on or "dgx-h100") if fault else sim_node()

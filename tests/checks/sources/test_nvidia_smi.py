@@ -170,6 +170,7 @@ def test_a_healthy_simulated_node_has_no_problem(sim_node, profile):
     assert second_run(node, node) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [fault for fault in FAULTS if fault.runs_to_show <= 2], ids=lambda fault: fault.name)
 def test_a_simulated_fault_has_one_cause(sim_node, fault):
     after = everything_on(sim_node(fault.name), timeout=5 if fault.name == "smi-hang" else None)

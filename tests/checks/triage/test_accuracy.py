@@ -1,4 +1,8 @@
+import pytest
+
 from benchmarks.triage_accuracy import KINDS, measure
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_small_run_of_the_benchmark():

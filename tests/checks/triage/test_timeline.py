@@ -61,6 +61,7 @@ def test_a_failed_start_is_context_for_a_job_that_runs_on_that_gpu():
     assert (roles(report), report["findings"]) == ([("dgx02", "context")], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", [r"\A", r"(?=^end$)", r"(?<=\n)(?=\d)"])
 def test_a_warning_in_the_output_of_triages_own_probes_changes_nothing(where):
     plain, warned = (ended().log("dgx02", 300, LOST).clock_ahead("dgx02", 90) for _ in range(2))
