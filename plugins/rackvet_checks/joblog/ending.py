@@ -86,7 +86,7 @@ def _of_the_job(peers: Sequence[Peer[Witness]], so_far: SoFar) -> Reading | None
     }
     aliases = unambiguous((name.lower(), peer.node) for peer in peers for name in peer.fact.names) | nodes
     digest = next((peer.fact.digest for peer in peers if peer.fact.digest), None)
-    reading = digest and read_digest(digest, job, aliases)
+    reading = read_digest(digest, job, aliases) if digest else None
     is_at_work = any(row["kind"] in AT_WORK for row in so_far.exhibits.get("trouble", ()))
     if reading and job and not job.ended and is_at_work:
         return Reading("none", "at-work", "the job is at work, so nothing in its output has ended it")

@@ -86,7 +86,7 @@ def command(
     selection = replace(selection, failed_attempt=True)
 
     def planned(end: float) -> Plan:
-        back = since and since.seconds_before(end)
+        back = since.seconds_before(end) if since else None
         if back is not None and back <= 0:
             raise ConfigError("--since: the job had ended by then")
         times = {name: f"{value:.3f}s" for name, value in (("since", back), ("sample", sample)) if value}
