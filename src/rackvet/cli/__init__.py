@@ -19,17 +19,22 @@ from rackvet.model.errors import ConfigError, NothingChecked
 @click.version_option(package_name="rackvet")
 @config_option
 def rackvet() -> None:
-    """Tells which nodes of a GPU cluster are unfit, why, and what to do.
+    """Tell which nodes of a GPU cluster are unfit, why, and what to do.
 
     \b
-    Exit codes: 0 nothing worse than a warning, 1 a failure, 2 bad usage or
-    configuration, 3 something is unknown, 130 interrupted.
+    Exit codes:
+      0    nothing is worse than a warning
+      1    a check has failed
+      2    bad usage or configuration
+      3    nothing has failed, but a check could not tell
+      130  interrupted
 
     \b
     Examples:
       rackvet demo
       rackvet run audit -i hosts.ini
-      rackvet inspect kernel-log=dmesg.txt
+      rackvet triage --job 4711
+      rackvet inspect ticket.txt
     """
 
 

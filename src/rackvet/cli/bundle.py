@@ -14,7 +14,7 @@ from rackvet.cli.output import show
     "--output",
     "file",
     type=FILE,
-    help="The ZIP archive, or a .txt for one node's page.  [default: rackvet-ID.zip]",
+    help="Write this file. A .txt holds only one node's page for the vendor.  [default: rackvet-ID.zip]",
 )
 @config_option
 def command(run: str, include: tuple[str, ...], file: Path | None) -> None:

@@ -9,11 +9,23 @@ from rackvet.model.errors import ConfigError
 
 
 @click.command("demo", context_settings={"allow_interspersed_args": False})
-@click.option("--nodes", type=click.IntRange(1, 256), default=16, show_default=True, metavar="N", help="Cluster size.")
-@click.option("--profile", default="dgx-h100", show_default=True, metavar="NAME", help="The nodes' model.")
+@click.option(
+    "--nodes", type=click.IntRange(1, 256), default=16, show_default=True, metavar="N", help="Simulate this many nodes."
+)
+@click.option("--profile", default="dgx-h100", show_default=True, metavar="NAME", help="Simulate this model of server.")
 @click.option("--healthy", is_flag=True, help="Plant no fault.")
-@click.option("--workload", is_flag=True, help="Run a training job, and triage it. Plants only the faults you name.")
-@click.option("--fault", "faults", metavar="NODE:NAME", multiple=True, help="Plant only these. NODE may be `all`.")
+@click.option(
+    "--workload",
+    is_flag=True,
+    help="Simulate a training job, and triage it. Only the faults that you name are planted.",
+)
+@click.option(
+    "--fault",
+    "faults",
+    metavar="NODE:NAME",
+    multiple=True,
+    help="Plant this fault in place of the usual ones. NODE may be `all`.",
+)
 @click.option("--list-faults", is_flag=True, help="List the faults, and the check that finds each.")
 @click.option("--plant", metavar="NODE:NAME", multiple=True, help="From inside a running demo: add a fault.")
 @click.option("--mend", metavar="NODE:NAME", multiple=True, help="From inside a running demo: remove a fault.")
@@ -33,8 +45,8 @@ def command(
 ) -> int:
     """Audit a simulated cluster on this machine.
 
-    With a COMMAND, runs that instead, with settings and a throwaway history that point at the cluster, and returns
-    its exit code.
+    With a COMMAND, it runs that in place of the audit, and returns its exit code. Any rackvet that the command starts
+    sees the simulated cluster and a throwaway history. Only `gate` and --local still look at this machine.
 
     \b
     Examples:

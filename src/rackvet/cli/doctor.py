@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 def command(
     runbook: str, sudoers: bool, selection: "Selection", connection: dict[str, Any], deadline: float | None
 ) -> int:
-    """Say what works, which checks would be blind, and how to fix that.
+    """Find out which checks cannot look at the nodes, and how to fix that.
 
-    It tries the passive checks of RUNBOOK (the audit unless given), looks up the tools of its load tests, and stores
-    nothing. Exits 3 if any check is blind.
+    It tries the checks of RUNBOOK, or of the audit. It runs no load test, but looks for their tools. It stores nothing,
+    and exits 3 if any check is blind.
 
     \b
     Examples:

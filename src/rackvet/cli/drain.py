@@ -14,7 +14,7 @@ from rackvet.cli.output import show
 def command(run: str, include: tuple[str, ...], max_nodes: int | None, take_over: bool, apply: bool) -> int:
     """Drain or cordon the nodes that failed in a run. Their jobs go on.
 
-    RUN is a run's id, last or last~N.
+    RUN is a run's id, last, last~N or last:RUNBOOK. Nothing changes without --apply.
 
     \b
     Examples:

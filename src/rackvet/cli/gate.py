@@ -15,23 +15,33 @@ _HEALTH_CHECK_SECONDS = 55  # Slurm kills that program after 60
 
 
 @click.command("gate")
-@click.option("--budget", metavar="TIME", default="5s", show_default=True, callback=seconds, help="Answer by then.")
+@click.option(
+    "--budget",
+    metavar="TIME",
+    default="5s",
+    show_default=True,
+    callback=seconds,
+    help="Answer within this time. Checks that are still running are then unknown.",
+)
 @click.option(
     "--hook",
     type=click.Choice(["prolog", "epilog", "health-check"], case_sensitive=False),
-    help="Act as this hook of Slurm's: drain the node if it is unfit. The health check also resumes it.",
+    help="Run as this Slurm hook, and drain the node if it is unfit. health-check also resumes it once it is well.",
 )
 @click.option("--observe", is_flag=True, help="Only log what it would do, and always exit 0.")
-@click.option("--runbook", default="preflight", show_default=True, help="Take the checks from here.")
+@click.option("--runbook", default="preflight", show_default=True, help="Run the checks of this runbook.")
 @click.option("--load", metavar="CHECK", help="If nothing else fails, also run this check, which loads the idle node.")
 @choice_options
 @config_option
 def command(budget: float, hook: str | None, observe: bool, runbook: str, load: str | None, choices: Choices) -> int:
     """Check this node before or after a job.
 
-    For a Slurm Prolog or Epilog, or a Kubernetes init container. It writes one line to stdout and syslog, and exits 1
-    only for a definite failure of this node. All else exits 0: an unknown, a fault of the whole cluster, a spent
-    budget, bad settings or usage, and a crash. With --hook, so does a failure that the cap keeps from being drained.
+    Run it from a Slurm Prolog, Epilog or health check, or in a Kubernetes init container. It writes one line to stdout
+    and syslog.
+
+    It exits 1 only if this node has definitely failed. So that a mistake drains no node, it exits 0 after an unknown
+    result, a fault of the whole cluster, a timeout, bad settings or a crash. With --hook, it also exits 0 if too many
+    nodes are drained already.
 
     \b
     Examples:

@@ -10,12 +10,20 @@ from rackvet.model.errors import ConfigError
 @click.command("history")
 @nodes_option
 @click.option("--lemons", is_flag=True, help="Rank the nodes and GPUs whose trouble keeps coming back.")
-@click.option("--since", metavar="DATE", callback=start_of_period, help="Look back only this far: a date, or 28d.")
+@click.option(
+    "--since", metavar="DATE", callback=start_of_period, help="Look back only to this date, or by a length such as 28d."
+)
 @click.option("--runbook", metavar="NAME", help="List only the runs of this runbook.")
 @click.option(
-    "-n", "--limit", type=click.IntRange(1, 10**9), metavar="N", default=20, show_default=True, help="List this many."
+    "-n",
+    "--limit",
+    type=click.IntRange(1, 10**9),
+    metavar="N",
+    default=20,
+    show_default=True,
+    help="List at most this many.",
 )
-@click.option("--measure", is_flag=True, help="Give measurements to the runs that an older rackvet stored.")
+@click.option("--measure", is_flag=True, help="Work out the measurements of runs that an older rackvet stored.")
 @answer_option
 @config_option
 def command(
@@ -27,7 +35,9 @@ def command(
     measure: bool,
     format_name: str,
 ) -> None:
-    """List the stored runs, or with -w tell the nodes' histories. What rackvet did to the nodes follows.
+    """List the stored runs, and what rackvet did to the nodes.
+
+    With -w, it shows when each node's findings began and cleared.
 
     \b
     Examples:

@@ -11,7 +11,8 @@ from rackvet.cli.output import show, warn
 def command(file: Path) -> int:
     """Turn an LBNL Node Health Check file into a runbook, on stdout.
 
-    Nothing in the file is evaluated. Side effects are dropped, and each line that did not carry over is listed.
+    Nothing in the file is executed. Options that would change a node are dropped, and each line that could not be
+    carried over is listed.
 
     \b
     Example:

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 def command(folder: Path, selection: "Selection", connection: dict[str, Any], deadline: float | None) -> int:
     """Look at the cluster, and write settings, an inventory and a runbook.
 
-    They go to FOLDER (rackvet-site unless given) for review, and nothing is overwritten. With no nodes named, they
-    come from Slurm or Kubernetes.
+    The files go to FOLDER, or to rackvet-site, for you to review. Nothing is overwritten. If you name no nodes, it
+    takes them from Slurm or Kubernetes.
 
     \b
     Examples:

@@ -23,18 +23,18 @@ def _inputs(context: click.Context, parameter: click.Parameter, written: tuple[s
 
 @click.command("inspect")
 @click.argument("inputs", metavar="FILE|PROBE=FILE...", nargs=-1, required=True, callback=_inputs)
-@click.option("--runbook", help="Take the checks and their parameters from here, not from the audit and the plugins.")
+@click.option("--runbook", help="Use this runbook's checks and parameters, in place of the audit's.")
 @choice_options
 @report_options
 @config_option
 def command(inputs: Inputs, runbook: str | None, choices: Choices, output: Output) -> int:
     """Judge saved or pasted output, such as the files on a ticket.
 
-    It knows a file by its content, and runs each check that the files are enough for. A FILE may hold several
-    commands, or be a job's log, a bug report, a sosreport or a folder. A FILE of - is stdin.
+    It recognises a file by its content, and runs each check for which the files have enough. A FILE may be a paste of
+    several commands, a job's log, a bug report, a sosreport, a folder, or - for stdin.
 
     \b
-    PROBE=FILE settles a doubt. Probes, among others:
+    If it mistakes a file, write PROBE=FILE. These are the commonest probes:
       nvidia-smi     nvidia-smi, -q or -q -x  kernel-log  dmesg or journalctl -k
       nvlink-status  nvidia-smi nvlink -s     dcgm-diag   dcgmi diag -r N
       nvidia-topo    nvidia-smi topo -m       ib-sysfs    ibstat or ibstatus

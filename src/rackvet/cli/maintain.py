@@ -10,12 +10,29 @@ from rackvet.cli.output import show, warn
 @click.command("maintain")
 @click.argument("playbook", type=FILE)
 @nodes_option
-@click.option("--batch", type=click.IntRange(1), metavar="N", default=1, show_default=True, help="Nodes at a time.")
+@click.option(
+    "--batch",
+    type=click.IntRange(1),
+    metavar="N",
+    default=1,
+    show_default=True,
+    help="Work on this many nodes at a time.",
+)
 @click.option("--reboot", is_flag=True, help="Reboot each node after the playbook.")
-@click.option("--verify", metavar="RUNBOOK", help="What a node has to pass.  [default: repair.runbook, or audit]")
+@click.option(
+    "--verify",
+    metavar="RUNBOOK",
+    help="Resume a node only if it passes this runbook.  [default: repair.runbook, or audit]",
+)
 @var_option
 @click.option(
-    "-e", "--extra-var", "extra", metavar="KEY=VALUE", multiple=True, callback=pairs, help="For the playbook."
+    "-e",
+    "--extra-var",
+    "extra",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=pairs,
+    help="Set a variable of the playbook.",
 )
 @click.option(
     "--wait",
@@ -23,7 +40,7 @@ from rackvet.cli.output import show, warn
     default="24h",
     show_default=True,
     callback=seconds_or_zero,
-    help="For a node's jobs to end.",
+    help="Wait this long for a node's jobs to end.",
 )
 @click.option(
     "--settle",
@@ -31,7 +48,7 @@ from rackvet.cli.output import show, warn
     default="10m",
     show_default=True,
     callback=seconds_or_zero,
-    help="For a node that has rebooted to pass.",
+    help="Give a rebooted node this long to pass its checks.",
 )
 @click.option("--again", is_flag=True, help="Also take the nodes that have already had this playbook.")
 @inventory_option
@@ -58,8 +75,9 @@ def command(
 ) -> int:
     """Roll an Ansible playbook over nodes that are in service.
 
-    Each node is drained, played once its jobs have ended, checked and resumed. One goes first, and the first to come
-    back unfit stops the rollout. The same command goes on where it stopped.
+    Each node is drained, gets the playbook once its jobs have ended, and is resumed if it then passes its checks. One
+    node goes first, alone, and any node that fails stops the rollout. To continue, give the same command again. Nothing
+    changes without --apply.
 
     \b
     Examples:

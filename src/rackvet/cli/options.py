@@ -65,7 +65,9 @@ def config_option(command: Command) -> Command:
         if path:
             context.meta["config"] = path
 
-    return click.option("--config", type=FILE, expose_value=False, callback=keep, help="Site settings.")(command)
+    return click.option(
+        "--config", type=FILE, expose_value=False, callback=keep, help="Read the settings from this file."
+    )(command)
 
 
 def site_settings(**overrides: Any) -> "Settings":
@@ -107,7 +109,7 @@ look_back = _time_option(lambda written: LookBack(_length(written, back=True), p
 
 
 def nodes_option(command: Command) -> Command:
-    help_text = "These nodes: dgx[01-16],dgx20, @group or @partition."
+    help_text = "Take these nodes, such as dgx[01-16],dgx20 or @GROUP or @PARTITION."
     return click.option("-w", "--nodes", "include", metavar="NODESET", multiple=True, help=help_text)(command)
 
 
@@ -120,11 +122,11 @@ def selection_options(command: Command) -> Command:
     return gathered(
         "selection",
         build,
-        click.option("-i", "--inventory", type=FILE, help="An Ansible inventory: a file, a folder or a script."),
+        click.option("-i", "--inventory", type=FILE, help="Take the nodes from this Ansible inventory."),
         nodes_option,
-        click.option("-x", "--exclude", metavar="NODESET", multiple=True, help="Not these nodes."),
-        click.option("--job", metavar="ID", help="The nodes of this job of the scheduler."),
-        click.option("--local", is_flag=True, help="This machine, without SSH."),
+        click.option("-x", "--exclude", metavar="NODESET", multiple=True, help="Leave out these nodes."),
+        click.option("--job", metavar="ID", help="Take the nodes of this Slurm or Kubernetes job."),
+        click.option("--local", is_flag=True, help="Check this machine, without SSH."),
     )(command)
 
 
@@ -146,13 +148,13 @@ def choice_options(command: Command) -> Command:
             metavar="GLOB",
             multiple=True,
             shell_complete=completion.check_ids,
-            help="Only these checks, and those that they need.",
+            help="Run only these checks, and those that they need.",
         ),
         click.option(
-            "--skip", metavar="GLOB", multiple=True, shell_complete=completion.check_ids, help="Not these checks."
+            "--skip", metavar="GLOB", multiple=True, shell_complete=completion.check_ids, help="Leave out these checks."
         ),
         var_option,
-        click.option("--profile", metavar="NAME", help="Judge every node as this model."),
+        click.option("--profile", metavar="NAME", help="Judge every node as this model, such as dgx-h100."),
     )(command)
 
 
@@ -172,7 +174,14 @@ def connection_options(command: Command) -> Command:
         "connection",
         lambda transport, ssh_config, fanout: {"transport": transport, "ssh_config": ssh_config, "fanout": fanout},
         click.option("--transport", type=transports, help="How to reach the nodes.  [default: ssh]"),
-        click.option("--ssh-config", type=FILE, help="In place of ~/.ssh/config."),
-        click.option("--fanout", type=click.IntRange(1), metavar="N", help="Nodes at a time.  [default: 64]"),
-        click.option("--deadline", metavar="TIME", callback=seconds, help="End the whole run by then: 10m, or a date."),
+        click.option("--ssh-config", type=FILE, help="Use this file in place of ~/.ssh/config."),
+        click.option(
+            "--fanout", type=click.IntRange(1), metavar="N", help="Check this many nodes at a time.  [default: 64]"
+        ),
+        click.option(
+            "--deadline",
+            metavar="TIME",
+            callback=seconds,
+            help="Stop after this time, such as 10m. Unfinished checks are then unknown.",
+        ),
     )(bounded)

@@ -23,9 +23,14 @@ def report_options(command: Command) -> Command:
     return gathered(
         "output",
         Output,
-        click.option("--format", "format_name", type=formats, default="text", help="What goes to stdout."),
+        click.option("--format", "format_name", type=formats, default="text", help="The format to print."),
         click.option(
-            "-o", "--output", "files", type=FILE, multiple=True, help="Also write this file, by its extension."
+            "-o",
+            "--output",
+            "files",
+            type=FILE,
+            multiple=True,
+            help="Also write the report to this file, in the format of its extension.",
         ),
         click.option("--strict", is_flag=True, help="Exit 1 for a warning too."),
     )(command)
@@ -33,7 +38,7 @@ def report_options(command: Command) -> Command:
 
 def answer_option(command: Command) -> Command:
     formats = click.Choice(("text", "json"), case_sensitive=False)
-    return click.option("--format", "format_name", type=formats, default="text", help="What goes to stdout.")(command)
+    return click.option("--format", "format_name", type=formats, default="text", help="The format to print.")(command)
 
 
 def show_answer(answer: tuple[dict[str, Any], str], format_name: str) -> None:

@@ -7,20 +7,32 @@ from rackvet.model.errors import ConfigError
 
 @click.command("query")
 @click.argument("fields", metavar="[FIELD]...", nargs=-1)
-@click.option("--where", metavar="EXPR", multiple=True, help="A field, one of = != < <= > >= ~ !~, and a value.")
+@click.option(
+    "--where",
+    metavar="EXPR",
+    multiple=True,
+    help="Keep the rows that meet this: a field, one of = != < <= > >= ~ !~, and a value.",
+)
 @nodes_option
-@click.option("--at", metavar="RUN|DATE", help="Answer with what was known then.")
-@click.option("--since", metavar="DATE", callback=start_of_period, help="Show each change since then, such as 28d.")
+@click.option("--at", metavar="RUN|DATE", help="Answer with what was known after this run, or on this date.")
+@click.option(
+    "--since",
+    metavar="DATE",
+    callback=start_of_period,
+    help="Show each change since this date, or within a length such as 28d.",
+)
 @click.option(
     "--format",
     "format_name",
     type=click.Choice(("text", "json", "csv"), case_sensitive=False),
     default="text",
-    help="What goes to stdout.",
+    help="The format to print.",
 )
 @config_option
 def command(fields: Words, where: Words, include: Words, at: str | None, since: float | None, format_name: str) -> None:
-    """Answer from the stored measurements, without reaching a node. With no FIELD, list the fields.
+    """Look up versions, serials and counters in the history.
+
+    It connects to no node. With no FIELD, it lists the fields.
 
     \b
     Examples:

@@ -11,18 +11,23 @@ from rackvet.cli.output import show, warn
 @click.argument("run")
 @nodes_option
 @inventory_option
-@click.option("--local", is_flag=True, help="For a run that was made with --local.")
+@click.option("--local", is_flag=True, help="Repair this machine, after a run with --local.")
 @ssh_config_option
 @click.option(
     "--allow",
     "allowed",
     type=click.Choice(["reboot", "power-cycle"], case_sensitive=False),
     multiple=True,
-    help="Let a repair do this.",
+    help="Allow this kind of restart. Without it, no node is restarted.",
 )
 @click.option("--strict", is_flag=True, help="Also repair the warnings that have a playbook.")
 @click.option(
-    "--wait", metavar="TIME", default="1h", show_default=True, callback=seconds_or_zero, help="For jobs to end."
+    "--wait",
+    metavar="TIME",
+    default="1h",
+    show_default=True,
+    callback=seconds_or_zero,
+    help="Wait this long for a node's jobs to end.",
 )
 @max_nodes_option
 @acting_options
@@ -42,7 +47,8 @@ def command(
 ) -> int:
     """Drain, fix, check and resume the nodes that failed in a run.
 
-    RUN is a run's id, last or last~N. No job is killed, and only a node that passes is resumed.
+    RUN is a run's id, last, last~N or last:RUNBOOK. No job is killed, and only a node that passes is resumed. Nothing
+    changes without --apply.
 
     \b
     Examples:

@@ -17,7 +17,7 @@ from rackvet.model.choices import Choices
 def command(run: str, runbook: str | None, choices: Choices, output: Output) -> int:
     """Judge a stored run's evidence again, with no connection.
 
-    RUN is a run's id, last, last~N or a bundle. Nothing is stored.
+    RUN is a run's id, last, last~N, last:RUNBOOK or a bundle. Nothing is stored.
 
     \b
     Examples:

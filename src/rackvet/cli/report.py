@@ -11,7 +11,7 @@ from rackvet.cli.output import Output, report_options
 def command(run: str, output: Output) -> int:
     """Print a stored run's report again, with its exit code.
 
-    RUN is a run's id, last, last~N or a bundle.
+    RUN is a run's id, last, last~N, last:RUNBOOK or a bundle.
 
     \b
     Examples:

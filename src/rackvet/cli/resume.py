@@ -10,7 +10,11 @@ from rackvet.cli.stages import run_with_progress
 
 @click.command("resume")
 @nodes_option
-@click.option("--runbook", metavar="NAME", help="What a node has to pass.  [default: repair.runbook, or audit]")
+@click.option(
+    "--runbook",
+    metavar="NAME",
+    help="Resume a node only if it passes this runbook.  [default: repair.runbook, or audit]",
+)
 @var_option
 @inventory_option
 @ssh_config_option

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 @connection_options
 @report_options
 @click.option("-q", "--quiet", is_flag=True, help="Print only what has changed, so that cron mails only news.")
-@click.option("--dry-run", is_flag=True, help="Print every command, and connect to nothing.")
-@click.option("--resume", metavar="RUN", help="Finish a burn-in whose rackvet died, in place of RUNBOOK.")
+@click.option("--dry-run", is_flag=True, help="Print every command, and connect to no node.")
+@click.option("--resume", metavar="RUN", help="Finish a burn-in whose rackvet was killed. Give no RUNBOOK with it.")
 @config_option
 def command(
     runbook: str | None,
@@ -35,7 +35,14 @@ def command(
 ) -> int:
     """Run a runbook's checks on the nodes.
 
-    RUNBOOK is a file, or the name of a shipped runbook.
+    RUNBOOK is a YAML file, or one of the shipped runbooks:
+
+    \b
+      audit      every check that only reads; safe beside jobs
+      preflight  the quick checks, before a job
+      fabric     InfiniBand cables, links and optics
+      selftest   a short load on idle GPUs that needs only the driver
+      burn-in    hours of load, for new or repaired nodes
 
     \b
     Examples:

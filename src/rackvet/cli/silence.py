@@ -11,8 +11,8 @@ from rackvet.model.errors import ConfigError
 @click.command("silence")
 @click.argument("nodeset", required=False)
 @click.argument("check", required=False, shell_complete=completion.check_ids)
-@click.option("--until", metavar="TIME", help="A length such as 7d, or a date.")
-@click.option("--reason", metavar="TEXT", help="Shown with the finding.")
+@click.option("--until", metavar="TIME", help="End the silence on this date, or after a length such as 7d.")
+@click.option("--reason", metavar="TEXT", help="Say why. Reports show this with the finding.")
 @click.option("--list", "listing", is_flag=True, help="List the silences in force.")
 @click.option("--remove", type=click.IntRange(1, 10**9), metavar="ID", help="End a silence now.")
 @answer_option

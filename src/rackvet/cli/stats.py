@@ -14,7 +14,12 @@ FORMATS = ("text", "json", "html")
 
 @click.command("stats")
 @click.option(
-    "--since", metavar="DATE", default="30d", show_default=True, callback=start_of_period, help="A date, or a length."
+    "--since",
+    metavar="DATE",
+    default="30d",
+    show_default=True,
+    callback=start_of_period,
+    help="Start on this date, or this long ago.",
 )
 @click.option("--until", metavar="DATE", callback=end_of_period, help="The last day to count.  [default: now]")
 @nodes_option
@@ -22,9 +27,11 @@ FORMATS = ("text", "json", "html")
     "--format",
     "format_name",
     type=click.Choice(FORMATS, case_sensitive=False),
-    help="What goes to stdout.  [default: text]",
+    help="The format to print.  [default: text]",
 )
-@click.option("-o", "--output", "files", type=FILE, multiple=True, help="Also write this file, by its extension.")
+@click.option(
+    "-o", "--output", "files", type=FILE, multiple=True, help="Also write this file, in the format of its extension."
+)
 @config_option
 def command(
     since: float, until: float | None, include: Words, format_name: str | None, files: tuple[Path, ...]

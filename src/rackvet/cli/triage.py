@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     "logs",
     metavar="FILE...",
     multiple=True,
-    help="The job's output: files or folders, or - for stdin. Alone, it needs no cluster.",
+    help="Read the job's output from these files or folders, or - for stdin. This needs no cluster.",
 )
 @click.argument("more_logs", nargs=-1, metavar="")
 @selection_options
@@ -36,14 +36,14 @@ if TYPE_CHECKING:
     "--since",
     metavar="TIME",
     callback=look_back,
-    help="Read the logs from a date, or 2h back.  [default: the job, or 1h]",
+    help="Read the nodes' logs from this date, or this long ago.  [default: the job's start, or 1h]",
 )
 @click.option("--sample", metavar="TIME", callback=seconds, help="Watch the nodes this long.  [default: 10s]")
-@click.option("--runbook", default="triage", metavar="FILE", help="A runbook that extends triage.")
+@click.option("--runbook", default="triage", metavar="FILE", help="Use this runbook, which has to extend triage.")
 @choice_options
 @connection_options
 @report_options
-@click.option("--dry-run", is_flag=True, help="Print every command, and connect to nothing.")
+@click.option("--dry-run", is_flag=True, help="Print every command, and connect to no node.")
 @config_option
 def command(
     logs: tuple[str, ...],
@@ -60,8 +60,8 @@ def command(
 ) -> int:
     """Tell why a job is slow, hung or dead, and which node is to blame.
 
-    Safe beside the running job. It watches all nodes at once, whatever the usual fanout, answers within the sample
-    time plus 20 s, and exits 1 if a node or the fabric is to blame.
+    It only reads, so it is safe beside the running job. It watches all nodes at once, and answers within the sample
+    time plus 20 s. It exits 1 if a node or the fabric is to blame.
 
     \b
     Examples:
