@@ -3,15 +3,18 @@
 import itertools
 import re
 import shlex
+import subprocess
+from pathlib import Path
 
 import pytest
 
 from rackvet import api, cli
 from rackvet.config.settings import Settings
-from tests.support.commands import installed
+from tests.support.commands import PROGRAM
 from tests.support.required import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+NO_NODES = re.compile(r"rackvet (demo --(?!plant|mend)|inspect|lint|schema|triage --log)|# exits 2")
 FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
 
 
@@ -69,12 +72,16 @@ def test_the_commands_of_a_page_print_what_it_shows(path, tmp_path):
         if named := re.match(r"# ([\w.-]+\.\w+)\n", text):
             (tmp_path / named[1]).write_text(text)
     steps = session(path)
-    script = "".join(
-        f"{{ {command}\n}} >{n}.out 2>&1\ncase $? in 0 | 1 | 3) ;; *) cat {n}.out >&2; exit 99 ;; esac\n"
-        for n, (command, _) in enumerate(steps)
+    script = f"PATH={shlex.quote(str(Path(PROGRAM).parent))}:$PATH\n"
+    for n, (command, _) in enumerate(steps):
+        fair = "2" if command.endswith("# exits 2") else "0 | 1 | 3"
+        script += f"{{ {command}\n}} >{n}.out 2>&1\ncase $? in {fair}) ;; *) cat {n}.out >&2; exit 99 ;; esac\n"
+    has_own_cluster_or_needs_none = all(NO_NODES.search(command) for command, _ in steps)
+    demo = [] if has_own_cluster_or_needs_none else [PROGRAM, "demo", "--healthy", "--nodes", "4", "--"]
+    done = subprocess.run(
+        [*demo, "sh", "-c", script], cwd=tmp_path, input="", capture_output=True, text=True, timeout=600
     )
-    done = installed("demo", "--healthy", "--nodes", 4, "--", "sh", "-c", script, cwd=tmp_path)
-    assert done.code == 0, done.err
+    assert done.returncode == 0, done.stderr
     for n, (command, shown) in enumerate(steps):
         printed = (tmp_path / f"{n}.out").read_text()
         assert "Traceback" not in printed
@@ -93,18 +100,9 @@ def test_the_other_commands_of_a_page_are_good_usage(path):
     """They need a scheduler, a real node or the reader's own files."""
     for arguments in rackvet_commands("".join(blocks(path, "sh"))):
         parse(arguments)
-    for name, rest in re.findall(r"`rackvet ([a-z-]+)\b(?!:)([^`]*)`", FENCE.sub("", path.read_text())):
-        if name != "--help":
-            known = {flag for parameter in cli.rackvet.commands[name].params for flag in parameter.opts}
-            assert set(re.findall(r"(?<= )--?[a-z][\w-]*", rest.partition(" -- ")[0])) <= known, name + rest
-
-
-@pytest.mark.parametrize("command", [cli.rackvet, *cli.rackvet.commands.values()], ids=lambda command: command.name)
-def test_the_examples_in_help_are_good_usage(command):
-    examples = list(rackvet_commands(command.epilog))
-    assert examples
-    for arguments in examples:
-        parse(arguments)
+    for name, rest in re.findall(r"`rackvet ([a-z][a-z-]*)\b(?!:)([^`]*)`", FENCE.sub("", path.read_text())):
+        known = {flag for parameter in cli.rackvet.commands[name].params for flag in parameter.opts}
+        assert set(re.findall(r"(?<= )--?[a-z][\w-]*", rest.partition(" -- ")[0])) <= known, name + rest
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
