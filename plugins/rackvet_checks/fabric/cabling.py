@@ -1,9 +1,9 @@
 """Whether every cable is where it belongs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from rackvet.api import Blind, Duration, Exhibit, NodeView, Outcomes, Peer, Remember, Rounds, check, skip
+from rackvet.api import Blind, Duration, Exhibit, NodeView, Outcomes, Peer, Remember, Result, Rounds, check, ok, skip
 from rackvet_checks.fabric import missing
 from rackvet_checks.fabric.misplaced import moved, moves, ties, unplanned
 from rackvet_checks.fabric.network import Member, Network, in_order
@@ -32,20 +32,9 @@ def judge_cabling(peers: Sequence[Peer[Member]], remembered: Any, plan: str | No
         yield Remember(earlier.updated(network, wanted, survey.now))
         yield Exhibit("fabric_units", list(_drawing(rails)))
     if not survey.trouble:
-        yield Exhibit("wiring", sorted(wires(network), key=lambda wire: in_order(" ".join(wire.values()))))
+        yield Exhibit("wiring", sorted(wires(network), key=lambda wire: [*map(in_order, wire.values())]))
 
-    railed = sum(
-        len(wiring) for unit in rails.units if len(unit.hosts) > 1 and unit.leaves for wiring in unit.hosts.values()
-    )
-    if planned.cables:
-        unmatched = len(planned.absent) + planned.strangers
-        rest = f"; {unmatched:,} of its rows name a device that the sweep does not" * bool(unmatched)
-        yield from survey.hand_out(jobs, f"{len(planned.cables):,} cables were compared with the plan{rest}")
-    else:
-        no_plan = skip("no two hosts share their leaves rail by rail, so it takes a plan to judge the cables")
-        yield from survey.hand_out(
-            jobs, f"{railed:,} cables were compared with the rails" if railed else no_plan, bad_plan
-        )
+    yield from survey.hand_out(jobs, _verdicts(rails, planned, survey.file), bad_plan)
 
 
 @check("fabric.cabling", probes=[*PROBES, PLAN], rounds=judge_cabling, passive=True)
@@ -65,6 +54,19 @@ def cabling(node: NodeView, *, plan: str | None = None, forget_after: Duration =
     A host that sits where the plan has an unknown one warns too [unplanned].
     """
     yield from take_part(node, node.read(PLAN) if node.has(PLAN) else None)
+
+
+def _verdicts(rails: Rails, planned: Matched, file: str | None) -> Callable[[str], Result]:
+    """A node passes only if its own cables were held against something."""
+    compared = rails.compared
+    hosts = {*compared, *map(rails.network.host, planned.cables)}
+    passed = f"{sum(map(len, compared.values())):,} cables were compared with the rails"
+    if planned.cables:
+        passed = f"{len(planned.cables):,} cables were compared with the plan"
+    if unmatched := len(planned.absent) + planned.strangers:
+        passed += f"; {unmatched:,} of its rows name a device that the sweep does not"
+    no_plan = skip("no other host shares its leaves rail by rail, so it takes a plan to judge the cables")
+    return lambda node: ok(passed) if node in hosts or (node == file and hosts) else no_plan
 
 
 def _matched(rows: Any, network: Network) -> tuple[Matched, Blind | None]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Peer, Remember, Rounds, check, fail, skip, warn
+from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Peer, Remember, Rounds, check, fail, ok, skip, warn
 from rackvet_checks.fabric.network import Member, Network
 from rackvet_checks.fabric.survey import PROBES, Job, aimed, ask, take_part, take_survey
 from rackvet_checks.fabric.sweep import SWEEP, End, met_silence, subnet_probe
@@ -77,9 +77,9 @@ def judge_errors(peers: Sequence[Peer[Member]], remembered: Any, limits: Mapping
     worst = {
         job.result.component: job for job in sorted(jobs, key=lambda job: (job.result.status.rank, bool(job.task)))
     }
-    passed = f"the counters of {compared:,} switches and adapters were compared with the last sweep"
+    passed = ok(f"the counters of {compared:,} switches and adapters were compared with the last sweep")
     baseline = skip("recorded a baseline; the next sweep judges the change")
-    yield from survey.hand_out(list(worst.values()), passed if compared else baseline, unsure)
+    yield from survey.hand_out(list(worst.values()), lambda _: passed if compared else baseline, unsure)
 
 
 @check("fabric.errors", probes=[ERRORS, *PROBES], rounds=judge_errors, passive=True)

@@ -1,25 +1,30 @@
 """Links that have trained slower or narrower than their peers."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from rackvet.api import Action, CommonCause, Group, NodeView, Outcomes, Peer, Remember, Rounds, check, fail, warn
+from rackvet.api import Action, CommonCause, Group, NodeView, Outcomes, Peer, Remember, Rounds, check, fail, ok, warn
 from rackvet_checks.fabric.network import Member, Network, end_of, majority
 from rackvet_checks.fabric.rails import infer
 from rackvet_checks.fabric.survey import PROBES, Job, take_part, take_survey
-from rackvet_checks.fabric.sweep import Cable
+from rackvet_checks.fabric.sweep import Cable, End
 from rackvet_checks.infiniband.ports import RESEAT
+
+MANY = 4  # slow links on one switch, which then is the likelier cause
+
+
+class Lag(NamedTuple):
+    usual: Cable
+    is_sure: bool  # most of the peers are like `usual`
 
 
 def judge_links(peers: Sequence[Peer[Member]]) -> Rounds:
     survey = yield from take_survey(peers, storage=True)
     network = survey.network
-    jobs: list[Job] = []
-    for cables, compared in _peer_groups(network):
-        rate = majority(cable.gbps for cable in compared)
-        usual = next((cable for cable in compared if cable.gbps == rate), None)
-        jobs += (_slow(network, cable, usual) for cable in cables if usual and rate and (cable.gbps or rate) < rate)
-    yield from survey.hand_out(jobs, f"{len(network.cables):,} links were compared with their peers")
+    slow = {cable: lag for group in _peer_groups(network) for cable, lag in _laggards(*group)}
+    passed = ok(f"{len(network.cables):,} links were compared with their peers")
+    yield from survey.hand_out(list(_findings(network, slow)), lambda _: passed)
     for node, member in network.members.items():  # for ib.ports, which names a dead leaf by this
         leaves = {port.name: network.name(far.guid) for port in member.ports if (far := network.across(end_of(port)))}
         yield Remember((member.own or {}) | leaves, node)
@@ -31,40 +36,77 @@ def links(node: NodeView) -> Outcomes:
 
     Peers are the compute links of one unit, or links between the same kinds of device in one subnet. A link with fewer
     lanes [narrow] or slower lanes [slow] than most of them fails the node if it is a compute link, and otherwise warns.
-    Four or more on one switch are one finding about the switch [many-slow]. A sweep that met silence [partial] or found
-    no switch [no-switch] is unknown.
+    Links that are slow together, while a quarter of their unit or level is faster, only warn. Four or more on one
+    switch are one finding about the switch [many-slow]. A sweep that met silence [partial] or found no switch
+    [no-switch] is unknown.
     """
     yield from take_part(node, node.remembered)
 
 
-def _peer_groups(network: Network) -> Iterator[tuple[list[Cable], list[Cable]]]:
-    """Cables, and those to compare them with."""
-    units = {c.near: u.name for u in infer(network).units for wiring in u.hosts.values() for c in wiring.values()}
+def _peer_groups(network: Network) -> Iterator[tuple[list[Cable], list[Cable], bool]]:
+    """Cables, those to compare them with, and whether all of those are built alike, as trunks and rails are."""
+    units = {c.near: u for u in infer(network).units for wiring in u.hosts.values() for c in wiring.values()}
     leaves = {cable.far.guid for cable in network.cables if not network.is_switch(cable.near.guid)}
-    groups: dict[object, list[Cable]] = defaultdict(list)
+    groups: dict[tuple[object, ...], list[Cable]] = defaultdict(list)
     on_switch: dict[object, list[Cable]] = defaultdict(list)
     for cable in network.cables:
         near, far = network.devices[cable.near.guid], network.devices[cable.far.guid]
         subnet, adapter = network.subnets[cable.near.guid], network.adapters.get(cable.near)
-        kind: tuple[object, ...]
         if near.is_switch:
-            kind = (subnet, *sorted((near.model, far.model)), len(leaves & {cable.near.guid, cable.far.guid}))
+            levels = len(leaves & {cable.near.guid, cable.far.guid})
+            groups["trunk", subnet, frozenset((near.model, far.model)), levels].append(cable)
+        elif unit := units.get(cable.near):
+            groups["rails" if len(unit.leaves) > 2 else "unit", unit.name, near.model].append(cable)
         elif adapter:
-            kind = (units.get(cable.near) or (subnet, adapter.rail), near.model)
+            groups["other", subnet, adapter.rail, near.model].append(cable)
         else:
-            kind = ("nameless", cable.far.guid, near.model)
-        groups[kind].append(cable)
+            groups["nameless", cable.far.guid, near.model].append(cable)
         on_switch["nameless", cable.far.guid, near.model].append(cable)
-    return ((cables, on_switch.get(kind, cables)) for kind, cables in groups.items())
+    return ((cables, on_switch.get(kind, cables), kind[0] in ("trunk", "rails")) for kind, cables in groups.items())
 
 
-def _slow(network: Network, cable: Cable, usual: Cable) -> Job:
+def _laggards(cables: list[Cable], compared: list[Cable], are_alike: bool) -> Iterator[tuple[Cable, Lag]]:
+    counts = Counter(cable.gbps for cable in compared if cable.gbps)
+    commonest = majority(counts.elements())
+    faster = (rate for rate, count in counts.items() if are_alike and count >= max(2, len(compared) / 4))
+    if rate := max(faster, default=commonest):
+        lag = Lag(next(cable for cable in compared if cable.gbps == rate), is_sure=rate == commonest)
+        yield from ((cable, lag) for cable in cables if (cable.gbps or rate) < rate)
+
+
+def _findings(network: Network, slow: Mapping[Cable, Lag]) -> Iterator[Job]:
+    """The engine folds what the nodes report. This folds the links that belong to no node of the run."""
+    on_switch = defaultdict(list)
+    for cable in (cable for cable in slow if network.host(cable.near) not in network.members):
+        for end in (end for end in cable[:2] if network.is_switch(end.guid)):
+            on_switch[end.guid].append(cable)
+    left = dict(slow)
+    for guid in sorted(on_switch, key=lambda guid: -len(on_switch[guid])):
+        if len(cables := [cable for cable in on_switch[guid] if cable in left]) >= MANY:
+            many, usual = _many_slow(network.name(guid)), [left.pop(cable).usual.link for cable in cables]
+            seen = [f"{network.component(cable.near, cable.far).name} at {cable.link}" for cable in cables]
+            result = warn(
+                many.summary, code=many.code, action=many.action, observed=seen, expected=usual[0], advice=many.advice
+            )
+            task = f"check the port speeds of {network.name(guid)}, then the cables: {', '.join(seen)}"
+            yield Job(result.within(network.group(guid)), [End(guid, 0)], task)
+    yield from (_slow(network, cable, *lag) for cable, lag in left.items())
+
+
+def _many_slow(switch: str) -> CommonCause:
+    return CommonCause(
+        f"many links of {switch} are slow",
+        Action.CHECK_FABRIC,
+        "Look at the port speeds that are set on the switch, and at its temperature, before any cable.",
+        MANY,
+        code="many-slow",
+        group=Group("switch", switch),
+    )
+
+
+def _slow(network: Network, cable: Cable, usual: Cable, is_sure: bool) -> Job:
     about, adapter = network.component(cable.near, cable.far), network.adapters.get(cable.near)
-    switch = network.name(cable.far.guid)
-    advice = "Look at the port speeds that are set on the switch, and at its temperature, before any cable."
-    many = CommonCause(f"many links of {switch} are slow", Action.CHECK_FABRIC, advice, 4, code="many-slow",
-                       group=Group("switch", switch))  # fmt: skip
-    result = (fail if adapter and adapter.is_compute else warn)(
+    result = (fail if is_sure and adapter and adapter.is_compute else warn)(
         f"the link of {about.name} is {'narrower' if cable.lanes < usual.lanes else 'slower'} than its peers",
         code="narrow" if cable.lanes < usual.lanes else "slow",
         action=Action.CHECK_FABRIC,
@@ -72,8 +114,7 @@ def _slow(network: Network, cable: Cable, usual: Cable) -> Job:
         observed=f"{cable.link}, {cable.gbps:g} Gb/s",
         expected=f"{usual.link}, {usual.gbps:g} Gb/s",
         advice=RESEAT,
-        common_cause=many,
+        common_cause=_many_slow(network.name(cable.far.guid)),
     )
-    return Job(
-        result, cable[:2], f"reseat or replace the cable of {about.name}: it runs at {cable.link}, not {usual.link}"
-    )
+    task = f"reseat or replace the cable of {about.name}: it runs at {cable.link}, not {usual.link}"
+    return Job(result, cable[:2], task)

@@ -60,20 +60,27 @@ def down_ports(rails: Rails, expected: Mapping[End, End]) -> Iterator[Job]:
 def absent_cables(rails: Rails, told: Sequence[Job]) -> Iterator[Job]:
     """Those that no node has called down: the host is not in the run, or has lost the adapter."""
     network = rails.network
-    nameless = {cable.far.guid for cable in network.cables if cable.near not in network.adapters and
-                not network.is_switch(cable.near.guid)}  # fmt: skip
+    placed = {host for unit in rails.units for host in unit.hosts}
+    # An adapter that has no name, or the name of no unit's host, may be the one that seems to be missing.
+    strangers = {
+        (far.guid, network.adapters[near].rail if near in network.adapters else None)
+        for near, far, *_ in network.cables
+        if not network.is_switch(near.guid) and network.host(near) not in placed
+    }
     down = {network.adapters[job.ends[0]][::2] for job in told}
     for unit in rails.units:
         for host, wiring in unit.hosts.items():
             for rail in (rail for rail in unit.leaves if rail not in wiring and (host, rail) not in down):
                 far = rails.wanted(unit, host, rail)
                 assert far
-                if far.guid not in nameless or (far.port and far not in network.links):
+                may_be_there = not strangers.isdisjoint({(far.guid, rail), (far.guid, None)})
+                if not may_be_there or (far.port and far not in network.links):
                     yield _missing(f"{host} {rail}", network.place(far), [next(iter(wiring.values())).near, far])
     for unit, rail in _absent_rails(rails):
         if not any((host, rail) in down for host in unit.hosts):
-            first, *_, last = *unit.hosts, *list(unit.hosts)[-1:]
-            summary = f"{unit.name} ({first} to {last}) has no leaf switch for {rail}, as other units do"
+            first, *others = unit.hosts
+            span = " to ".join([first, *others[-1:]])
+            summary = f"{unit.name} ({span}) has no leaf switch for {rail}, as other units do"
             group = Group("switch", f"for {rail} of {unit.name}", tuple(h for h in unit.hosts if h in network.members))
             result = warn(
                 summary, code="no-leaf", action=Action.CHECK_FABRIC, advice=f"If it should have one: {_POWER}"
@@ -172,6 +179,12 @@ def _short(network: Network, guid: int, count: int, usual: int, empty: Mapping[i
     return Job(result.within(network.group(guid)), [End(guid, 0)], task)
 
 
+def _is_built_otherwise(counts: Sequence[int], usual: int) -> bool:
+    """A unit whose leaves all agree was built so, and so was one where most agree on a far other number."""
+    own = majority(counts) or usual
+    return own != usual and (len(set(counts)) == 1 or 4 * abs(own - usual) >= usual)
+
+
 def _tiers(rails: Rails) -> Iterator[dict[int, dict[int, int]]]:
     """Sets of peers, from the leaves up. Each has every switch's uplinks: the switch that each port leads to."""
     network = rails.network
@@ -184,10 +197,10 @@ def _tiers(rails: Rails) -> Iterator[dict[int, dict[int, int]]]:
             hosts[far.guid] += 1
     units = [set(unit.leaves.values()) for unit in rails.units if len(set(unit.leaves.values())) > 2]
     leaves = set().union(*units)
-    # A unit whose leaves all agree was built so, whatever the others have.
-    even = [unit for unit in units if len({len(trunks[leaf]) for leaf in unit}) == 1]
+    for leaf in leaves:  # a cable between two leaves is no uplink, unless there are no spines
+        trunks[leaf] = {port: far for port, far in trunks[leaf].items() if far not in leaves} or trunks[leaf]
     usual = majority(len(trunks[leaf]) for leaf in leaves)
-    apart = [unit for unit in units if len(trunks[min(unit)]) != usual and unit in even] if usual else units
+    apart = [unit for unit in units if not usual or _is_built_otherwise([len(trunks[leaf]) for leaf in unit], usual)]
     groups = [leaves.difference(*apart), *apart]
     railed = {network.subnets[leaf] for leaf in leaves}
     others = defaultdict(set)

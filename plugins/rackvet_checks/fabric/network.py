@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from rackvet.api import Component, Group
@@ -46,8 +46,9 @@ def majority(values: Iterable[T]) -> T | None:
     return value if votes >= 2 and 2 * votes > counts.total() else None
 
 
-def in_order(name: str) -> list[str]:
-    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+@lru_cache(maxsize=1024)
+def in_order(name: str) -> tuple[str, ...]:
+    return tuple(part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name))
 
 
 def end_of(port: Port) -> End:

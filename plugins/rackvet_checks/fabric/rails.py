@@ -33,6 +33,11 @@ class Rails:
         """Where this cable belongs. Port 0 stands for any port."""
         return End(unit.leaves[rail], self.ports.get(host, 0)) if rail in unit.leaves else None
 
+    @property
+    def compared(self) -> dict[str, Wiring]:
+        """The hosts that had others to be held against."""
+        return {h: w for unit in self.units if len(unit.hosts) > 1 and unit.leaves for h, w in unit.hosts.items()}
+
     def misplaced(self) -> dict[End, End]:
         """By an adapter's end, where its cable belongs."""
         wrong_leaf, wrong_port = {}, {}
@@ -61,8 +66,12 @@ def infer(network: Network) -> Rails:
             hosts[adapter.host][adapter.rail] = cable
     cliques = _cliques(hosts)
     homes: dict[int, dict[str, Wiring]] = defaultdict(dict)
+    home = 0
     for host in sorted(hosts, key=in_order):
-        homes[Counter(cliques[c.far.guid] for c in hosts[host].values()).most_common(1)[0][0]][host] = hosts[host]
+        votes = Counter(cliques[cable.far.guid] for cable in hosts[host].values())
+        # A host with half of its cables in each of two units stays with the host before it.
+        home = home if votes[home] == max(votes.values()) else votes.most_common(1)[0][0]
+        homes[home][host] = hosts[host]
     switches = defaultdict(set)
     for switch, clique in cliques.items():
         switches[clique].add(switch)
@@ -119,7 +128,8 @@ def _voted(unit: Unit, rails: set[str]) -> Unit:
             unit.split[rail] = set(votes)
         following += max(Counter(votes).values(), default=0)
         total += len(votes)
-    if following < CONVENTION * total:
+    has_a_leaf_a_rail = len(set(unit.leaves.values())) == len(rails) > 2
+    if following < CONVENTION * total and not has_a_leaf_a_rail:
         unit.leaves, unit.split = {}, {}
     return unit
 
@@ -127,6 +137,7 @@ def _voted(unit: Unit, rails: set[str]) -> Unit:
 def _port_numbers(units: list[Unit]) -> Iterator[tuple[str, int]]:
     numbers = {
         host: [cable.far.port for rail, cable in wiring.items() if cable.far.guid == unit.leaves.get(rail)]
+        or [cable.far.port for cable in wiring.values() if unit.leaves]
         for unit in units
         for host, wiring in unit.hosts.items()
     }

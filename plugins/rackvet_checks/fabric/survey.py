@@ -19,7 +19,6 @@ from rackvet.api import (
     Result,
     Round,
     Status,
-    ok,
     skip,
     unknown,
 )
@@ -70,7 +69,9 @@ class Survey:
     def now(self) -> float:
         return max(member.now or 0 for member in self.network.members.values())
 
-    def hand_out(self, jobs: Sequence[Job], passed: str | Result, unsure: Blind | None = None) -> Iterator[Any]:
+    def hand_out(
+        self, jobs: Sequence[Job], verdict: Callable[[str], Result], unsure: Blind | None = None
+    ) -> Iterator[Any]:
         """Each result goes to the node at one end, or else to the cluster. Then every node gets its verdict."""
         network, file = self.network, self.file
         for result, ends, _ in jobs:
@@ -83,7 +84,7 @@ class Survey:
                 cause = None if file else CommonCause(str(blind), Action.FIX_CONFIG, blind.advice, min_nodes=1)
                 yield unknown(str(blind), code=blind.code, advice=blind.advice, common_cause=cause).on(node)
             else:
-                yield (ok(passed) if isinstance(passed, str) else passed).on(node)
+                yield verdict(node).on(node)
 
     def _work(self, job: Job) -> dict[str, Any]:
         network = self.network

@@ -64,8 +64,10 @@ class Sweep:
     is_partial: bool = False  # some device did not answer, and the tool still exits 0
 
     def connect(self, one: End, other: End, lanes: str, speed: str) -> None:
-        near, far = sorted((one, other), key=lambda end: (self.devices[end.guid].is_switch, end))
-        self.cables.setdefault(near, Cable(near, far, int(lanes), speed.upper()))
+        is_first = (self.devices[one.guid].is_switch, one) < (self.devices[other.guid].is_switch, other)
+        near, far = (one, other) if is_first else (other, one)
+        if near not in self.cables:  # each cable is listed from both ends
+            self.cables[near] = Cable(near, far, int(lanes), speed.upper())
 
 
 def met_silence(evidence: Evidence) -> bool:
@@ -79,8 +81,9 @@ def parse_sweep(evidence: Evidence) -> Sweep:
     for number, line in enumerate(map(str.strip, evidence.stdout.split("\n")), 1):
         if here is not None and (port := _PORT.fullmatch(line)):
             own, port_guid, kind, guid, theirs, description, lanes, speed = port.groups()
-            sweep.devices.setdefault(int(guid, 16), Device(kind.upper() == "S", description.strip()))
-            sweep.connect(End(here, int(own)), End(int(guid, 16), int(theirs)), lanes, speed)
+            if (there := int(guid, 16)) not in sweep.devices:
+                sweep.devices[there] = Device(kind.upper() == "S", description.strip())
+            sweep.connect(End(here, int(own)), End(there, int(theirs)), lanes, speed)
             if port_guid:
                 sweep.port_guids[int(port_guid, 16)] = here
         elif device := _DEVICE.fullmatch(line):

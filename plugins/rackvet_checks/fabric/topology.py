@@ -27,7 +27,7 @@ from rackvet.api import (
     unknown,
     warn,
 )
-from rackvet_checks.common.racks import tray_of
+from rackvet_checks.common.racks import Tray, tray_of
 from rackvet_checks.fabric.network import Member
 from rackvet_checks.fabric.rails import infer
 from rackvet_checks.fabric.survey import PROBES, ask, from_controller, site_file, take_part, take_survey
@@ -68,7 +68,7 @@ def _from_conf(text: str) -> Iterator[Topology]:
     groups: dict[str, dict[str, tuple[str, ...]]] = {"switch": {}, "block": {}}
     for line in re.sub(r"\\\s*\n", " ", re.sub(r"#.*", "", text)).splitlines():
         words = {key.lower(): value.strip('"') for key, value in re.findall(r"(\w+)\s*=\s*(\S+)", line)}
-        if line.strip() and not words.keys() & {"switchname", "blockname", "blocksizes"}:
+        if line.strip() and not words.keys() & {"switchname", "blockname", "blocksizes", "ringname"}:
             raise ValueError(f"{line.strip()[:60]!r} names no switch and no block")
         for kind in (kind for kind in groups if f"{kind}name" in words and words.get("nodes")):
             groups[kind][words[f"{kind}name"]] = _nodes(words["nodes"])
@@ -111,7 +111,7 @@ def _unreadable(evidence: Evidence) -> list[Topology]:
 @dataclass(frozen=True)
 class Own:
     checksum: str | None  # of its copy of the file
-    domain: str | None
+    tray: Tray | None
     given: list[Topology] | None
 
 
@@ -127,7 +127,7 @@ def judge_topology(peers: Sequence[Peer[Member]], file: str | None) -> Rounds:
         raise topologies
 
     verdicts: dict[str, list[Result]] = defaultdict(list)
-    domains = {peer.node: peer.fact.own.domain for peer in peers if peer.fact.own.domain}
+    domains = _domains({peer.node: peer.fact.own.tray for peer in peers if peer.fact.own.tray})
     for topology in topologies or ():
         real, what, blind = domains, "NVLink domains", None
         if topology.kind == "switch" or not domains:
@@ -162,9 +162,17 @@ def topology(node: NodeView, *, file: str | None = None) -> Outcomes:
         node.read(FILE)  # a saved sweep alone is not enough
     checksum = node.read(HAS_FILE) if node.has(HAS_FILE) else None
     tray = tray_of(node)
-    own = Own(checksum, str(tray.domain) if tray and tray.domain else None, given)
+    own = Own(checksum, tray, given)
     for outcome in take_part(node, own):
         yield outcome if isinstance(outcome, Fact) or not tray else Fact(Member(own=own))
+
+
+def _domains(trays: Mapping[str, Tray]) -> dict[str, str]:
+    """A tray that is alone in its domain, beside others of its rack, needs mending and no block of its own."""
+    in_rack = Counter(tray.rack for tray in trays.values())
+    in_domain = Counter(tray.domain for tray in trays.values())
+    joined = {node: tray for node, tray in trays.items() if tray.domain}
+    return {node: str(t.domain) for node, t in joined.items() if in_domain[t.domain] > 1 or in_rack[t.rack] == 1}
 
 
 def _compare(topology: Topology, real: Mapping[str, str], what: str) -> tuple[dict[str, str], Result | None]:

@@ -1,6 +1,7 @@
 import pytest
 
 from rackvet.api import Evidence, Peer
+from rackvet_checks.common.racks import Domain, Tray
 from rackvet_checks.fabric.network import Member
 from rackvet_checks.fabric.topology import Own, judge_topology, parse_topology
 from tests.support.fabric import Site, codes
@@ -63,7 +64,9 @@ def test_none_is_skipped():
 
 def test_blocks_are_held_against_the_nvlink_domains():
     given = parse_topology(Evidence("", "BlockName=r1 Nodes=t[1-2]\nBlockName=r2 Nodes=t[3-6]\nBlockSizes=3\n"))
-    peers = [Peer(f"t{n}", "gb200", Member(own=Own(None, f"rack {n > 3}", given))) for n in range(1, 7)]
+    trays = {n: Tray(f"rack {n > 3}", n, n, Domain(f"uuid {n > 3}", "1")) for n in range(1, 7)}
+    trays[6] = Tray("rack True", 6, 6, Domain("uuid True", "2"))  # it has left its clique, which is no matter for Slurm
+    peers = [Peer(f"t{n}", "gb200", Member(own=Own(None, tray, given))) for n, tray in trays.items()]
     (problem,) = (result for result in judge_topology(peers, None) if result.status.is_problem)
     assert problem.expected == ["BlockName=r1 Nodes=t[1-3]", "BlockName=r2 Nodes=t[4-6]"]
     assert "NVLink domains of t3" in problem.summary

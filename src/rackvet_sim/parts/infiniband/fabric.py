@@ -4,7 +4,7 @@ import json
 import shlex
 import sys
 
-from rackvet_sim.hardware import Hca
+from rackvet_sim.hardware import Hca, racks_of
 from rackvet_sim.node import FAULTY_GPU, Fault, SimNode
 from rackvet_sim.parts.infiniband.ports import is_down, unit_size
 
@@ -38,12 +38,15 @@ def install(node: SimNode) -> None:
 def _topology(node: SimNode, names: list[str]) -> str:
     size = unit_size(node)
     groups = [names[first : first + size] for first in range(0, len(names), size)]
+    if node.model.profile == "gb200":
+        groups = [[names[number - 1] for number in rack] for rack in racks_of(len(names))]
+        size = min(map(len, groups))
     if node.has("topology-stale"):
         last = groups[-1].pop()
         groups[0] += [last] * (len(groups) > 1)
     kind, prefix = ("Block", "rack") if node.model.profile == "gb200" else ("Switch", "su")
     lines = [f"{kind}Name={prefix}{n} Nodes={','.join(group)}" for n, group in enumerate(groups, 1) if group]
-    lines.append("BlockSizes=18" if kind == "Block" else f"SwitchName=top Switches=su[1-{len(groups)}]")
+    lines.append(f"BlockSizes={size}" if kind == "Block" else f"SwitchName=top Switches=su[1-{len(groups)}]")
     return "\n".join([*lines, ""])
 
 

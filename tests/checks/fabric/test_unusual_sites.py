@@ -1,0 +1,80 @@
+"""Sites that are not built by the book, and faults that come in numbers."""
+
+import re
+
+import pytest
+
+from tests.support.fabric import RAILS, Site, codes, port, told
+
+
+def test_a_unit_built_with_fewer_uplinks_is_held_against_itself():
+    site = Site(20, per_unit=8)
+    for leaf in range(1, 9):
+        for uplink in range(41, 65):
+            site.fabric.unplug((f"leaf3-{leaf}", uplink))
+    assert told(site.run("fabric.cabling")) == []
+    site.fabric.unplug(("leaf3-2", 33))
+    assert [summary.partition(";")[0] for *_, summary in told(site.run("fabric.cabling"))] == [
+        "leaf3-2 has 7 of 8 uplinks"
+    ]
+
+
+def test_a_cable_between_two_leaves_is_no_uplink():
+    site = Site()
+    site.fabric.swap(("leaf1-1", 33), site.fabric.peers["leaf1-2", 33])
+    assert [found.lead.subject for found in site.run("fabric.cabling").findings] == ["leaf1-1", "leaf1-2"]
+
+
+@pytest.mark.parametrize("name", ["ubuntu", "dgx03.example.org"])
+def test_an_adapter_under_another_host_name_is_not_missing(name):
+    site = Site()
+    site.answers["ibnetdiscover"] = re.sub(r'"dgx03 (mlx5_[34])"', rf'"{name} \1"', site.fabric.ibnetdiscover())
+    assert told(site.run("fabric.cabling", nodes=["dgx01"])) == []
+
+
+def test_a_node_alone_in_its_unit_is_not_passed():
+    results = Site(9, per_unit=8).run("fabric.cabling").results
+    assert {result.node for result in results if result.status.value != "pass"} == {"dgx09"}
+
+
+def test_one_of_three_nodes_wired_back_to_front():
+    site = Site(3)
+    for rail in range(4):
+        site.fabric.swap(port("dgx02", rail), port("dgx02", 7 - rail))
+    findings = site.run("fabric.cabling").findings
+    assert [(found.lead.short_code, found.nodes) for found in findings] == [("swapped", ("dgx02",))] * 4
+
+
+def test_a_node_with_every_cable_one_leaf_along_is_told_its_ports():
+    site = Site()
+    for rail in range(7):
+        site.fabric.swap(port("dgx02", rail), port("dgx02", rail + 1))
+    assert [summary.endswith("port 1/2") for *_, summary in told(site.run("fabric.cabling"))] == [True] * 8
+
+
+def test_two_nodes_that_trade_half_of_their_cables_stay_in_their_units():
+    site = Site(16, per_unit=8)
+    for rail in range(4):
+        site.fabric.swap(port("dgx02", rail), port("dgx10", rail))
+    blamed = {r.subject.partition(" to ")[0] for r in site.run("fabric.cabling").results if r.status.is_problem}
+    assert blamed == {f"{host} {rail}" for host in ("dgx02", "dgx10") for rail in RAILS[:4]}
+
+
+def test_a_leaf_whose_uplinks_are_all_narrow_is_one_finding():
+    site = Site()
+    for uplink in range(33, 65):
+        site.fabric.slow(("leaf1-2", uplink), "2xNDR")
+    (finding,) = site.run("fabric.links").findings
+    assert (finding.lead.short_code, finding.status.value, finding.lead.group.name) == ("many-slow", "warn", "leaf1-2")
+    assert len(finding.lead.observed) == 32
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_slow_links_are_seen_when_they_are_no_minority(count):
+    site = Site(4)
+    for host in site.hosts[:count]:
+        for rail in range(8):
+            site.fabric.slow(port(host, rail), "4xHDR")
+    run = site.run("fabric.links")
+    assert set(codes(run)) == {"slow"}
+    assert {node for node, status in run.statuses.items() if status.value == "warn"} == set(site.hosts[:count])
