@@ -9,14 +9,21 @@ from rackvet.api import (
     NotShown,
     Outcomes,
     Result,
-    fail,
     ok,
     on_node,
     skip,
-    warn,
 )
 from rackvet_checks.bmc.probes import IF_IT_LASTS, SENSOR_PROBES, bmc_check, is_powered_off
 from rackvet_checks.bmc.records import Health, Readings, Supply
+from rackvet_checks.common.reporter import Reporter
+
+REPORT = Reporter(
+    Action.INSPECT_HARDWARE, command=on_node("sudo ipmitool sdr type 'Power Supply'"), explains=("bmc.events",)
+)
+ADVICE = (
+    "Check the supply's LED, its cord, and the outlet and breaker of the PDU; the same supply down on several nodes is "
+    "a lost feed. If it has input and stays down, reseat it, then have the vendor replace it."
+)
 
 
 def _powered_by_the_rack(node: NodeView) -> str | None:
@@ -42,7 +49,7 @@ def power(node: NodeView, readings: Readings) -> Outcomes:
     present = [supply for supply in readings.supplies if supply.present]
     yield from (Measure(_psu(supply), {"health": supply.health and supply.health.value}) for supply in present)
     if readings.redundancy_lost and not problems:
-        yield _problem("redundancy-lost", "the BMC says that power redundancy is lost")
+        yield REPORT.warn("redundancy-lost", "the BMC says that power redundancy is lost", ADVICE)
     if not readings.has_states:
         raise NotShown("this table does not give the states of power supplies")
     if readings.supplies_missed:
@@ -53,9 +60,8 @@ def power(node: NodeView, readings: Readings) -> Outcomes:
     if not present or any(supply.health is None for supply in present):
         raise Blind("the BMC does not tell the state of every power supply", "Try the other bmc_protocol.")
     if len(readings.supplies) < (installed or 0):
-        yield _problem(
-            "unlisted", "the BMC lists too few power supplies", observed=len(readings.supplies), expected=installed
-        )
+        summary = "the BMC lists too few power supplies"
+        yield REPORT.warn("unlisted", summary, ADVICE, observed=len(readings.supplies), expected=installed)
     yield ok("every power supply gives power", observed=len(present), expected=installed)
 
 
@@ -64,36 +70,20 @@ def _faulty_supplies(readings: Readings, installed: int | None, needed: int) -> 
     down = [supply for supply in present if supply.health is Health.CRITICAL]
     total = max(installed or 0, len(present))
     down += [supply for supply in readings.supplies if not supply.present][: total - len(present)]
-    too_few = total - len(down) < needed
-    summary = "too few power supplies are left for full load" if too_few else "a power supply gives no power"
-    expected = f"{total} working, {needed} at least"
-    code = "too-few" if too_few else "supply-down"
-    problems = {supply.name: _problem(code, summary, _psu(supply), supply.state, expected) for supply in down}
+    if total - len(down) < needed:
+        verdict, code, summary = REPORT.fail, "too-few", "too few power supplies are left for full load"
+    else:
+        verdict, code, summary = REPORT.warn, "supply-down", "a power supply gives no power"
+    problems, expected = {}, f"{total} working, {needed} at least"
+    for psu in down:
+        problems[psu.name] = verdict(code, summary, ADVICE, component=_psu(psu), observed=psu.state, expected=expected)
     doubts = [(supply.name, supply.state) for supply in present if supply.health is Health.WARNING]
     doubts += [(s.supply, f"{s.name}: {s.reading}") for s in readings.sensors if s.supply and s.health is not Health.OK]
     for name, state in doubts:
-        problems.setdefault(
-            name, _problem("supply-warning", "a power supply shows a warning", Component("psu", name), state)
-        )
+        summary, part = "a power supply shows a warning", Component("psu", name)
+        problems.setdefault(name, REPORT.warn("supply-warning", summary, ADVICE, component=part, observed=state))
     return list(problems.values())
 
 
 def _psu(supply: Supply) -> Component:
     return Component("psu", supply.name, serial=supply.serial)
-
-
-def _problem(
-    code: str, summary: str, psu: Component | None = None, observed: object = None, expected: object = None
-) -> Result:
-    return (fail if code == "too-few" else warn)(
-        summary,
-        code=code,
-        component=psu,
-        observed=observed,
-        expected=expected,
-        action=Action.INSPECT_HARDWARE,
-        advice="Check the supply's LED, its cord, and the outlet and breaker of the PDU; the same supply down on "
-        "several nodes is a lost feed. If it has input and stays down, reseat it, then have the vendor replace it.",
-        command=on_node("sudo ipmitool sdr type 'Power Supply'"),
-        explains=("bmc.events",),
-    )

@@ -8,14 +8,13 @@ from rackvet.api import (
     Outcomes,
     Status,
     check,
-    fail,
     ok,
     on_node,
     skip,
-    unknown,
 )
 from rackvet_checks.bmc.access import Obstacle, Session
 from rackvet_checks.bmc.probes import BMC_LOGIN, too_slow
+from rackvet_checks.common.reporter import Reporter
 
 OTHER_BMC_CHECKS = ("bmc.*", "!bmc.reachable")
 
@@ -31,6 +30,9 @@ ALL_SILENT = CommonCause(
 )
 
 FIXES = {
+    Obstacle.SILENT: "Until it does, nobody can power-cycle the node or open its console. Check the BMC's cable and "
+    "switch port, and that its address is bmc_host. If the node is up, `sudo ipmitool mc reset cold` there restarts "
+    "only the BMC; if the node is silent too, check the rack's power.",
     Obstacle.DENIED: "Correct bmc_user and bmc_password, and see that the account is enabled and may read. The login "
     "was tried once; more runs with a wrong password can lock the account.",
     Obstacle.UNTRUSTED: "No password was sent. Set bmc_ca_file to your CA's certificate, or to a file that holds the "
@@ -64,26 +66,16 @@ def reachable(node: NodeView) -> Outcomes:
         yield skip("no bmc_host is set")
         return
     login = node.read(BMC_LOGIN)
+    report = Reporter(Action.INSPECT_HARDWARE, explains=OTHER_BMC_CHECKS)
     if isinstance(login, Session):
         yield Measure(None, {"serial": login.serial, "bios": login.bios})
         yield ok(f"the BMC answers; power is {login.power}", observed=login.power)
     elif login.obstacle is Obstacle.SLOW:
         yield too_slow(explains=OTHER_BMC_CHECKS)
     elif login.obstacle is Obstacle.SILENT:
-        yield fail(
-            login.obstacle.value,
-            code="silent",
-            observed=login.detail,
-            action=Action.INSPECT_HARDWARE,
-            advice="Until it does, nobody can power-cycle the node or open its console. Check the BMC's cable and "
-            "switch port, and that its address is bmc_host. If the node is up, `sudo ipmitool mc reset cold` there "
-            "restarts only the BMC; if the node is silent too, check the rack's power.",
-            command=on_node("sudo ipmitool lan print"),
-            explains=OTHER_BMC_CHECKS,
-            common_cause=ALL_SILENT,
-        )
+        summary, command = login.obstacle.value, on_node("sudo ipmitool lan print")
+        advice = FIXES[login.obstacle]
+        yield report.fail("silent", summary, advice, observed=login.detail, command=command, common_cause=ALL_SILENT)
     else:
-        code, advice = login.obstacle.name.lower().replace("_", "-"), FIXES[login.obstacle]
-        yield unknown(
-            login.obstacle.value, code=code, observed=login.detail or None, advice=advice, explains=OTHER_BMC_CHECKS
-        )
+        code = login.obstacle.name.lower().replace("_", "-")
+        yield report.unknown(code, login.obstacle.value, FIXES[login.obstacle], observed=login.detail or None)

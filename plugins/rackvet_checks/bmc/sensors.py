@@ -3,13 +3,26 @@
 import re
 from collections.abc import Sequence
 
-from rackvet.api import Action, Blind, Component, Measure, NodeView, Outcomes, Result, fail, ok, on_node, skip, warn
+from rackvet.api import Action, Blind, Component, Measure, NodeView, Outcomes, ok, on_node, skip
 from rackvet_checks.bmc.probes import IF_IT_LASTS, SENSOR_PROBES, bmc_check, is_powered_off
 from rackvet_checks.bmc.records import Health, Readings, Sensor
+from rackvet_checks.common.reporter import Reporter
 
 BATTERY = re.compile("VBAT|BATT", re.IGNORECASE)  # it only keeps the clock while the node is unplugged
 INLET = re.compile("INLET|INTAKE|AMBIENT", re.IGNORECASE)
 CELSIUS = re.compile(r"(\d+(?:\.\d+)?) (?:degrees C|Cel)")
+LEAK_ADVICE = (
+    "Treat it as a coolant leak: send someone to the rack now and follow the site's leak procedure. Do not power the "
+    "tray on again until it has been inspected, and call the vendor."
+)
+ALARM_ADVICE = (
+    "For a temperature, check the inlet air, blocked vents and the neighbouring nodes. Reseat a stopped fan and "
+    "replace it if it stays so. For a voltage or a fault state, call the vendor with the BMC's event log."
+)
+BOARD_ADVICE = (
+    "The state can outlast its cause, so see whether the other checks agree. If it survives a power cycle, send the "
+    "vendor the BMC's event log."
+)
 
 
 @bmc_check("bmc.sensors", SENSOR_PROBES)
@@ -24,26 +37,21 @@ def sensors(node: NodeView, readings: Readings) -> Outcomes:
     node.
     """
     yield Measure(None, {"inlet_temperature_celsius": _inlet_celsius(readings.sensors)})
-    yield from (_leak(detector) for detector in readings.leak_detectors if detector.health is not Health.OK)
+    for detector in _unwell(readings.leak_detectors):
+        yield _about(detector).fail("leak", "a leak detector is in alarm", LEAK_ADVICE)
     if is_powered_off(node):
         yield skip("the node is powered off")
         return
-    judged_by_power = node.profile["psus"] != 0
-    for sensor in readings.sensors:
-        if sensor.health is not Health.OK and not (sensor.supply and judged_by_power):
-            yield _alarm(sensor)
-    for part in readings.parts:
-        if part.health is not Health.OK:
-            yield warn(
-                "the BMC reports bad health for a board",
-                code="board",
-                component=Component("board", part.name),
-                observed=part.reading,
-                action=Action.INSPECT_HARDWARE,
-                advice="The state can outlast its cause, so see whether the other checks agree. If it survives a "
-                "power cycle, send the vendor the BMC's event log.",
-                explains=("bmc.events",),
-            )
+    judged_by_power, command = node.profile["psus"] != 0, on_node("sudo ipmitool sdr elist")
+    for sensor in _unwell(readings.sensors):
+        if sensor.supply and judged_by_power:
+            continue
+        if sensor.health is Health.CRITICAL and not BATTERY.search(sensor.name):
+            yield _about(sensor).fail("critical", "a BMC sensor is critical", ALARM_ADVICE, command=command)
+        else:
+            yield _about(sensor).warn("warning", "a BMC sensor shows a warning", ALARM_ADVICE, command=command)
+    for board in _unwell(readings.parts):
+        yield _about(board, "board").warn("board", "the BMC reports bad health for a board", BOARD_ADVICE)
     if readings.sensors_missed or not readings.sensors:
         raise Blind(
             "the BMC's sensors could not all be read: " + (readings.sensors_missed or "it lists none with a state"),
@@ -59,29 +67,10 @@ def _inlet_celsius(sensors: Sequence[Sensor]) -> float | None:
     return min((float(reading[1]) for reading in readings if reading), default=None)
 
 
-def _leak(detector: Sensor) -> Result:
-    return fail(
-        "a leak detector is in alarm",
-        code="leak",
-        component=Component("sensor", detector.name),
-        observed=detector.reading,
-        action=Action.INSPECT_HARDWARE,
-        advice="Treat it as a coolant leak: send someone to the rack now and follow the site's leak procedure. Do not "
-        "power the tray on again until it has been inspected, and call the vendor.",
-        explains=("bmc.events",),
-    )
+def _unwell(sensors: Sequence[Sensor]) -> list[Sensor]:
+    return [sensor for sensor in sensors if sensor.health is not Health.OK]
 
 
-def _alarm(sensor: Sensor) -> Result:
-    critical = sensor.health is Health.CRITICAL and not BATTERY.search(sensor.name)
-    return (fail if critical else warn)(
-        "a BMC sensor is critical" if critical else "a BMC sensor shows a warning",
-        code="critical" if critical else "warning",
-        component=Component("sensor", sensor.name),
-        observed=sensor.reading,
-        action=Action.INSPECT_HARDWARE,
-        advice="For a temperature, check the inlet air, blocked vents and the neighbouring nodes. Reseat a stopped fan "
-        "and replace it if it stays so. For a voltage or a fault state, call the vendor with the BMC's event log.",
-        command=on_node("sudo ipmitool sdr elist"),
-        explains=("bmc.events",),
-    )
+def _about(sensor: Sensor, kind: str = "sensor") -> Reporter:
+    part = Component(kind, sensor.name)
+    return Reporter(Action.INSPECT_HARDWARE, component=part, observed=sensor.reading, explains=("bmc.events",))

@@ -35,6 +35,10 @@ class Reporter:
     def fail(self, code: str, summary: str, advice: str, **details: Unpack[_Own]) -> Result:
         return Result(Status.FAIL, summary, code=code, advice=advice, **(self._shared | details))
 
+    def unknown(self, code: str, summary: str, advice: str, **details: Unpack[_Shared]) -> Result:
+        own: _Own = {"action": Action.FIX_CONFIG, **details}
+        return Result(Status.UNKNOWN, summary, code=code, advice=advice, **(self._shared | own))
+
     def shortfall(self, code: str, found: int, wanted: int, what: str, advice: str, **details: Unpack[_Own]) -> Result:
         """A failure that reads like "7 of 8 GPUs"."""
         counts: _Own = {"observed": found, "expected": wanted}

@@ -6,6 +6,7 @@ from pydantic import PositiveInt
 
 from rackvet.api import Action, NodeView, Outcomes, Result, fail, ok, skip, warn
 from rackvet_checks.common.gpus import about, gpu_check, read_gpus, unreadable
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.nvidia_smi import Gpu
 
 BUSY_PERCENT = 50
@@ -145,21 +146,17 @@ def _slow_link(node: NodeView, gpu: Gpu, gpus: Sequence[Gpu]) -> Result | None:
     width = certain_width or _usual_card_width(gpu, gpus, link.max_width)
     generation = link.generation if busy else link.max_generation
     full_generation = node.profile["gpu_pcie_generation"] or link.max_generation
+    report = Reporter(Action.INSPECT_HARDWARE, **about(gpu))
     if link.width < width:
+        verdict = report.fail if busy and certain_width else report.warn
         code, observed, expected = "narrow", f"x{link.width}", f"x{width}"
     elif generation < full_generation:
+        verdict = report.warn
         code, observed, expected = "slow", f"Gen{generation}", f"Gen{full_generation}"
     else:
         return None
-    return (fail if link.width < width and busy and certain_width else warn)(
-        f"the PCIe link is {observed}, not {expected}",
-        code=code,
-        action=Action.INSPECT_HARDWARE,
-        observed=observed,
-        expected=expected,
-        advice=LINK_ADVICE,
-        **about(gpu),
-    )
+    summary = f"the PCIe link is {observed}, not {expected}"
+    return verdict(code, summary, LINK_ADVICE, observed=observed, expected=expected)
 
 
 @gpu_check("gpu.pcie", measure=lambda gpu: {"pcie_lanes": gpu.pcie.width}, physical=True)

@@ -12,12 +12,12 @@ from rackvet.api import (
     Outcomes,
     Probe,
     Result,
-    fail,
     ok,
     on_node,
     warn,
 )
 from rackvet_checks.common.gpus import about, gpu_check, gpus_on_bus
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.nvidia_module import KERNEL_MODULE
 from rackvet_checks.sources.nvidia_operator import reading_driver_files
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, smi_messages
@@ -27,6 +27,11 @@ from rackvet_checks.sources.versions import DOTTED, Version, matches_pin, versio
 NEED_THE_DRIVER = (
     *("gpu.*", "!gpu.xid", "nvlink.*", "dcgm.*", "cuda.*", "triage.gpus"),
     *("gpudirect.*", "container.*", "hardware.*", "fleet.versions", "slurm.node", "k8s.node"),
+)
+UNUSABLE = Reporter(
+    Action.FIX_CONFIG,
+    command=on_node("cat /proc/driver/nvidia/version; modinfo -F version nvidia; dmesg | grep NVRM | tail"),
+    explains=NEED_THE_DRIVER,
 )
 HARDWARE_EXITS = {
     8: ("power-cables", "a GPU's power cables are not attached properly"),
@@ -55,18 +60,6 @@ echo end
 DRIVER_FILES = reading_driver_files(Probe("nvidia-driver-files", _LIST_FILES, parse_files))
 
 
-def _unusable(code: str, summary: str, action: Action, advice: str, observed: object = None) -> Result:
-    return fail(
-        summary,
-        code=code,
-        action=action,
-        advice=advice,
-        observed=observed,
-        command=on_node("cat /proc/driver/nvidia/version; modinfo -F version nvidia; dmesg | grep NVRM | tail"),
-        explains=NEED_THE_DRIVER,
-    )
-
-
 def _why_no_answer(node: NodeView) -> Result | None:
     """The fault, if the reason that nvidia-smi gave no report is one of the driver's."""
     if node.hung(NVIDIA_SMI):
@@ -74,54 +67,44 @@ def _why_no_answer(node: NodeView) -> Result | None:
             "The driver is wedged, and a process stuck in it cannot be killed. Save the kernel's NVRM lines, drain the "
             "node and reboot it; power-cycle it if the reboot hangs. If it happens again, call the vendor."
         )
-        return _unusable("hangs", "nvidia-smi hangs", Action.REBOOT, advice)
+        return UNUSABLE.fail("hangs", "nvidia-smi hangs", advice, action=Action.REBOOT)
     evidence = node.evidence(NVIDIA_SMI)
     said, module, files = smi_messages(evidence), node.get(KERNEL_MODULE), node.get(DRIVER_FILES)
     if evidence.exit_status == 18 or "Driver/library version mismatch" in said:
         versions = {"loaded": module.version, **(files or {})} if module else files
         advice = "The driver was upgraded while it was loaded. Drain the node and reboot it; the hardware is fine."
         summary = "the driver's libraries do not match its loaded module"
-        return _unusable("library-mismatch", summary, Action.REBOOT, advice, versions)
+        return UNUSABLE.fail("library-mismatch", summary, advice, action=Action.REBOOT, observed=versions)
     if evidence.exit_status == 12:
-        advice = "Install the driver's packages again."
-        return _unusable("no-nvml", "the NVML library is missing", Action.FIX_CONFIG, advice)
+        return UNUSABLE.fail("no-nvml", "the NVML library is missing", "Install the driver's packages again.")
     unloaded = node.has(KERNEL_MODULE) and gpus_on_bus(node) and node.read(KERNEL_MODULE) is None
     if unloaded or evidence.exit_status == 9 or "communicate with the NVIDIA driver" in said:
         advice = (
             "Try `modprobe nvidia`. If there is no module for this kernel, as after a kernel upgrade, build or install "
             "it (`dkms status`). If the kernel rejects it, check Secure Boot."
         )
-        return _unusable("not-loaded", "the NVIDIA driver is not loaded", Action.FIX_CONFIG, advice)
+        return UNUSABLE.fail("not-loaded", "the NVIDIA driver is not loaded", advice)
     return None
 
 
 def _hardware_complaints(evidence: Evidence) -> Outcomes:
     advice = "Power-cycle the node. If that does not clear it, send the vendor the output of nvidia-bug-report.sh."
     if complaint := HARDWARE_EXITS.get(evidence.exit_status or 0):
-        yield _unusable(*complaint, Action.INSPECT_HARDWARE, advice)
+        yield UNUSABLE.fail(*complaint, advice, action=Action.INSPECT_HARDWARE)
     if evidence.exit_status == 14 or "WARNING: infoROM is corrupted" in smi_messages(evidence):
-        summary = "a GPU's infoROM is corrupted"
-        yield warn(
-            summary, code="inforom", action=Action.INSPECT_HARDWARE, advice=advice, command=on_node("nvidia-smi")
-        )
+        report = Reporter(Action.INSPECT_HARDWARE, command=on_node("nvidia-smi"))
+        yield report.warn("inforom", "a GPU's infoROM is corrupted", advice)
 
 
 def _disagreements(loaded: str, files: dict[str, str]) -> Outcomes:
     advice = "Install one version of all the driver's packages, remove any other, then reboot."
     versions = {"loaded": loaded, **files}
     if any(version != loaded for name, version in files.items() if name != "module"):
-        summary = "the driver's libraries are of mixed versions"
-        yield _unusable("mixed-versions", summary, Action.FIX_CONFIG, advice, versions)
+        yield UNUSABLE.fail("mixed-versions", "the driver's libraries are of mixed versions", advice, observed=versions)
     elif files.get("module", loaded) != loaded:
-        yield warn(
-            "the kernel module on disk is not the loaded one, so the next boot changes the driver",
-            code="module-on-disk",
-            action=Action.FIX_CONFIG,
-            observed=files["module"],
-            expected=loaded,
-            advice=advice,
-            command=on_node("modinfo nvidia | head"),
-        )
+        report = Reporter(Action.FIX_CONFIG, command=on_node("modinfo nvidia | head"))
+        summary = "the kernel module on disk is not the loaded one, so the next boot changes the driver"
+        yield report.warn("module-on-disk", summary, advice, observed=files["module"], expected=loaded)
 
 
 @gpu_check("gpu.driver", KERNEL_MODULE, DRIVER_FILES)
@@ -151,15 +134,10 @@ def gpu_driver(node: NodeView, *, driver: Version | None = None, min_driver: Ver
     yield from (Measure(gpu.component, {"driver": loaded}) for gpu in smi.present)
 
     advice = "Drain the node, install the wanted driver with its Fabric Manager, and reboot."
+    report = Reporter(Action.FIX_CONFIG, observed=loaded)
     if driver and not matches_pin(loaded, driver):
-        summary = f"the driver is {loaded}, not the pinned {driver}"
-        yield fail(
-            summary, code="not-pinned", action=Action.FIX_CONFIG, observed=loaded, expected=driver, advice=advice
-        )
+        yield report.fail("not-pinned", f"the driver is {loaded}, not the pinned {driver}", advice, expected=driver)
     elif min_driver and version_key(loaded) < version_key(min_driver):
-        summary = f"the driver is {loaded}, older than {min_driver}"
-        yield fail(
-            summary, code="too-old", action=Action.FIX_CONFIG, observed=loaded, expected=min_driver, advice=advice
-        )
+        yield report.fail("too-old", f"the driver is {loaded}, older than {min_driver}", advice, expected=min_driver)
     yield ok(f"driver {loaded} answers", observed=loaded)
     yield from _disagreements(loaded, node.read(DRIVER_FILES))

@@ -5,8 +5,9 @@ from typing import Annotated
 
 from pydantic import NonNegativeInt, StringConstraints
 
-from rackvet.api import Action, NodeView, Outcomes, fail, ok, skip, unknown, warn
+from rackvet.api import Action, NodeView, Outcomes, ok, skip, unknown
 from rackvet_checks.common.gpus import RESET_ADVICE, about, gpu_check, read_gpus, unreadable
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.nvidia_smi import Gpu
 
 GpuUuid = Annotated[str, StringConstraints(pattern=r"^GPU-[0-9a-f-]{36}$")]
@@ -19,25 +20,16 @@ def _leftovers(gpu: Gpu, max_used_mib: int, ignore_processes: Sequence[str]) -> 
     jobs = [job for job in gpu.processes if job.kind != "G" and job.name.rpartition("/")[2] not in ignore_processes]
     unowned = (gpu.memory.used_mib or 0) - sum(process.memory_mib or 0 for process in gpu.processes)
     if jobs:
-        yield fail(
-            "processes are still using the GPU",
-            code="processes",
-            action=Action.CHECK_APPLICATION,
-            observed=[f"{job.pid} {job.name[-60:]}" for job in jobs[:5]],
-            advice="If their job has ended, kill them. One that survives SIGKILL is stuck in the driver: reboot.",
-            **about(gpu),
-        )
+        report = Reporter(Action.CHECK_APPLICATION, **about(gpu))
+        named = [f"{job.pid} {job.name[-60:]}" for job in jobs[:5]]
+        advice = "If their job has ended, kill them. One that survives SIGKILL is stuck in the driver: reboot."
+        yield report.fail("processes", "processes are still using the GPU", advice, observed=named)
     elif unowned > max_used_mib:
-        verdict = warn if gpu.c2c else fail  # over C2C, the kernel's own page cache can sit in GPU memory
-        yield verdict(
-            "GPU memory is in use, with no process to show for it",
-            code="memory-held",
-            action=Action.RESET_GPU,
-            observed=f"{unowned} MiB",
-            expected=f"at most {max_used_mib} MiB",
-            advice=f"`fuser -v /dev/nvidia*` as root may find the owner. If it finds none: {RESET_ADVICE}",
-            **about(gpu),
-        )
+        observed, expected = f"{unowned} MiB", f"at most {max_used_mib} MiB"
+        report = Reporter(Action.RESET_GPU, observed=observed, expected=expected, **about(gpu))
+        verdict = report.warn if gpu.c2c else report.fail  # over C2C, the kernel's page cache can sit in GPU memory
+        advice = f"`fuser -v /dev/nvidia*` as root may find the owner. If it finds none: {RESET_ADVICE}"
+        yield verdict("memory-held", "GPU memory is in use, with no process to show for it", advice)
 
 
 def _surely_named(gpus: Sequence[Gpu], names: Sequence[int | str]) -> list[Gpu]:

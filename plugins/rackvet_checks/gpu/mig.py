@@ -5,12 +5,16 @@ from typing import Annotated
 
 from pydantic import NonNegativeInt, StringConstraints
 
-from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, fail, ok, skip, warn
+from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, ok, skip
 from rackvet_checks.common.gpus import RESET_ADVICE, about, gpu_check, read_gpus, unreadable
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.nvidia_smi import Gpu, smi_probe
 
 MigProfile = Annotated[str, StringConstraints(pattern=r"^([0-9]+c\.)?[0-9]+g\.[0-9]+gb\S*$")]
 MigLayout = list[MigProfile] | dict[NonNegativeInt, list[MigProfile]]
+LAYOUT_ADVICE = (
+    "Set the mode with `nvidia-smi -i INDEX -mig 1` or 0, and create instances with `nvidia-smi mig -cgi LIST -C`."
+)
 
 
 def parse_instances(evidence: Evidence) -> dict[str, list[str]]:
@@ -50,29 +54,17 @@ def gpu_mig(node: NodeView, *, mig_layout: MigLayout | None = None) -> Outcomes:
     warns of a GPU in MIG mode with no instance, which can run nothing [no-instance]. A change of mode that waits for a
     reset is a warning [mode-pending].
     """
-    advice = (
-        "Set the mode with `nvidia-smi -i INDEX -mig 1` or 0, and create instances with `nvidia-smi mig -cgi LIST -C`."
-    )
     for gpu in read_gpus(node):
         wanted = mig_layout.get(gpu.index, []) if isinstance(mig_layout, dict) else mig_layout
+        report = Reporter(Action.FIX_CONFIG, **about(gpu))
         if wanted is not None and gpu.mig is None and (wanted or node.profile["gpus"]):
             yield unreadable(gpu, "MIG mode")
         elif wanted is not None and (found := _layout_mismatch(node, gpu, wanted)):
             summary, expected = "the MIG layout is not the declared one", ", ".join(sorted(wanted)) or "MIG off"
-            yield fail(
-                summary,
-                code="wrong-layout",
-                action=Action.FIX_CONFIG,
-                observed=found,
-                expected=expected,
-                advice=advice,
-                **about(gpu),
-            )
+            yield report.fail("wrong-layout", summary, LAYOUT_ADVICE, observed=found, expected=expected)
         elif gpu.mig_pending not in (None, gpu.mig):
             summary = f"MIG mode will be {'on' if gpu.mig_pending else 'off'} after a reset"
-            cure = f"If that is meant: {RESET_ADVICE}"
-            yield warn(summary, code="mode-pending", action=Action.RESET_GPU, advice=cure, **about(gpu))
+            yield report.warn("mode-pending", summary, f"If that is meant: {RESET_ADVICE}", action=Action.RESET_GPU)
         elif gpu.mig and not gpu.mig_devices:
-            summary = "MIG mode is on, with no instance"
-            yield warn(summary, code="no-instance", action=Action.FIX_CONFIG, advice=advice, **about(gpu))
+            yield report.warn("no-instance", "MIG mode is on, with no instance", LAYOUT_ADVICE)
     yield skip("no mig_layout is declared") if mig_layout is None else ok("the MIG layout is as declared")

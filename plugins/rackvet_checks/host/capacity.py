@@ -18,11 +18,10 @@ from rackvet.api import (
     Result,
     check,
     compare_with_peers,
-    fail,
     ok,
     on_node,
-    warn,
 )
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.rows import rows_before_end
 
 USABLE_SHARE = 0.96  # firmware and the kernel keep about 2% of the memory; one DIMM of 32 is 3% more
@@ -101,28 +100,15 @@ def cpu(node: NodeView) -> Outcomes:
     if sockets and not cpus.sockets:
         raise Blind("the kernel does not say which socket each CPU is in")
     if sockets and cpus.sockets < sockets:
-        yield fail(
-            f"{cpus.sockets} of {sockets} CPU sockets",
-            code="socket-missing",
-            action=Action.INSPECT_HARDWARE,
-            observed=cpus.sockets,
-            expected=sockets,
-            advice="Rule out `maxcpus` or `nr_cpus` in /proc/cmdline. Otherwise the firmware has disabled a CPU: read "
-            "the BMC's event log and call the vendor.",
-            command=on_node("lscpu"),
-            explains=("host.memory",),
-        )
+        report = Reporter(Action.INSPECT_HARDWARE, command=on_node("lscpu"), explains=("host.memory",))
+        advice = "Rule out `maxcpus` or `nr_cpus` in /proc/cmdline. Otherwise the firmware has disabled a CPU: read "
+        advice += "the BMC's event log and call the vendor."
+        yield report.shortfall("socket-missing", cpus.sockets, sockets, "CPU sockets", advice)
     elif cpus.online < cpus.present and not cpus.smt_off:
-        yield warn(
-            "some CPUs are offline",
-            code="offline",
-            action=Action.INSPECT_HARDWARE,
-            observed=cpus.online,
-            expected=cpus.present,
-            advice="Someone took them offline, or a RAS daemon did after cache errors. If the kernel log shows no "
-            "machine check, bring them back with `chcpu -e`.",
-            command=on_node("lscpu --extended --offline"),
-        )
+        report = Reporter(Action.INSPECT_HARDWARE, command=on_node("lscpu --extended --offline"))
+        advice = "Someone took them offline, or a RAS daemon did after cache errors. If the kernel log shows no "
+        advice += "machine check, bring them back with `chcpu -e`."
+        yield report.warn("offline", "some CPUs are offline", advice, observed=cpus.online, expected=cpus.present)
     else:
         advice = "Compare the SMT (hyper-threading) and core settings in the BIOS, and /proc/cmdline, with a peer's."
         yield Fact(PeerValue("the number of CPUs", cpus.online, advice, command=on_node("lscpu")))
@@ -154,13 +140,6 @@ def memory(node: NodeView) -> Outcomes:
     if not installed:
         yield Fact(gib)
     elif gib < USABLE_SHARE * installed:
-        yield fail(
-            f"{gib:.0f} of {installed} GiB of memory",
-            code="too-little",
-            action=Action.INSPECT_HARDWARE,
-            observed=round(gib),
-            expected=installed,
-            advice=DIMM_ADVICE,
-            command=LIST_DIMMS,
-        )
+        report = Reporter(Action.INSPECT_HARDWARE, command=LIST_DIMMS)
+        yield report.shortfall("too-little", round(gib), installed, "GiB of memory", DIMM_ADVICE)
     yield ok("memory is as expected" if installed else "memory was read, to compare with peers", observed=round(gib))

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rackvet.api import Action, Component, NodeView, Outcomes, Remember, check, ok, skip, warn
+from rackvet.api import Action, Component, NodeView, Outcomes, Remember, check, ok, skip
 from rackvet_checks.common.gpus import has_no_gpu
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.ib_sysfs import IB_SYSFS
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 from rackvet_checks.sources.pci import PCI_DEVICES
@@ -45,21 +46,13 @@ def hardware_changes(node: NodeView) -> Outcomes:
     for part in parts:
         serial, firmware = known.get(part.place, (None, None))
         known[part.place] = part.serial or serial, part.firmware or firmware
-        for code, summary, before, now, advice in (
-            ("exchanged", f"the {part.kind} was exchanged", serial, part.serial, REPLACED_ADVICE),
-            ("flashed", f"the {part.kind}'s firmware changed", firmware, part.firmware, FLASHED_ADVICE),
-        ):
-            if before and now and before != now:
-                yield warn(
-                    summary,
-                    action=Action.WATCH,
-                    code=code,
-                    component=part.component,
-                    observed=now,
-                    expected=before,
-                    advice=advice,
-                )
-                break
+        report = Reporter(Action.WATCH, component=part.component)
+        if serial and part.serial and serial != part.serial:
+            summary = f"the {part.kind} was exchanged"
+            yield report.warn("exchanged", summary, REPLACED_ADVICE, observed=part.serial, expected=serial)
+        elif firmware and part.firmware and firmware != part.firmware:
+            summary = f"the {part.kind}'s firmware changed"
+            yield report.warn("flashed", summary, FLASHED_ADVICE, observed=part.firmware, expected=firmware)
     yield Remember(known)
     if not has_no_gpu(node):
         node.read(NVIDIA_SMI)  # what could not be read is unknown, not unchanged

@@ -16,14 +16,12 @@ from rackvet.api import (
     NodeView,
     Outcomes,
     Probe,
-    check,
-    fail,
     ok,
     on_node,
-    skip,
     unknown,
-    warn,
 )
+from rackvet_checks.common.declared import declared_check
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.rows import rows_before_end
 
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]{0,14}$")]
@@ -46,10 +44,8 @@ def parse_interfaces(evidence: Evidence) -> Files:
     return dict(files)
 
 
-def _probe(network_interfaces: Mapping[str, Interface]) -> Probe[Files] | None:
+def _probe(network_interfaces: Mapping[str, Interface]) -> Probe[Files]:
     """Reads only those that are declared: a Kubernetes node has hundreds more."""
-    if not network_interfaces:
-        return None
     command = f"""\
 cd "$SYSROOT/sys/class/net" || exit
 for name in {shlex.join(network_interfaces)}; do
@@ -64,8 +60,8 @@ echo end
     return Probe("net-interfaces", command, parse_interfaces, variant=",".join(network_interfaces))
 
 
-@check("net.interfaces", probes=[_probe])
-def interfaces(node: NodeView, *, network_interfaces: Mapping[Name, Interface] = {}) -> Outcomes:
+@declared_check("net.interfaces", _probe, otherwise="no network_interfaces are declared")
+def interfaces(node: NodeView, files: Files, *, network_interfaces: Mapping[Name, Interface] = {}) -> Outcomes:
     """The in-band and storage interfaces are up and set as the site declares.
 
     `network_interfaces` maps each name to its least speed in Gb/s, its MTU and its number of bond members, all of them
@@ -73,33 +69,17 @@ def interfaces(node: NodeView, *, network_interfaces: Mapping[Name, Interface] =
     [down] or has another MTU [wrong-mtu] fails. One that is slow [slow], or a bond that has lost a member
     [member-lost], warns.
     """
-    probe = _probe(network_interfaces)
-    if not probe:
-        yield skip("no network_interfaces are declared")
-        return
-    files = node.read(probe)
     for name, wanted in network_interfaces.items():
         part = Component("interface", name)
         if name not in files:
-            yield fail(
-                "an interface is missing",
-                code="missing",
-                action=Action.FIX_CONFIG,
-                component=part,
-                advice="Check that its card is on the bus and its driver loaded, and that no udev rule has renamed it.",
-                command=on_node("ip -br link"),
-            )
+            report = Reporter(Action.FIX_CONFIG, component=part, command=on_node("ip -br link"))
+            advice = "Check that its card is on the bus and its driver loaded, and that no udev rule has renamed it."
+            yield report.fail("missing", "an interface is missing", advice)
         elif not is_up(files[name]):
-            yield fail(
-                "an interface is down",
-                code="down",
-                action=Action.CHECK_FABRIC,
-                component=part,
-                observed=files[name].get("operstate"),
-                expected="up",
-                advice="If `ip link` shows NO-CARRIER, check the cable and the switch port; otherwise bring it up.",
-                command=on_node(f"ip link show {name}"),
-            )
+            report = Reporter(Action.CHECK_FABRIC, component=part, command=on_node(f"ip link show {name}"))
+            advice = "If `ip link` shows NO-CARRIER, check the cable and the switch port; otherwise bring it up."
+            state = files[name].get("operstate")
+            yield report.fail("down", "an interface is down", advice, observed=state, expected="up")
         else:
             yield from _settings(part, wanted, files)
     yield ok(f"{len(network_interfaces)} declared interfaces are up")
@@ -115,39 +95,21 @@ def _settings(part: Component, wanted: Interface, files: Files) -> Outcomes:
     mtu, speed = files[name].get("mtu", "unreadable"), files[name].get("speed", "")
     yield Measure(part, {"speed_gbps": int(speed) / 1000 if speed.isdecimal() else None})
     if wanted.mtu and mtu != str(wanted.mtu):
-        yield fail(
-            "an interface has the wrong MTU",
-            code="wrong-mtu",
-            action=Action.FIX_CONFIG,
-            component=part,
-            subject=f"{name} MTU",
-            observed=mtu,
-            expected=str(wanted.mtu),
-            advice="Large transfers can stall while pings still work. Correct it in the node's network configuration.",
-            command=on_node(f"ip link show {name}"),
-        )
+        command = on_node(f"ip link show {name}")
+        report = Reporter(Action.FIX_CONFIG, component=part, subject=f"{name} MTU", command=command)
+        advice = "Large transfers can stall while pings still work. Correct it in the node's network configuration."
+        yield report.fail("wrong-mtu", "an interface has the wrong MTU", advice, observed=mtu, expected=str(wanted.mtu))
     members = files[name].get("bonding/slaves", "").split()
     down = [member for member in members if not is_up(files.get(member, {}))]
     if down or len(members) < (wanted.members or 0):  # which also accounts for a lower speed
-        yield warn(
-            "a bond has lost a member",
-            code="member-lost",
-            action=Action.CHECK_FABRIC,
-            component=part,
-            observed=f"{', '.join(down)} down" if down else f"{len(members)} of {wanted.members}",
-            advice="It still carries traffic, with less to spare. Check the member's cable and switch port.",
-            command=on_node(f"cat /proc/net/bonding/{name}"),
-        )
+        report = Reporter(Action.CHECK_FABRIC, component=part, command=on_node(f"cat /proc/net/bonding/{name}"))
+        lost = f"{', '.join(down)} down" if down else f"{len(members)} of {wanted.members}"
+        advice = "It still carries traffic, with less to spare. Check the member's cable and switch port."
+        yield report.warn("member-lost", "a bond has lost a member", advice, observed=lost)
     elif wanted.speed and not speed.isdecimal():
         yield unknown("an interface reports no speed", component=part, advice="Declare it without a speed.")
     elif wanted.speed and int(speed) < 1000 * wanted.speed:
-        yield warn(
-            "an interface runs below its speed",
-            code="slow",
-            action=Action.CHECK_FABRIC,
-            component=part,
-            observed=f"{int(speed) / 1000:g} Gb/s",
-            expected=f"{wanted.speed:g} Gb/s",
-            advice="Check the cable, and the speed set on the switch port.",
-            command=on_node(f"ethtool {name}"),
-        )
+        report = Reporter(Action.CHECK_FABRIC, component=part, command=on_node(f"ethtool {name}"))
+        observed, expected = f"{int(speed) / 1000:g} Gb/s", f"{wanted.speed:g} Gb/s"
+        advice = "Check the cable, and the speed set on the switch port."
+        yield report.warn("slow", "an interface runs below its speed", advice, observed=observed, expected=expected)

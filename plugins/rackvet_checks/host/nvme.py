@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from rackvet.api import (
@@ -20,13 +19,12 @@ from rackvet.api import (
     Result,
     ToolMissing,
     check,
-    fail,
     ok,
     on_node,
     skip,
     unknown,
-    warn,
 )
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.rows import lines_before_end, rows_before_end
 
 TOO_HOT = 0x2
@@ -178,22 +176,16 @@ def _component(name: str, serial: str | None) -> Component:
 
 
 def _missing(drives: list[Drive], expected: int | None) -> Iterator[Result]:
-    lost = partial(
-        fail,
-        action=Action.INSPECT_HARDWARE,
-        advice="Look for the drive in the kernel log and with `lspci`, and power-cycle the node. If it stays away or "
-        "drops out again, have the vendor replace it; a RAID 0 cache that it was part of has to be made anew.",
-        command=on_node("sudo dmesg -T | grep -i nvme | tail -n 40"),
-        explains=("host.raid", "host.disk"),
-    )
+    command = on_node("sudo dmesg -T | grep -i nvme | tail -n 40")
+    report = Reporter(Action.INSPECT_HARDWARE, command=command, explains=("host.raid", "host.disk"))
+    advice = "Look for the drive in the kernel log and with `lspci`, and power-cycle the node. If it stays away or "
+    advice += "drops out again, have the vendor replace it; a RAID 0 cache that it was part of has to be made anew."
     for drive in drives:
         if drive.state != "live":
-            part = _component(drive.name, drive.serial)
-            yield lost(
-                "an NVMe controller is not live", code="not-live", component=part, observed=drive.state, expected="live"
-            )
+            summary, part = "an NVMe controller is not live", _component(drive.name, drive.serial)
+            yield report.fail("not-live", summary, advice, component=part, observed=drive.state, expected="live")
     if expected and len(drives) < expected:
-        yield lost(f"{len(drives)} of {expected} NVMe drives", code="missing", observed=len(drives), expected=expected)
+        yield report.shortfall("missing", len(drives), expected, "NVMe drives", advice)
 
 
 def _judge(health: Health, part: Component, max_wear: int, max_media_errors: int) -> Iterator[Result]:
@@ -206,16 +198,14 @@ def _judge(health: Health, part: Component, max_wear: int, max_media_errors: int
     critical = " and ".join(text for bit, text in CRITICAL_WARNINGS.items() if flags & bit)
     wear, errors = log["percentage_used"], log["media_errors"]
     replace = f"Copy off what matters, and have the vendor replace the drive (serial {part.serial or 'unknown'})"
-    note = partial(warn, component=part)
+    report = Reporter(Action.REPLACE_HARDWARE, component=part)
     if flags & ~TOO_HOT or (health.passed is False and not flags):
-        summary = f"a drive {critical or 'fails its own health check'}"
-        yield fail(summary, code="failing", action=Action.REPLACE_HARDWARE, component=part, advice=f"{replace}.")
+        yield report.fail("failing", f"a drive {critical or 'fails its own health check'}", f"{replace}.")
     elif flags:
         advice = "Check the fans, the inlet air and the bezel."
-        yield note("a drive is too hot", code="too-hot", action=Action.INSPECT_HARDWARE, advice=advice)
+        yield report.warn("too-hot", "a drive is too hot", advice, action=Action.INSPECT_HARDWARE)
     elif wear > max_wear:
-        summary, advice = "a drive is nearly worn out", f"{replace} soon."
-        yield note(summary, code="worn", action=Action.REPLACE_HARDWARE, observed=f"{wear}% used", advice=advice)
+        yield report.warn("worn", "a drive is nearly worn out", f"{replace} soon.", observed=f"{wear}% used")
     elif errors > max_media_errors:
-        summary, advice = "a drive has had media errors", f"{replace} if they grow."
-        yield note(summary, code="media-errors", action=Action.WATCH, observed=errors, advice=advice)
+        advice = f"{replace} if they grow."
+        yield report.warn("media-errors", "a drive has had media errors", advice, action=Action.WATCH, observed=errors)

@@ -17,6 +17,7 @@ from rackvet.api import (
     on_node,
     warn,
 )
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.lspci import LSPCI, MELLANOX, NVIDIA, Function, parse_lspci
 from rackvet_checks.sources.saved import saved_probe
 
@@ -75,14 +76,10 @@ def _narrow(functions: Sequence[Function]) -> Iterator[Result]:
             has_twin = (one.vendor, one.device, one.class_code, one.max_width) in full
             is_c2c = one.is_gpu and one.width == 1 and not has_twin  # a Grace superchip's GPU has one lane
             if (has_twin or 2 * one.width < one.max_width) and not is_c2c:
-                yield warn(
-                    f"the PCIe link is x{one.width}, not x{one.max_width}",
-                    code="narrow",
-                    action=Action.INSPECT_HARDWARE,
-                    component=_component(one),
-                    advice="Unless its slot is narrow by design, power-cycle the node, then have the card reseated.",
-                    command=on_node(f"sudo lspci -vv -s {one.address}"),
-                )
+                command = on_node(f"sudo lspci -vv -s {one.address}")
+                report = Reporter(Action.INSPECT_HARDWARE, component=_component(one), command=command)
+                advice = "Unless its slot is narrow by design, power-cycle the node, then have the card reseated."
+                yield report.warn("narrow", f"the PCIe link is x{one.width}, not x{one.max_width}", advice)
 
 
 def _acs(bridges: Sequence[Function], gpus: Sequence[Function], adapters: Sequence[Function]) -> Iterator[Result]:

@@ -13,12 +13,11 @@ from rackvet.api import (
     Outcomes,
     Probe,
     check,
-    fail,
     ok,
     on_node,
     skip,
-    warn,
 )
+from rackvet_checks.common.reporter import Reporter
 
 NO_DRIVER = "no md driver"
 SURVIVES = {"raid4": 1, "raid5": 1, "raid6": 2}  # lost members; a mirror that loses too many is marked broken
@@ -74,29 +73,19 @@ def raid(node: NodeView) -> Outcomes:
     check or a resync is no fault.
     """
     arrays = node.read(MDSTAT)
+    swap = "Have the failed drive replaced, and add the new one with `mdadm --manage --add`."
     for array in arrays:
-        swap = "Have the failed drive replaced, and add the new one with `mdadm --manage --add`."
+        part, faulty = Component("array", array.name), f"faulty: {', '.join(array.faulty)}" if array.faulty else None
+        report = Reporter(Action.REPLACE_HARDWARE, component=part, observed=faulty, command=on_node("cat /proc/mdstat"))
         if array.stopped:
-            verdict, code, problem, action = fail, "stopped", "is not running", Action.INSPECT_HARDWARE
             advice = "Find the missing member in the kernel log. A RAID 0 array cannot be rebuilt, only made anew."
+            yield report.fail("stopped", "a RAID array is not running", advice, action=Action.INSPECT_HARDWARE)
         elif array.missing and array.rebuilding:
-            verdict, code, problem, action = warn, "rebuilding", "is rebuilding", Action.WATCH
             advice = "It is slower, and has less redundancy, until the recovery in /proc/mdstat ends."
+            yield report.warn("rebuilding", "a RAID array is rebuilding", advice, action=Action.WATCH)
         elif array.missing:
-            verdict, code, problem, action = warn, "degraded", "is degraded", Action.REPLACE_HARDWARE
             advice = f"It works, but may not survive the loss of another drive. {swap}"
+            yield report.warn("degraded", "a RAID array is degraded", advice)
         elif array.faulty:
-            verdict, code, problem, action = warn, "faulty-member", "has a faulty member", Action.REPLACE_HARDWARE
-            advice = swap
-        else:
-            continue
-        yield verdict(
-            f"a RAID array {problem}",
-            action=action,
-            code=code,
-            component=Component("array", array.name),
-            observed=f"faulty: {', '.join(array.faulty)}" if array.faulty else None,
-            advice=advice,
-            command=on_node("cat /proc/mdstat"),
-        )
+            yield report.warn("faulty-member", "a RAID array has a faulty member", swap)
     yield ok("every RAID array is whole", observed=len(arrays)) if arrays else skip("the node has no software RAID")

@@ -1,6 +1,7 @@
 """Whether the node answers, and if not, whose fault that is."""
 
-from rackvet.api import LOGIN, Action, CommonCause, NodeView, Outcomes, Trouble, check, fail, ok, unknown
+from rackvet.api import LOGIN, Action, CommonCause, NodeView, Outcomes, Trouble, check, ok
+from rackvet_checks.common.reporter import Reporter
 
 _NODE_IS_SILENT = {
     Trouble.REFUSED: "Nothing listens: the node is off or booting, or sshd (with srun, slurmd) has stopped.",
@@ -44,25 +45,12 @@ def reachable(node: NodeView) -> Outcomes:
     [controller].
     """
     login = node.read(LOGIN)
+    report = Reporter(Action.INSPECT_HARDWARE, observed=login.detail, command="ssh -v {node} true", explains=("*",))
     if login.trouble in _NODE_IS_SILENT:
-        yield fail(
-            f"the node does not answer: {login.trouble.value}",
-            code="no-answer",
-            observed=login.detail,
-            action=Action.INSPECT_HARDWARE,
-            advice=f"{_NODE_IS_SILENT[login.trouble]} Look at the power state and console through its BMC.",
-            command="ssh -v {node} true",
-            explains=("*",),
-            see_also=("bmc.reachable",),
-            common_cause=_ALL_SILENT,
-        )
+        summary = f"the node does not answer: {login.trouble.value}"
+        advice = f"{_NODE_IS_SILENT[login.trouble]} Look at the power state and console through its BMC."
+        yield report.fail("no-answer", summary, advice, see_also=("bmc.reachable",), common_cause=_ALL_SILENT)
     elif login.trouble:
-        yield unknown(
-            f"could not check the node: {login.trouble.value}",
-            code=login.trouble.name.lower().replace("_", "-"),
-            observed=login.detail,
-            advice=_OUR_TROUBLE[login.trouble],
-            command="ssh -v {node} true",
-            explains=("*", "!bmc.*"),
-        )
+        code, summary = login.trouble.name.lower().replace("_", "-"), f"could not check the node: {login.trouble.value}"
+        yield report.unknown(code, summary, _OUR_TROUBLE[login.trouble], explains=("*", "!bmc.*"))
     yield ok("the node answers")

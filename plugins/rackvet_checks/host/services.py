@@ -6,7 +6,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, check, fail, ok, on_node, skip, warn
+from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, ok, on_node
+from rackvet_checks.common.declared import declared_check
+from rackvet_checks.common.reporter import Reporter
 
 UnitName = Annotated[str, Field(pattern=r"^\w[\w:.@\\-]*$")]  # no globs: each name has to give exactly one answer
 
@@ -29,45 +31,30 @@ def parse_units(evidence: Evidence) -> list[str]:
     return states
 
 
-def units_probe(services: tuple[str, ...]) -> Probe[list[str]] | None:
+def units_probe(services: tuple[str, ...]) -> Probe[list[str]]:
     command = f"systemctl show --property=LoadState,ActiveState,SubState -- {shlex.join(services)}"
-    return Probe("services", command, parse_units, variant=",".join(services)) if services else None
+    return Probe("services", command, parse_units, variant=",".join(services))
 
 
-@check("host.services", probes=[units_probe])
-def running_services(node: NodeView, *, services: tuple[UnitName, ...] = ()) -> Outcomes:
+@declared_check("host.services", units_probe, otherwise="`services` declares no service")
+def running_services(node: NodeView, states: list[str], *, services: tuple[UnitName, ...] = ()) -> Outcomes:
     """The systemd units in `services` are running.
 
     One that is stopped, has failed or keeps restarting fails [not-running], as does one that is not installed
     [not-installed]. One that is still starting warns [starting]. Other units are not looked at, whatever their state.
     """
-    probe = units_probe(services)
-    if not probe:
-        yield skip("`services` declares no service")
-        return
-    states = node.read(probe)
     if len(states) != len(services):
         raise Blind("systemctl did not report every service")
     for name, state in zip(services, states, strict=True):
-        if state in ("active", "reloading", "refreshing"):
-            continue
+        summary, command = f"{name} is {state}", on_node(f"systemctl status --no-pager {shlex.quote(name)}")
+        report = Reporter(Action.RESTART_SERVICE, subject=name, observed=state, expected="active", command=command)
         if state == "activating":
-            verdict, code, action = warn, "starting", Action.WATCH
             advice = "If it stays so, its log shows what it is waiting for."
+            yield report.warn("starting", summary, advice, action=Action.WATCH)
         elif state == "not installed":
-            verdict, code, action = fail, "not-installed", Action.FIX_CONFIG
             advice = "Install it, or correct its name in `services`."
-        else:
-            verdict, code, action = fail, "not-running", Action.RESTART_SERVICE
+            yield report.fail("not-installed", summary, advice, action=Action.FIX_CONFIG)
+        elif state not in ("active", "reloading", "refreshing"):
             advice = f"Read why it stopped with `journalctl -b -u {name}`, then `systemctl restart {name}`."
-        yield verdict(
-            f"{name} is {state}",
-            code=code,
-            action=action,
-            subject=name,
-            observed=state,
-            expected="active",
-            advice=advice,
-            command=on_node(f"systemctl status --no-pager {shlex.quote(name)}"),
-        )
+            yield report.fail("not-running", summary, advice)
     yield ok("every declared service is running", observed=len(services))

@@ -7,8 +7,8 @@ from typing import Any
 
 from rackvet.api import Blind, Evidence, Exhibit, Fact, NodeView, Outcomes, Peer, Probe, check, ok, unknown
 from rackvet_checks.common.gpu_access import GPU_DEVICE_FILES, require_whole_node
-from rackvet_checks.host.filesystems import mounts_probe
 from rackvet_checks.host.interfaces import is_up, parse_interfaces
+from rackvet_checks.host.mounts import mounts_probe
 from rackvet_checks.software.fleet_versions import VERSION_PROBES, Pins, installed_on
 from rackvet_checks.sources.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, cluster_ports, compute_ports
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI

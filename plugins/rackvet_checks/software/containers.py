@@ -14,12 +14,12 @@ from rackvet.api import (
     PeerValue,
     Probe,
     compare_with_peers,
-    fail,
     ok,
     on_node,
     skip,
 )
 from rackvet_checks.common.gpus import gpu_check
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.rows import lines_before_end
 
 
@@ -72,33 +72,23 @@ def runtime(node: NodeView) -> Outcomes:
     yield Measure(None, {"container_toolkit": tools.toolkit})
     if tools.toolkit:
         advice = "Install the version of the others, then restart Docker or containerd on the drained node."
-        yield Fact(
-            PeerValue("NVIDIA Container Toolkit", tools.toolkit, advice, command=on_node("nvidia-ctk --version"))
-        )
+        command = on_node("nvidia-ctk --version")
+        yield Fact(PeerValue("NVIDIA Container Toolkit", tools.toolkit, advice, command=command))
 
     if tools.complaint and "permission" in tools.complaint.lower():
         raise Blind(f"this login may not use the GPUs: {tools.complaint}", "Give it access to /dev/nvidia*.")
     if tools.complaint is not None:
-        yield fail(
-            "nvidia-container-cli cannot reach the driver",
-            code="no-driver",
-            action=Action.FIX_CONFIG,
-            observed=tools.complaint,
-            advice="No container will start with a GPU. If nvidia-smi works, run `sudo ldconfig` and reinstall "
-            "libnvidia-container1 and libnvidia-container-tools.",
-            command=on_node("nvidia-container-cli --debug=/dev/stderr info"),
-        )
+        report = Reporter(Action.FIX_CONFIG, command=on_node("nvidia-container-cli --debug=/dev/stderr info"))
+        advice = "No container will start with a GPU. If nvidia-smi works, run `sudo ldconfig` and reinstall "
+        advice += "libnvidia-container1 and libnvidia-container-tools."
+        yield report.fail("no-driver", "nvidia-container-cli cannot reach the driver", advice, observed=tools.complaint)
     elif tools.sees_driver:
         yield ok(f"{'enroot' if tools.enroot else 'the container toolkit'} reaches the driver", observed=tools.toolkit)
     elif tools.cli:
         raise Blind("nvidia-container-cli named no driver", "Run `nvidia-container-cli info` on the node.")
     elif tools.enroot:
-        yield fail(
-            "enroot is installed without nvidia-container-cli",
-            code="cli-missing",
-            action=Action.FIX_CONFIG,
-            advice="Its GPU hook needs that tool, so GPU containers will not start. Install libnvidia-container-tools.",
-            command=on_node("command -v enroot nvidia-container-cli"),
-        )
+        report = Reporter(Action.FIX_CONFIG, command=on_node("command -v enroot nvidia-container-cli"))
+        advice = "Its GPU hook needs that tool, so GPU containers will not start. Install libnvidia-container-tools."
+        yield report.fail("cli-missing", "enroot is installed without nvidia-container-cli", advice)
     else:
         yield skip("nvidia-container-cli is not installed")

@@ -12,16 +12,19 @@ from rackvet.api import (
     NodeView,
     Outcomes,
     Probe,
-    check,
-    fail,
     ok,
     on_node,
-    skip,
     unknown,
 )
+from rackvet_checks.common.declared import declared_check
+from rackvet_checks.common.reporter import Reporter
 
 TOOLS = "/usr/local/cuda/gds/tools"
 DIRECT = {"Supported", "nvfs", "p2pdma", "dmabuf", "c2c"}  # newer releases list modes; `compat` copies through the host
+NO_PATH_ADVICE = (
+    "Reads will fail, or fall back silently to copies through host memory. Check that nvidia_fs is loaded and that the "
+    "storage driver with GDS support was built for the running kernel."
+)
 
 
 @dataclass(frozen=True)
@@ -49,43 +52,24 @@ GDSCHECK = Probe(
 )
 
 
-def _probe(gds_storage: str | None) -> Probe[GdsReport] | None:
-    return GDSCHECK if gds_storage else None
-
-
-@check("gpudirect.storage", probes=[_probe])
-def storage(node: NodeView, *, gds_storage: str | None = None) -> Outcomes:
+@declared_check("gpudirect.storage", lambda gds_storage: GDSCHECK, otherwise="no gds_storage is declared")
+def storage(node: NodeView, gds: GdsReport, *, gds_storage: str | None = None) -> Outcomes:
     """GPUDirect Storage works for the storage that the site uses.
 
     `gds_storage` is the type as gdscheck names it, such as NVMe, NFS, WekaFS or DDN EXAScaler; another name is unknown
     [unlisted]. It fails if gdscheck cannot verify the platform [unverified], or if that type has no direct path
     [no-direct-path]: gdscheck's closing line reports success even when no type has one.
     """
-    if not gds_storage:
-        yield skip("no gds_storage is declared")
-        return
-    report = node.read(GDSCHECK)
-    command = on_node(f"{TOOLS}/gdscheck -p")
-    names = (gds_storage.lower(), f"{gds_storage.lower()} p2pdma")
-    modes = [mode for name, mode in report.modes.items() if name.lower() in names]
-    if report.verdict != "succeeded":
+    report = Reporter(Action.FIX_CONFIG, command=on_node(f"{TOOLS}/gdscheck -p"))
+    names = (f"{gds_storage}".lower(), f"{gds_storage} p2pdma".lower())
+    modes = [mode for name, mode in gds.modes.items() if name.lower() in names]
+    if gds.verdict != "succeeded":
         advice = "Its output names what is missing, and cufile.log may add detail."
-        summary = "gdscheck cannot verify the platform"
-        yield fail(summary, code="unverified", action=Action.FIX_CONFIG, advice=advice, command=command)
+        yield report.fail("unverified", "gdscheck cannot verify the platform", advice)
     elif not modes:
         advice = "Set gds_storage to one of the types that it lists."
-        yield unknown(
-            f"gdscheck does not list {gds_storage}", code="unlisted", observed=list(report.modes), advice=advice
-        )
+        yield unknown(f"gdscheck does not list {gds_storage}", code="unlisted", observed=list(gds.modes), advice=advice)
     elif not any(DIRECT.intersection(mode.split(", ")) for mode in modes):
-        yield fail(
-            f"GPUDirect Storage has no direct path to {gds_storage}",
-            code="no-direct-path",
-            action=Action.FIX_CONFIG,
-            observed=modes[-1],
-            expected="Supported",
-            advice="Reads will fail, or fall back silently to copies through host memory. Check that nvidia_fs is "
-            "loaded and that the storage driver with GDS support was built for the running kernel.",
-            command=command,
-        )
+        summary = f"GPUDirect Storage has no direct path to {gds_storage}"
+        yield report.fail("no-direct-path", summary, NO_PATH_ADVICE, observed=modes[-1], expected="Supported")
     yield ok(f"GPUDirect Storage supports {gds_storage}")

@@ -2,7 +2,8 @@ import pytest
 from pydantic import ValidationError
 
 from rackvet.api import Evidence
-from rackvet_checks.host.filesystems import disk, mounts_probe, shared_mounts
+from rackvet_checks.host.disk import disk
+from rackvet_checks.host.mounts import mounts_probe, shared_mounts
 from tests.support.judging import collect, judge, only, remembered, statuses, view
 
 KEY = mounts_probe((), 10).key

@@ -7,7 +7,8 @@ import pytest
 from rackvet.api import ClusterState, Evidence, NodeState
 from rackvet.engine.judge import judge_node
 from rackvet.scheduler.kubernetes_objects import node_states
-from rackvet_checks.software.schedulers import k8s_node, slurm_node
+from rackvet_checks.software.kubernetes import k8s_node
+from rackvet_checks.software.slurm import slurm_node
 from rackvet_sim.cluster import Cluster
 from tests.support.judging import collect, judge, only, step, view
 
