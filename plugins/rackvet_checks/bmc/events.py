@@ -58,8 +58,9 @@ def events(node: NodeView, log: EventLog | None, *, window: Duration = 86400) ->
             component=Component("sensor", source),
             observed=f"{text[:160]}{when}{count}",
             action=Action.WATCH,
-            advice="It may be over: see whether it matches a crash, a failed job or work on the rack. If it comes "
-            "back, or is a processor, memory or PCIe error, send the vendor the log. Save the log before any clearing.",
+            advice="The fault may have passed. See whether its time matches a crash, a failed job or work on the rack. "
+            "If it comes back, or is a processor, memory or PCIe error, send the vendor the event log. Save the log "
+            "before anyone clears it.",
             command=on_node("sudo ipmitool sel elist last 50"),
         )
     if log.missed:

@@ -17,7 +17,7 @@ LEAK_ADVICE = (
 )
 ALARM_ADVICE = (
     "For a temperature, check the inlet air, blocked vents and the neighbouring nodes. Reseat a stopped fan and "
-    "replace it if it stays so. For a voltage or a fault state, call the vendor with the BMC's event log."
+    "replace it if it stays still. For a voltage or a fault state, call the vendor with the BMC's event log."
 )
 BOARD_ADVICE = (
     "The state can outlast its cause, so see whether the other checks agree. If it survives a power cycle, send the "

@@ -101,7 +101,8 @@ def gpu_power(node: NodeView, *, power_limit_watts: PositiveInt | None = None) -
                 observed=limit,
                 expected=expected,
                 advice=f"The slowest GPU sets a job's pace. Restore it with `nvidia-smi -pl {expected:g}`, and look "
-                "for a cap in the BMC if it does not hold. If the limit is meant, set this check's power_limit_watts.",
+                "for a cap in the BMC if it does not hold. If the limit is intended, set this check's "
+                "power_limit_watts.",
                 **about(gpu),
             )
     yield ok("power limits are as expected")

@@ -33,8 +33,8 @@ NO_DEVICES = re.compile(r"^No devices were found", re.MULTILINE)
 FALLOUT = ("gpu.*", "!gpu.xid", "nvlink.*", "dcgm.*", "gpudirect.*", "container.*", "slurm.node", "k8s.node")
 NEED_THE_REPORT = ("cuda.*", "hardware.*", "fleet.versions")
 ADVICE = (
-    "Look for Xid 79 in the kernel log, then drain the node and reboot it; power-cycle it if the GPU stays away. If it "
-    "still does, or drops out again, send the vendor the output of nvidia-bug-report.sh."
+    "Look for Xid 79 in the kernel log, then drain the node and reboot it. If the GPU is still missing, power-cycle "
+    "the node. If that fails, or the GPU drops out again, send the vendor the output of nvidia-bug-report.sh."
 )
 COMMAND = on_node("nvidia-smi -L; lspci -d 10de:")
 

@@ -18,7 +18,7 @@ RECOVERIES = {
     "Recover IMEX Domain": ("imex-domain", Action.RESTART_SERVICE, IMEX_ADVICE),  # as Xid 154 spells it
 }
 REPLACE_ADVICE = (
-    "No reset mends this, so keep the node drained. Ask the vendor for the field diagnostic and a replacement, with "
+    "A reset will not help, so keep the node drained. Ask the vendor for the field diagnostic and a replacement, with "
     "the output of nvidia-bug-report.sh."
 )
 REPAIR_ADVICE = f"{RESET_ADVICE} That applies the repair. Call the vendor if it comes back."

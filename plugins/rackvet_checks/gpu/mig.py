@@ -13,7 +13,8 @@ from rackvet_checks.sources.nvidia_smi import Gpu, smi_probe
 MigProfile = Annotated[str, StringConstraints(pattern=r"^([0-9]+c\.)?[0-9]+g\.[0-9]+gb\S*$")]
 MigLayout = list[MigProfile] | dict[NonNegativeInt, list[MigProfile]]
 LAYOUT_ADVICE = (
-    "Set the mode with `nvidia-smi -i INDEX -mig 1` or 0, and create instances with `nvidia-smi mig -cgi LIST -C`."
+    "Turn MIG on with `nvidia-smi -i INDEX -mig 1`, or off with `-mig 0`. While it is on, jobs need instances, "
+    "which `nvidia-smi mig -cgi LIST -C` creates."
 )
 
 

@@ -60,8 +60,8 @@ REMEDIES = {
     ),
     "reboot": (
         Action.REBOOT,
-        "Drain the node and save `sudo nvidia-bug-report.sh` before you reboot; power-cycle it if the GPU stays away. "
-        "If it happens again, call the vendor.",
+        "Drain the node, run `sudo nvidia-bug-report.sh`, and then reboot. If the GPU is still missing, power-cycle "
+        "the node. If it happens again, call the vendor.",
     ),
     "start": (
         Action.REBOOT,

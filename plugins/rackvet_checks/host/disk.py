@@ -27,7 +27,7 @@ BROKEN_ADVICE = (
     "The kernel does this to a file system after a disk error or corruption. Read the kernel log and the drive's "
     "health before you reboot and run fsck."
 )
-FULL_ADVICE = "Clear what has grown: usually container images, logs, core dumps or old job data."
+FULL_ADVICE = "Free some space. The usual causes are container images, logs, core dumps and old job data."
 
 Percent = Annotated[float, Field(gt=0, le=100)]
 

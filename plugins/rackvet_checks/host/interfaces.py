@@ -104,7 +104,7 @@ def _settings(part: Component, wanted: Interface, files: Files) -> Outcomes:
     if down or len(members) < (wanted.members or 0):  # which also accounts for a lower speed
         report = Reporter(Action.CHECK_FABRIC, component=part, command=on_node(f"cat /proc/net/bonding/{name}"))
         lost = f"{', '.join(down)} down" if down else f"{len(members)} of {wanted.members}"
-        advice = "It still carries traffic, with less to spare. Check the member's cable and switch port."
+        advice = "The bond still works, but has less redundancy. Check the member's cable and switch port."
         yield report.warn("member-lost", "a bond has lost a member", advice, observed=lost)
     elif wanted.speed and not speed.isdecimal():
         yield unknown("an interface reports no speed", component=part, advice="Declare it without a speed.")

@@ -27,7 +27,7 @@ HARDWARE = {
     Kind.AER: (
         "PCIe errors",
         "PCIe",
-        "Name the device with `lspci -vv -s ADDRESS`, and compare LnkSta with LnkCap. Errors that survive a power "
+        "Find the device with `lspci -vv -s ADDRESS`, and compare LnkSta with LnkCap. Errors that survive a power "
         "cycle mean a badly seated or failing card, riser or tray: call the vendor.",
     ),
 }

@@ -178,8 +178,8 @@ def _component(name: str, serial: str | None) -> Component:
 def _missing(drives: list[Drive], expected: int | None) -> Iterator[Result]:
     command = on_node("sudo dmesg -T | grep -i nvme | tail -n 40")
     report = Reporter(Action.INSPECT_HARDWARE, command=command, explains=("host.raid", "host.disk"))
-    advice = "Look for the drive in the kernel log and with `lspci`, and power-cycle the node. If it stays away or "
-    advice += "drops out again, have the vendor replace it; a RAID 0 cache that it was part of has to be made anew."
+    advice = "Look for the drive in the kernel log and with `lspci`, and power-cycle the node. If it is still "
+    advice += "missing or drops out again, have the vendor replace it. A RAID 0 cache that used it has to be recreated."
     for drive in drives:
         if drive.state != "live":
             summary, part = "an NVMe controller is not live", _component(drive.name, drive.serial)

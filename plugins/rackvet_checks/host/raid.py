@@ -78,7 +78,7 @@ def raid(node: NodeView) -> Outcomes:
         part, faulty = Component("array", array.name), f"faulty: {', '.join(array.faulty)}" if array.faulty else None
         report = Reporter(Action.REPLACE_HARDWARE, component=part, observed=faulty, command=on_node("cat /proc/mdstat"))
         if array.stopped:
-            advice = "Find the missing member in the kernel log. A RAID 0 array cannot be rebuilt, only made anew."
+            advice = "Find the missing member in the kernel log. A RAID 0 array cannot be rebuilt, only recreated."
             yield report.fail("stopped", "a RAID array is not running", advice, action=Action.INSPECT_HARDWARE)
         elif array.missing and array.rebuilding:
             advice = "It is slower, and has less redundancy, until the recovery in /proc/mdstat ends."

@@ -49,7 +49,7 @@ def running_services(node: NodeView, states: list[str], *, services: tuple[UnitN
         summary, command = f"{name} is {state}", on_node(f"systemctl status --no-pager {shlex.quote(name)}")
         report = Reporter(Action.RESTART_SERVICE, subject=name, observed=state, expected="active", command=command)
         if state == "activating":
-            advice = "If it stays so, its log shows what it is waiting for."
+            advice = "If it does not finish starting, its log shows what it is waiting for."
             yield report.warn("starting", summary, advice, action=Action.WATCH)
         elif state == "not installed":
             advice = "Install it, or correct its name in `services`."

@@ -27,7 +27,7 @@ def ready(node: NodeView) -> Outcomes:
             action=Action.INSPECT_HARDWARE,
             observed=len(cards),
             expected=wanted,
-            advice="Power-cycle the node, since a reboot may not reset a DPU. If it stays away, call the vendor.",
+            advice="Power-cycle the node, since a reboot may not reset a DPU. If it is still missing, call the vendor.",
             command=on_node("lspci -d 15b3:"),
             explains=("net.interfaces",),
         )

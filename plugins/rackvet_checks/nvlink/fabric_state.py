@@ -54,7 +54,7 @@ def _unhealthy(gpu: Gpu) -> Result:
         subject=gpu.label,
         observed=_symptoms(gpu) or gpu.fabric.health,
         advice="A route through the NVSwitches is down or short of links. Read Fabric Manager's log, and reboot the "
-        "drained node. If it stays, call the vendor.",
+        "drained node. If that does not help, call the vendor.",
         command=on_node(f"nvidia-smi -q -i {gpu.index} | grep -A12 Fabric"),
         explains=_FALLOUT,
     )

@@ -71,7 +71,8 @@ def _short_of_switch(matrix: Topology, gpus: list[str], wanted: int) -> list[Res
             observed=matrix.paths[one][other],
             expected=f"NV{wanted}",
             advice="Collectives slow down or fall back to PCIe. Read `nvidia-smi nvlink -s` and Fabric Manager's log, "
-            "and reboot the drained node. If it stays, send the vendor the output of `sudo nvidia-bug-report.sh`.",
+            "and reboot the drained node. If that does not help, send the vendor the output of "
+            "`sudo nvidia-bug-report.sh`.",
             command=_SHOW,
             explains=("dcgm.diag",),
         )
