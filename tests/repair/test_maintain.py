@@ -151,6 +151,35 @@ def test_a_drain_that_an_administrator_takes_over_meanwhile_stays_and_stops_it(s
     assert (maintain("--apply").code, scheduler.drained, played(site)) == (1, {"dgx01": "smells of smoke"}, ["dgx01"])
 
 
+@pytest.mark.parametrize(("harm", "since"), [("unfit", "taken over"), ("unfit", "busy"), ("cut short", "silent")])
+def test_a_canary_that_cannot_be_tried_again_keeps_the_others_untouched(
+    site, scheduler, maintain, monkeypatch, harm, since
+):
+    def play(node):
+        site.plant(node)
+        if harm == "cut short":
+            raise KeyboardInterrupt
+
+    def greet(job, patience):
+        if job.node == "dgx01":
+            raise Stopped("takes no login; left alone")
+
+    site.on_playbook = play
+    maintain("--apply")
+    site.on_playbook = lambda node: None
+    if since == "taken over":
+        scheduler.drain("dgx01", "looking into it")
+    elif since == "busy":
+        scheduler.set("dgx01", busy=True)
+    else:
+        monkeypatch.setattr(node_maintenance.NodeMaintenance, "_greet", greet)
+    options = ("--max-nodes", 4, "--wait", 0, "--apply")
+    done = maintain(*options)
+    assert (done.code, played(site), list(scheduler.drained)) == (1, ["dgx01"], ["dgx01"]), done.out
+    assert "leave it out of -w" in done.out
+    assert rackvet("maintain", site.folder / "upgrade.yml", "-w", "dgx[02-04]", *options).code == 0
+
+
 def test_the_controller_is_never_rebooted(site, scheduler, maintain, monkeypatch):
     monkeypatch.setattr("socket.gethostname", lambda: "dgx01")
     done = maintain("--reboot", "--apply")

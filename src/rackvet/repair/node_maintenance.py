@@ -40,6 +40,10 @@ class Procedure:
     settle: float
     warn: Callable[[str], None]
 
+    @property
+    def why(self) -> str:
+        return f"maintenance: {self.playbook.stem}"
+
 
 class NodeMaintenance(ExitStack):
     """The node stays locked until it is closed."""
@@ -64,7 +68,7 @@ class NodeMaintenance(ExitStack):
         self._node = node
         self._run_id = run_id
         self._outage = Outage(operation, ownership, ansible, node, run_id, is_repair=False)
-        self._why = f"maintenance: {procedure.playbook.stem}"
+        self._why = procedure.why
         self._faults: Sequence[Fault] = ()
         self._boot_id: str | None = None
         self._was_in_service = False

@@ -26,6 +26,7 @@ from rackvet.repair.run_playbook import hosts_of
 from rackvet.store.locks import exclusively
 
 _WIND_DOWN_SECONDS = 15
+_HOLDS_UP = "has not passed since the playbook, so no other node is started; to go on without it, leave it out of -w"
 
 
 class Rollout:
@@ -50,6 +51,7 @@ class Rollout:
         self._done = {entry.node for entry in verdicts if entry.ending is Ending.DONE} | (self._being_resumed() - held)
         unfit = {entry.node for entry in verdicts} - self._done
         self._is_proven = bool(verdicts) and verdicts[-1].ending is Ending.DONE and not unfit & self._nodes.keys()
+        self._in_doubt = self._played_and_not_resumed() & self._nodes.keys() - self._done
         self._pending: list[str] = []
         self._active: list[NodeMaintenance] = []
         self._unfit: list[str] = []  # in this command
@@ -90,6 +92,16 @@ class Rollout:
                 deeds[entry.node].append(entry.deed)
         return {node for node, done in deeds.items() if done[-2:] == [Deed.PLAYBOOK, Deed.RESUME]}
 
+    def _played_and_not_resumed(self) -> set[str]:
+        """Whoever holds these nodes now, nothing has shown that the playbook did them no harm."""
+        played = set()
+        for entry in self._operation.journal.entries():
+            if (entry.deed, entry.run_id, entry.why) == (Deed.PLAYBOOK, self._id, self._procedure.why):
+                played.add(entry.node)
+            elif (entry.deed, entry.ending) == (Deed.RESUME, Ending.DONE):
+                played.discard(entry.node)
+        return played
+
     def _plan(self) -> bool:
         operation, procedure = self._operation, self._procedure
         if missed := self._nodes.keys() - hosts_of(self._ansible, procedure.playbook, self._nodes, procedure.extra):
@@ -100,6 +112,9 @@ class Rollout:
             with operation.attending(node):
                 self._job(node)
                 self._pending.append(node)
+        if out_of_reach := self._in_doubt - set(self._pending):
+            operation.complain(fold(out_of_reach), _HOLDS_UP)
+            return False
         if not self._pending:
             return operation.is_applied(False)
 
@@ -128,12 +143,12 @@ class Rollout:
         return job
 
     def _in_order(self) -> list[str]:
-        """Those that an earlier command left out, the unfit before all; then the idle, and the least busy."""
+        """Those that an earlier command left out, the played before all; then the idle, and the least busy."""
         states = self._ownership.states if self._ownership else {}
 
         def place(node: str) -> tuple[bool, bool, bool, int]:
             left, state = self._open.get(node), states.get(node)
-            is_unfit = bool(left and left.ending is Ending.FAILED)
+            is_unfit = node in self._in_doubt or bool(left and left.ending is Ending.FAILED)
             return not is_unfit, not left, bool(state and state.busy), len(state.jobs) if state else 0
 
         return sorted(self._pending, key=place)
@@ -144,7 +159,8 @@ class Rollout:
                 if self._ownership:
                     self._ownership.refresh()
                 held = self._held()
-                may_go = [node for node in self._in_order() if node in held or len(held) < self._cap()]
+                due = (node for node in self._in_order() if node in self._in_doubt or not self._in_doubt)
+                may_go = [node for node in due if node in held or len(held) < self._cap()]
                 if not may_go:
                     return
                 self._pending.remove(node := may_go[0])
@@ -160,8 +176,6 @@ class Rollout:
                 job.begin(left)
             except Stopped:
                 self._active = [job for job in self._active if job.node != node]
-                if left and left.run_id == self._id and left.ending is Ending.FAILED:  # for all we know, it still is
-                    self._unfit.append(node)
                 raise
 
     def _is_free(self, job: NodeMaintenance) -> bool:
@@ -185,6 +199,7 @@ class Rollout:
             try:
                 job.finish(play.exception())
                 self._done.add(job.node)
+                self._in_doubt.discard(job.node)
                 self._is_proven = True
             except Stopped as stop:  # whatever the cause, nothing shows that the playbook did it no harm
                 self._operation.complain(job.node, str(stop))
@@ -199,6 +214,8 @@ class Rollout:
         done = self._done & self._nodes.keys()
         if self._unfit:
             self._operation.complain(None, f"The rollout stopped at {fold(self._unfit)}, and tries it first next time.")
+        elif self._pending and (stuck := self._in_doubt - set(self._pending)):
+            self._operation.complain(fold(stuck), _HOLDS_UP)
         elif self._pending:
             self._operation.complain(None, f"rackvet holds {fold(self._held())}, and the cap is {self._cap()}.")
         left = self._nodes.keys() - done
