@@ -67,6 +67,10 @@ safe_to_clear:
   - {action: check-application}
   - {action: check-fabric}
 
+# What the health check drains although the whole cluster may share it, as NHC does. `health.drain` replaces this.
+drained_though_shared:
+  - {check: host.mounts}
+
 # What a job leaves behind. An Epilog gives it time to go, and only a node with no job can show that it has.
 leftovers:
   - {check: gpu.idle}

@@ -14,7 +14,7 @@ from rackvet.model.scheduling import NodeState
 from rackvet.repair import health_loop, hook_record, operation
 from rackvet.repair.hook_record import HookDrain, Outlook, Trail, hook_drain
 from rackvet.repair.rules import Rule, rules
-from rackvet.scheduler import reading
+from rackvet.scheduler import SchedulerError, reading
 from rackvet_sim.cluster import Cluster
 from tests.support.commands import rackvet
 from tests.support.gate import as_local
@@ -181,6 +181,25 @@ def test_over_the_cap_or_without_slurm_a_hook_drains_nothing_and_exits_0(site, s
     assert (list(slurm.drained), slurm.fake.states["dgx01"].comment) == (["dgx03"], None)
 
 
+@pytest.mark.parametrize("is_down", [False, True])
+@pytest.mark.parametrize(("fault", "code"), [("memory", 1), ("service", 0)])
+def test_a_fault_that_the_site_puts_past_the_cap_always_keeps_the_job_off(site, slurm, is_down, fault, code):
+    site.configure(past_cap=["memory"])
+    slurm.drain("dgx03", "rackvet: x (run 1)")
+    slurm.fake.is_down = is_down
+    site.plant("dgx01", fault)
+    assert (hook(site, "dgx01", "prolog").code, "dgx01" in slurm.drained) == (code, bool(code) and not is_down)
+
+
+@pytest.mark.parametrize(("comment", "codes"), [("", [1, 0]), ("rack 4", [0, 0])])
+def test_if_scontrol_fails_a_prolog_with_a_place_under_the_cap_has_slurm_drain_it(site, slurm, comment, codes):
+    slurm.drain = mock.Mock(side_effect=SchedulerError("scontrol gave no answer within 5 s"))
+    for node in NODES:
+        slurm.comment(node, comment)
+        site.plant(node)
+    assert [hook(site, node, "prolog").code for node in NODES[:2]] == codes
+
+
 @pytest.mark.parametrize(("age", "drained"), [(0, []), (600, ["dgx02"])])
 def test_another_nodes_claim_counts_until_it_is_stale(site, slurm, age, drained):
     slurm.comment("dgx01", str(Trail(claimed=int(time.time()) - age)))
@@ -209,15 +228,20 @@ def test_a_disk_that_cannot_be_written_does_not_stop_a_drain(site, slurm, tmp_pa
     assert list(slurm.drained) == ["dgx01"]
 
 
-@pytest.mark.parametrize("wanted", [[], ["host.mounts"]])
-def test_a_dead_mount_drains_only_where_the_site_asks(slurm, tmp_path, monkeypatch, wanted):
+@pytest.mark.parametrize(
+    ("name", "wanted", "drains"),
+    [("health-check", None, 1), ("health-check", [], 0), ("prolog", None, 0), ("prolog", ["host.mounts"], 1)],
+)
+def test_a_dead_mount_drains_from_the_health_check_unless_the_site_says_otherwise(
+    slurm, tmp_path, monkeypatch, name, wanted, drains
+):
     monkeypatch.setattr("rackvet.config.plugins.entry_points", entry_points)
     cluster = Cluster.create(tmp_path / "cluster", 1)
     cluster.plant("dgx01", "mount-stale")
     environment = as_local(cluster.render("dgx01"), health={"drain": wanted})
     with mock.patch.dict(os.environ, environment, SLURMD_NODENAME="dgx01", RACKVET_STATE_DIR=str(tmp_path)):
-        done = rackvet("gate", "--hook", "prolog", "--only", "host.mounts", "--budget", "1m")
-    assert ("host.mounts" in done.out, done.code, len(slurm.drained)) == (True, len(wanted), len(wanted))
+        done = rackvet("gate", "--hook", name, "--only", "host.mounts", "--budget", "1m")
+    assert ("host.mounts" in done.out, done.code, len(slurm.drained)) == (True, drains, drains)
 
 
 def test_observing_changes_nothing(site, slurm):

@@ -78,7 +78,8 @@ class HealthLoop(Strict):
     flap_window: Annotated[Duration, Field(gt=0)] = 86400
     resume: list[str] = Field(default_factory=list)  # globs of the checks or codes that are also safe to clear
     keep: list[str] = Field(default_factory=list)  # and of those that are not
-    drain: list[str] = Field(default_factory=list)  # and of those that drain even if the cluster is likelier to blame
+    drain: list[str] | None = None  # those that drain though the cluster is likelier to blame; None for the usual ones
+    past_cap: list[str] = Field(default_factory=list)  # and those that drain whatever the cap, or if it is not known
 
 
 class Settings(Strict):

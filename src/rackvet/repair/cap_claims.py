@@ -18,12 +18,15 @@ CLAIM_SECONDS = 8.0  # how long the first nodes by name wait for the others to g
 
 
 @contextmanager
-def place_under_the_cap(slurm: Slurm, own: str, limits: RepairLimits) -> Iterator[None]:
+def place_under_the_cap(slurm: Slurm, own: str, limits: RepairLimits) -> Iterator[bool]:
     """A node says in its Comment that it is about to drain, and
-    goes on only once a later reading shows the drains and the claims together to be within the cap."""
+    goes on only once a later reading shows the drains and the claims together to be within the cap.
+
+    Yields whether the other nodes can see its claim. One that they can see holds its place even if the drain fails.
+    """
     states = slurm.states()
     cap = cap_for(len(states), limits)
-    deadline, has_claimed = time.monotonic() + CLAIM_SECONDS, False
+    deadline, has_claimed, has_place = time.monotonic() + CLAIM_SECONDS, False, False
     try:
         while True:
             held = held_by_rackvet(states) - {own}
@@ -41,9 +44,10 @@ def place_under_the_cap(slurm: Slurm, own: str, limits: RepairLimits) -> Iterato
             else:
                 raise Stopped(f"the cap is {cap}, and rackvet holds or is draining {fold(held | rivals)}")
             states = slurm.states()
-        yield
-    except (Stopped, SchedulerError):
-        if has_claimed:
+        has_place = True
+        yield bool((trail := Trail.read(own, states[own])) and trail.is_claiming)
+    except (Stopped, SchedulerError) as stop:
+        if has_claimed and not (has_place and isinstance(stop, SchedulerError)):
             note(slurm, own, lambda trail: replace(trail, claimed=None))
         raise
 

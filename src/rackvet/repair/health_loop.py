@@ -44,6 +44,7 @@ class Hook:
         self._slurm = Slurm(SLURM_SECONDS)
         self._database = Database(patience=1, warn=lambda message: None)
         self._well_file = self._database.path.with_name(f"well-{self._node}")
+        self._cap_allows = False  # whether a drain of this node is known to be allowed
 
     def run(self, look: Look, ends: float) -> Decision:
         """`ends` is for the looking. A Prolog or Epilog asks Slurm nothing about a node that is fit."""
@@ -62,10 +63,15 @@ class Hook:
         return self._take_out(decision) if decision.unfit else decision
 
     def _with_shared_faults(self, look: Look, no_jobs: bool) -> Decision:
-        """A site may want a node drained even for what is usually the cluster's fault, such as a dead mount."""
-        decision = look(no_jobs)
+        """What is usually the cluster's fault, such as a dead mount, may be this node's. The cap bounds a mistake."""
+        decision, globs = look(no_jobs), self._settings.health.drain
+        usual = rules().drained_though_shared if self._name == "health-check" else ()
+
+        def is_wanted(check: str, result: Result) -> bool:
+            return any(r.matches(check, result) for r in usual) if globs is None else _is_among(globs, check, result)
+
         failures = (found for found in decision.doubts if found.status is Status.FAIL)
-        wanted = [found for found in failures if _is_among(self._settings.health.drain, found.lead)]
+        wanted = [found for found in failures if is_wanted(decision.names[found.lead.check], found.lead)]
         return replace(decision, unfit=[*decision.unfit, *wanted])
 
     def _health_check(self, look: Look) -> Decision:
@@ -90,15 +96,21 @@ class Hook:
         return replace(decision, remark="resumed")
 
     def _take_out(self, decision: Decision) -> Decision:
+        """If scontrol fails, a Prolog's or Epilog's exit of 1 still has Slurm drain the node, which no guard sees."""
         self._forget_being_well()
+        results = (result for found in decision.unfit for result in found.results)
+        past_cap = any(_is_among(self._settings.health.past_cap, decision.names[r.check], r) for r in results)
+        self._cap_allows = past_cap
         try:
             with self._alone():
-                return replace(decision, remark=self._drain(decision))
+                return replace(decision, remark=self._drain(decision, past_cap))
         except (Stopped, SchedulerError) as stop:
-            return replace(decision, remark=str(stop), is_spared=True)
+            slurm_may_drain = self._cap_allows and isinstance(stop, SchedulerError) and self._name != "health-check"
+            return replace(decision, remark=str(stop), is_spared=not slurm_may_drain)
 
-    def _drain(self, decision: Decision) -> str:
+    def _drain(self, decision: Decision, past_cap: bool) -> str:
         state = self._slurm.state(self._node)
+        self._cap_allows |= state.drained
         earlier = sealed_drain(self._node, state)
         if state.drained and not hook_drain(self._node, state):
             return f"already drained by {state.by or 'someone'}"
@@ -106,9 +118,10 @@ class Hook:
         if earlier and (_checks(drain), drain.outlook) == (_checks(earlier), earlier.outlook):
             return "already drained"
         with ExitStack() as stack:
-            if not state.drained:
-                stack.enter_context(place_under_the_cap(self._slurm, self._node, self._settings.repair))
-            ownership = self._ownership()
+            if not (state.drained or past_cap):
+                place = place_under_the_cap(self._slurm, self._node, self._settings.repair)
+                self._cap_allows = stack.enter_context(place)
+            ownership = self._ownership(past_cap)
             ownership.drain_with(self._node, drain.reason, drain.run_id, drain.faults)
             note(self._slurm, self._node, lambda trail: replace(trail.with_drain(drain), claimed=None))
         return "drained" if drain.outlook is Outlook.CLEARS else "drained until a person resumes it"
@@ -139,7 +152,7 @@ class Hook:
     def _is_safe_to_clear(self, check: str, result: Result) -> bool:
         health = self._settings.health
         is_usually = any(rule.matches(check, result) for rule in rules().safe_to_clear)
-        return not _is_among(health.keep, result) and (is_usually or _is_among(health.resume, result))
+        return not _is_among(health.keep, check, result) and (is_usually or _is_among(health.resume, check, result))
 
     def _past_drains(self, state: NodeState) -> set[int]:
         """When each began. A node with no disk has only its Comment, and one whose Comment is taken only its disk."""
@@ -199,9 +212,12 @@ class Hook:
                 lambda trail: trail.with_drain(replace(drain, ended=max(int(time.time()), drain.began))),
             )
 
-    def _ownership(self) -> DrainOwnership:
+    def _ownership(self, past_cap: bool = False) -> DrainOwnership:
+        def cap(size: int) -> int:
+            return size if past_cap else cap_for(size, self._settings.repair)
+
         journal = HookJournal(self._database, f"{self._name}@{self._node}")
-        return DrainOwnership(self._slurm, journal, lambda size: cap_for(size, self._settings.repair), take_over=False)
+        return DrainOwnership(self._slurm, journal, cap, take_over=False)
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -212,8 +228,9 @@ class Hook:
             yield
 
 
-def _is_among(globs: Sequence[str], result: Result) -> bool:
-    return any(fnmatchcase(name, glob) for glob in globs for name in (result.check, result.code or result.check))
+def _is_among(globs: Sequence[str], check: str, result: Result) -> bool:
+    """`check` is its name, which a runbook's `id` may hide."""
+    return any(fnmatchcase(name, glob) for glob in globs for name in (check, result.check, result.code or check))
 
 
 def _checks(drain: HookDrain) -> dict[str, bool]:

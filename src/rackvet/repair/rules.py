@@ -49,6 +49,7 @@ class Rules(Strict):
     idle_check: str
     hindrances: list[Rule] = Field(default_factory=list)
     safe_to_clear: list[Rule] = Field(default_factory=list)
+    drained_though_shared: list[Rule] = Field(default_factory=list)
     leftovers: list[Rule] = Field(default_factory=list)
     mixed_versions: list[Rule] = Field(default_factory=list)
     proofs: list[Proof] = Field(default_factory=list)
