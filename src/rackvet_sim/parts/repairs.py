@@ -72,6 +72,7 @@ def _packages(node: SimNode, effect: str) -> None:
     )
     node.respond("apt-cache", "madison *", f"shift; for name; do {offers}; done")
     node.answer("apt-get", "update")
+    node.answer("apt-get", "install * --simulate")
     for offered, change in ((DRIVER, "upgrade"), (OLDER_DRIVER, "downgrade")):
         together = " ".join(f"{name}={offered}-1" for name in (*others, package))
         node.respond("apt-get", f"install * {together}", ":" if offered == node.driver else f"{effect} {change}-driver")
