@@ -173,6 +173,13 @@ def test_lemons_count_episodes_and_follow_a_gpu_that_moves(database):
     assert [event.result.change.value for event in past.events] == ["new", "cleared"]
 
 
+def test_a_problem_that_came_and_went_is_cleared_once_for_each_episode(database):
+    for night, status in enumerate(["fail", "pass"] * 2 + ["pass"] * 3):
+        last = save(database, result("n1", "c", status), night=night)
+    assert last.has_news
+    assert [event.result.change.value for event in load_events(database, 0)] == ["new", "cleared"] * 2
+
+
 @pytest.mark.parametrize(("after", "repaired", "lemons"), [("pass", False, 0), ("fail", True, 0), ("fail", False, 1)])
 def test_the_reboot_that_was_to_mend_a_fault_is_no_second_episode(database, after, repaired, lemons):
     first = save(database, result("n1", "xid", "fail"))

@@ -51,7 +51,20 @@ _EVENTS = """
 def load_events(database: Database, since: float, nodes: Collection[str] | None = None) -> list[Event]:
     with database.reading() as store:
         rows = (row for node, *row in store.execute(_EVENTS, [since]) if nodes is None or node in nodes)
-        return [event for row in rows if (event := database.intact("changes", _event, *row))]
+        return list(_cleared_once(event for row in rows if (event := database.intact("changes", _event, *row))))
+
+
+def _cleared_once(events: Iterable[Event]) -> Iterator[Event]:
+    """A problem that came and went is cleared again once it has stayed away. That is news to tell, but no event."""
+    untold = set()
+    for event in events:
+        result = event.result
+        episode = event.runbook, result.node, result.check, result.subject, result.first_seen
+        if result.change is Change.CLEARED and result.returns:
+            untold.add(episode)
+        elif result.change is Change.CLEARED and episode in untold:
+            continue
+        yield event
 
 
 def _event(run_id: str, runbook: str, started: float, result: bytes, since: float | None) -> Event:
