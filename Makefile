@@ -19,7 +19,7 @@ lint: .venv/lint.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	PATH="$(abspath $(BIN)):$$PATH" ansible-lint -q --offline --strict --profile production playbooks
+	PATH="$(abspath $(BIN)):$$PATH" ansible-lint -q --offline --strict --profile production playbooks examples/maintenance
 
 docs: .venv/base.installed
 	$(BIN)/python -m tests.support.manual > docs/checks.md

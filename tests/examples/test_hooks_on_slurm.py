@@ -132,6 +132,21 @@ def test_a_jobs_hook_drains_under_the_cap_and_the_head_node_resumes(site, lab, n
     assert (done.code, reasons(lab)) == (0, {}), done.out + done.err
 
 
+def test_if_scontrol_cannot_drain_slurm_does_so_for_the_prolog_within_the_cap(site, lab):
+    for node in ("dgx03", "dgx04"):
+        site.plant(node)
+        site.plant(node, "prolog-on")
+    broken = f'#!/bin/sh\ncase $* in *State=DRAIN*) exit 1 ;; esac\nexec {program("scontrol")} "$@"\n'
+    executable(site.folder / "scontrol", broken)
+    try:
+        lab.submit("--nodelist=dgx03", script="true")
+        wait_until(lambda: lab.state("dgx03")[0] == "drained", "the first node is drained", 90)
+        lab.wait_for_job(lab.submit("--nodelist=dgx04", script="true"), "COMPLETED")
+    finally:
+        (site.folder / "scontrol").unlink()
+    assert reasons(lab) == {"dgx03": "Prolog error"}
+
+
 @pytest.mark.parametrize("example", ["prolog.sh", "epilog.sh", "health-check.sh"])
 def test_a_broken_installation_drains_nothing(tmp_path, example):
     executable(tmp_path / "rackvet", "#!/bin/sh\necho Traceback >&2; exit 1\n")
