@@ -32,8 +32,8 @@ def session(path):
 
 
 def plain(text):
-    """Without what differs between two runs: their ids, all numbers, and where lines are wrapped."""
-    return " ".join(re.sub(r"\b\d{8}-\d{6}-\w{4}\b|(?<![a-zA-Z_\d])\d+(\.\d+)*", "0", text).split())
+    """Without what differs between two runs: ids, times, numbers, and where lines are wrapped."""
+    return " ".join(re.sub(r"\d{8}-\d{6}-\w{4}|T[\d:]{8}Z|(?<![a-zA-Z_\d])\d+(\.\d+)*", "0", text).split())
 
 
 def left_out(shown, printed):
