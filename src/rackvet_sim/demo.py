@@ -128,7 +128,8 @@ def _write_site(cluster: Cluster, ssh_config: Path, redfish: RedfishServer) -> N
         name: {"rackvet_sysroot": str(cluster.node(name).sysroot), **redfish.host_vars(name)} for name in cluster.names
     }
     ansible = {"ansible_python_interpreter": sys.executable, "ansible_pipelining": True}
-    (cluster.folder / "hosts.yml").write_text(yaml.safe_dump({"dgx": {"hosts": hosts, "vars": ansible}}))
+    shared = {**ansible, "rackvet_labels": {"simulated": "yes"}}  # so that no report passes for a real one
+    (cluster.folder / "hosts.yml").write_text(yaml.safe_dump({"dgx": {"hosts": hosts, "vars": shared}}))
     site_vars = declared()
     if cluster.profile == "gb200":
         site_vars["rack_trays"] = min(map(len, racks_of(len(cluster.names))))

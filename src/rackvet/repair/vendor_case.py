@@ -13,8 +13,8 @@ from rackvet.model.nodeset import fold, natural_key
 from rackvet.model.parts import Component, Measure
 from rackvet.model.recording import Recording
 from rackvet.model.result import Result, Status
-from rackvet.repair.excerpts import excerpt
 from rackvet.repair.rules import action_of, rules
+from rackvet.report.excerpts import excerpt
 from rackvet.report.explain import explain
 from rackvet.report.json_report import plain, result_of, timestamp
 from rackvet.report.wording import statement

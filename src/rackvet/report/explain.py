@@ -1,4 +1,4 @@
-"""Why a node got its result: the rule, the peers' values, the command and its raw output."""
+"""Why a node got its result: the rule, the peers' values, the command and its output."""
 
 import textwrap
 from collections import defaultdict
@@ -8,11 +8,14 @@ from rackvet.model.errors import ConfigError, suggest
 from rackvet.model.nodeset import fold
 from rackvet.model.probe import LOGIN, Evidence
 from rackvet.model.recording import Recording
+from rackvet.model.result import Result
+from rackvet.report.grounds import Grounds, Output
 from rackvet.report.json_report import plain, plain_lines, result_of
 from rackvet.report.wording import statement
 
 _OVERVIEW_LINES = 40  # of each output, when no check is named
 _MOST_PEER_ROWS = 12
+_MARGINS = {"marked": "> | ", "line": "  | ", "gap": "    "}
 
 
 def explain(recording: Recording, node: str, check: str | None) -> str:
@@ -22,32 +25,34 @@ def explain(recording: Recording, node: str, check: str | None) -> str:
         raise ConfigError(f"{node} was not in run {run.id}{suggest(node, run.profiles)}")
     if check and check not in run.checks:
         raise ConfigError(f"{check} was not in run {run.id}{suggest(check, run.checks)}")
-    problems = [r for r in run.results if r.node in (node, None) and r.status.is_problem]
+    problems = [r for r in run.results if _is_about(r, node) and r.status.is_problem]
     checks = [check] if check else list(dict.fromkeys(r.check for r in sorted(problems, key=lambda r: -r.status.rank)))
-    evidence = recording.record(node).evidence
 
     lines = [f"{node} ({run.profiles[node]}) in run {run.id} of {run.runbook}: {run.statuses[node].value}"]
     if not checks:
         lines += ["", f"No check found a problem. Name one to see its evidence: {', '.join(run.checks)}"]
-    shown: set[str] = set()
+    shown: set[tuple[str, frozenset[int]]] = set()
+    grounds = Grounds(recording)
     for check_id in checks:
         lines += ["", f"== {check_id}", *_judgement(recording, node, check_id)]
-        recorded = recording.plan.check_on(node, check_id)
-        shared = [f"{name}:" for name in recorded.probes if name not in evidence] if recorded else []
-        rounds = [key for key in evidence if key.startswith((f"{check_id}:round-", *shared))]
-        for key in (*(recorded.probes if recorded else ()), *rounds):
-            if key in shown:
-                lines += ["", f"Evidence: {key}, above"]
-            elif key in evidence:
-                shown.add(key)
-                lines += ["", *_evidence(key, evidence[key], None if check else _OVERVIEW_LINES)]
+        for output in grounds.of(node, check_id):
+            if (seen := (output.key, frozenset(output.marked))) in shown:
+                lines += ["", f"Evidence: {output.key}, above"]
+            else:
+                shown.add(seen)
+                lines += ["", *_evidence(output, is_whole=bool(check))]
     return plain_lines("\n".join(lines))
+
+
+def _is_about(result: Result, node: str) -> bool:
+    """A result about a group that has no node, such as a cable between switches, is as much any node's as another's."""
+    return result.node == node if result.node else not result.group or node in (result.group.nodes or [node])
 
 
 def _judgement(recording: Recording, node: str, check: str) -> Iterator[str]:
     results = [result for result in recording.run.results if result.check == check]
     for result in results:
-        if result.node in (node, None):
+        if _is_about(result, node):
             yield f"{result.status.value.upper()}{'' if result.node else ' (cluster)'}  {statement(result_of(result))}"
             if result.advice:
                 yield f"  {plain(result.advice.replace('{node}', node))}"
@@ -74,12 +79,20 @@ def outcome_of(evidence: Evidence) -> str:
     return f"{ending} after {evidence.duration:g} s" + (", output cut at its limit" if evidence.truncated else "")
 
 
-def _evidence(key: str, evidence: Evidence, most_lines: int | None) -> Iterator[str]:
-    yield f"Evidence: {key}, {plain(outcome_of(evidence))}"
-    if key != LOGIN.key:
+def _evidence(output: Output, *, is_whole: bool) -> Iterator[str]:
+    """A long output that is shown whole has its excerpt before it."""
+    evidence = output.evidence
+    yield f"Evidence: {output.key}, {plain(outcome_of(evidence))}" + (f"; {output.source}" if output.lines else "")
+    if output.key != LOGIN.key:
         yield textwrap.indent(evidence.command.strip(), "  $ ")
-    for mark, text in (("|", evidence.stdout), ("!", evidence.stderr)):
-        lines = text.removesuffix("\n").split("\n") if text else []
-        yield from (f"  {mark} {line.rstrip()}" for line in lines[:most_lines])
-        if most_lines and len(lines) > most_lines:
-            yield f"  ({len(lines) - most_lines:,} more lines; name the check to see them all)"
+    is_long = len(output.lines) > _OVERVIEW_LINES
+    if is_long and (output.marked or not is_whole):
+        yield from (f"{_MARGINS[kind]}{text.rstrip()}" for kind, text in output.excerpt(_OVERVIEW_LINES))
+        yield "  In full:" if is_whole else "  (name the check to see every line)"
+    if is_whole or not is_long:
+        for at, line in enumerate(output.lines):
+            yield _MARGINS["marked" if at in output.marked else "line"] + line.rstrip()
+    errors = evidence.stderr.removesuffix("\n").split("\n") if evidence.stderr else []
+    yield from (f"  ! {line.rstrip()}" for line in errors[: None if is_whole else _OVERVIEW_LINES])
+    if errors[_OVERVIEW_LINES:] and not is_whole:
+        yield f"  ({len(errors) - _OVERVIEW_LINES:,} more lines; name the check to see them all)"

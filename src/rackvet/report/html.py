@@ -15,7 +15,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from markupsafe import Markup, escape
 
 from rackvet.model.duration import format_duration
-from rackvet.model.nodeset import expand
+from rackvet.model.nodeset import expand, fold
 from rackvet.model.recording import Recording, RunSummary
 from rackvet.report import fabric_map, triage_wording, wording
 from rackvet.report.certificate import certificates
@@ -28,11 +28,12 @@ from rackvet.report.shapes import Report
 
 def render(report: Report, recording: Recording) -> str:
     templates = environment()
-    script, style = (asset(name) for name in ("report.js", "report.css"))
+    script, style = Markup("").join(map(asset, ("nodeset.js", "controls.js", "report.js"))), asset("report.css")
     page = templates.get_template("report.html").render(
         report=report,
         account=account(report),
         counts=Counter(node["status"] for node in report["nodes"].values()),
+        unfit=fold(name for name, node in report["nodes"].items() if node["status"] == "fail"),
         trend=recording.trend,
         trend_lines=_trend_lines(recording.trend),
         certificates=certificates(report, recording.plan),

@@ -7,11 +7,11 @@ from typing import Any
 
 Point = Sequence[float | None]  # x and y; one with a missing value is left out
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 46, 470, 10, 150  # the plotting area, in a 480 by 176 picture
-
 
 @dataclass(frozen=True)
 class LinePlot:
+    """Places are percentages of the plotting area, from its top left corner."""
+
     lines: dict[str, list[tuple[float, float]]]
     x_ticks: list[tuple[float, str]]  # a position and its label
     y_ticks: list[tuple[float, str]]
@@ -31,14 +31,14 @@ def line_plot(series: Mapping[str, Sequence[Point]], from_zero: bool = True) -> 
     first, last = min(xs), max(xs)
 
     def across(x: float) -> float:
-        return round(_LEFT + (_RIGHT - _LEFT) * (x - first) / (last - first or 1), 1)
+        return round(100 * (x - first) / (last - first or 1), 2)
 
     def down(y: float) -> float:
-        return round(_BOTTOM - (_BOTTOM - _TOP) * (y - levels[0]) / (levels[-1] - levels[0]), 1)
+        return round(100 * (levels[-1] - y) / (levels[-1] - levels[0]), 2)
 
     return LinePlot(
         {name: [(across(x), down(y)) for x, y in points] for name, points in known.items() if points},
-        [(across(x), f"{x:,g}") for x in (first, last)],
+        [(across(x), f"{round(x, 2):,g}") for x in dict.fromkeys((first, (first + last) / 2, last))],
         [(down(y), f"{y:,g}") for y in levels],
     )
 
@@ -50,7 +50,7 @@ def peer_plot(points: Sequence[Mapping[str, Any]]) -> LinePlot | None:
         series["outliers" if point["outlier"] else "peers"].append((position, point["value"]))
     plot = line_plot(series)
     if plot and "peers" in plot.lines:
-        plot.lines["peers"] = list(dict.fromkeys((round(x), round(y)) for x, y in plot.lines["peers"]))
+        plot.lines["peers"] = list(dict.fromkeys((round(x * 4) / 4, round(y * 2) / 2) for x, y in plot.lines["peers"]))
     return plot
 
 

@@ -13,6 +13,7 @@ from rackvet.report.shapes import FindingRow, Report, ResultRow
 
 WORST_FIRST = ("fail", "unknown", "warn", "pass", "skip")
 EXCLUDE = "To keep a job off the unfit nodes"
+SIMULATED = "Simulated: these nodes are not real, and nothing here was measured on hardware."
 _MOST_DETAILS = 5
 _MOST_SCHEDULER_ROWS = 20
 _ACTIVITIES = ("busy", "idle", "unlisted", "down", "draining", "drained")
@@ -72,7 +73,13 @@ def coverage(report: Report) -> str:
 
 def provenance(report: Report) -> str:
     label = "replay of run" if report["kind"] == "replay" else "run"
-    return plain(f"{label} {report['run_id']}, started {report['started']}, took {format_duration(report['duration'])}")
+    text = f"{label} {report['run_id']}, started {report['started']}, took {format_duration(report['duration'])}"
+    return plain(text + ", on simulated nodes" * is_simulated(report))
+
+
+def is_simulated(report: Report) -> bool:
+    """By the label that the demo's inventory gives its nodes."""
+    return bool(report["nodes"]) and all(node["labels"].get("simulated") == "yes" for node in report["nodes"].values())
 
 
 def where(finding: FindingRow) -> str:

@@ -3,7 +3,7 @@
 import re
 
 from rackvet.model.parts import Component
-from rackvet.repair.excerpts import excerpt
+from rackvet.report.excerpts import excerpt
 from tests.support.required import capture, captures_in
 
 GPUS = [Component("gpu", f"GPU {n}", f"GPU-{n}{n}{n}", "one-board", f"00000000:{n}C:00.0") for n in range(3)]

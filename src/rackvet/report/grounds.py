@@ -1,0 +1,133 @@
+"""The evidence of one check on one node, with the lines marked that its problems rest on.
+
+A check does not say which lines it read. A line is marked if no healthy node or part has it, and it holds the most of
+what the result says: the observed value, and the numbers and words of the summary.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from rackvet.model.probe import Evidence
+from rackvet.model.recording import Recording
+from rackvet.model.result import Result, Status
+from rackvet.report.digests import legible
+from rackvet.report.excerpts import About, sort_out
+from rackvet.report.json_report import plain
+
+_MOST_MARKS = 8  # for one result in one output
+_AROUND = 2  # lines that are shown on each side of a marked one
+_STEM = 4  # letters, so that "remapped" meets "remapping"
+_NUMBER = re.compile(r"(?<![\w.-])\d+(?:\.\d+)*")
+_IDENTITY = re.compile("<gpu id|serial|uuid", re.IGNORECASE)
+_EVERYWHERE = frozenset(
+    "the and are has have its not than that was were with for from gpu node one".split()  # noqa: SIM905
+)
+
+
+@dataclass
+class Output:
+    key: str
+    evidence: Evidence
+    source: str
+    lines: list[str]
+    about: list[About]
+    is_for_parts: bool  # the check's problems here are all of particular parts
+    marked: set[int] = field(default_factory=set)
+
+    def excerpt(self, most: int) -> Iterator[tuple[str, str]]:
+        """Pairs of "marked", "line" or "gap", and a text. Marked lines have the first claim, then those near them."""
+        shown = About.OURS if About.OURS in self.about else About.NEITHER
+        fit = [at for at, about in enumerate(self.about) if about is shown and self.lines[at].strip()]
+        near = {at + step for at in self.marked for step in range(-_AROUND, _AROUND + 1)}.intersection(fit)
+        ends = [*fit[: most // 2], *reversed(fit[-most:])]  # the end of a log matters as much as its start
+        if len(fit) > most and shown is About.OURS and self.marked:
+            ends = [at for at in fit if _IDENTITY.search(self.lines[at])][:_MOST_MARKS]
+        elif len(fit) > most and shown is About.NEITHER and (self.marked or self.is_for_parts):
+            ends = []  # they could be taken for the failing part's
+        kept = sorted(list(dict.fromkeys((*sorted(self.marked), *sorted(near), *ends)))[:most])
+        for before, at in zip([-1, *kept], [*kept, len(self.lines)], strict=True):
+            if gap := sum(bool(line.strip()) for line in self.lines[before + 1 : at]):
+                others = " about other parts" if set(self.about[before + 1 : at]) == {About.THEIRS} else ""
+                yield "gap", f"({gap:,} line{'s' * (gap > 1)}{others} left out)"
+            if at < len(self.lines):
+                yield "marked" if at in self.marked else "line", self.lines[at]
+
+
+class Grounds:
+    def __init__(self, recording: Recording) -> None:
+        self._plan = recording.plan
+        self._record = lru_cache(maxsize=4)(recording.record)
+        self._usual_lines: dict[tuple[str, str], Set[str]] = {}
+        self._problems: dict[tuple[str | None, str], list[Result]] = defaultdict(list)
+        passed = defaultdict(list)
+        for result in recording.run.results:
+            if result.status.is_problem:
+                self._problems[result.node, result.check].append(result)
+            elif result.status is Status.PASS and result.node:
+                passed[result.check].append(result.node)
+        self._healthy = {
+            check: next((node for node in nodes if (node, check) not in self._problems), None)
+            for check, nodes in passed.items()
+        }
+
+    def of(self, node: str, check: str) -> list[Output]:
+        problems = self._problems.get((node, check), [])
+        parts = [result.component for result in problems if result.component]
+        parts = parts if len(parts) == len(problems) else []
+        outputs = []
+        for key, evidence in self._evidence(node, check):
+            source, lines = legible(key, evidence)
+            filled = [line for line in lines if line.strip()]
+            sorted_out = iter(sort_out(filled, parts))
+            about = [About.NEITHER]
+            for line in lines:
+                about.append(next(sorted_out) if line.strip() else about[-1])
+            outputs.append(Output(key, evidence, source, lines, about[1:], bool(parts)))
+        odd = [self._odd_lines(output, check) for output in outputs] if problems else []
+        for result in problems[:_MOST_MARKS]:
+            _mark(outputs, odd, result)
+        return outputs
+
+    def _evidence(self, node: str, check: str) -> Iterator[tuple[str, Evidence]]:
+        evidence, recorded = self._record(node).evidence, self._plan.check_on(node, check)
+        probes = recorded.probes if recorded else ()
+        shared = [f"{name}:" for name in probes if name not in evidence]
+        rounds = [key for key in evidence if key.startswith((f"{check}:round-", *shared))]
+        return ((key, evidence[key]) for key in dict.fromkeys((*probes, *rounds)) if key in evidence)
+
+    def _odd_lines(self, output: Output, check: str) -> dict[str, int]:
+        """Those that neither a healthy node nor another part has, each with the place where it last stands."""
+        healthy = self._healthy.get(check)
+        if healthy and (healthy, output.key) not in self._usual_lines:
+            evidence = self._record(healthy).evidence.get(output.key)
+            self._usual_lines[healthy, output.key] = set(legible(output.key, evidence)[1] if evidence else ())
+        places = list(enumerate(zip(output.lines, output.about, strict=True)))
+        theirs = {line for _, (line, about) in places if about is About.THEIRS}
+        usual = self._usual_lines.get((healthy or "", output.key), set())
+        return {line: at for at, (line, _) in places if line not in theirs and line not in usual}
+
+
+def _mark(outputs: Sequence[Output], odd: Sequence[dict[str, int]], result: Result) -> None:
+    observed = plain(result.observed).lower()
+    said = f"{result.summary} {observed}".lower()
+    numbers, stems = _numbers(said), _stems(f"{said} {result.short_code or ''}")
+
+    def score(line: str) -> int:
+        quotes = len(observed) > 3 and observed in line
+        return 2 * quotes + len(numbers & _numbers(line)) + len(stems & _stems(line))
+
+    scores = [{at: score(line[:1000].lower()) for line, at in lines.items()} for lines in odd]
+    best = max((points for found in scores for points in found.values()), default=0)
+    for output, found in zip(outputs, scores, strict=True):
+        output.marked.update([at for at, points in found.items() if points == best > 0][-_MOST_MARKS:])
+
+
+def _numbers(text: str) -> set[str]:
+    return {re.sub(r"\.0+$", "", number) for number in _NUMBER.findall(re.sub(r"(?<=\d),(?=\d{3})", "", text))}
+
+
+def _stems(text: str) -> set[str]:
+    return {word[:_STEM] for word in re.findall(r"[a-z]{3,}", text) if word not in _EVERYWHERE}
