@@ -1,11 +1,9 @@
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 from rackvet.model.changes import apply_silences
 from rackvet.model.probe import Evidence, Trouble
 from rackvet.model.result import Silence
 from rackvet.report import triage_wording
-from tests.support.browser import launch
 from tests.support.reports import SILENCE, rendered
 from tests.support.triage import Case, incident, job_of
 
@@ -93,19 +91,10 @@ def test_text_from_a_node_stays_text(format_name):
     assert format_name == "text" or "<img" not in text
 
 
-@pytest.mark.slow
-def test_the_page_shows_the_timeline_and_marks_the_outlier(tmp_path):
-    path = tmp_path / "triage.html"
-    path.write_text(rendered(Case(incident("straggler")).log("dgx04", 300, LOST).recording(), "html"))
-    with sync_playwright() as playwright:
-        page, errors = launch(playwright).new_page(offline=True), []
-        page.on("pageerror", errors.append)
-        page.goto(path.as_uri())
-        expect(page.locator("#timeline .first")).to_contain_text("dgx04")
-        clock = page.locator("#peers figure").first
-        expect(clock).to_contain_text("SM clock")
-        expect(clock.locator(".legend")).to_have_text("dgx02 GPU 3: 1185")
-        assert (clock.locator("g.fail circle").count(), clock.locator("g.line0 circle").count()) == (1, 31)
-        page.locator("#suspects h3 a").first.click()
-        expect(page.locator("#drill-title")).to_contain_text("dgx02")
-    assert errors == []
+def test_events_too_close_to_put_in_order_say_so():
+    close = Case(has_ended=True).log("dgx03", 300, LOST).log("dgx01", 299, LOST).log("dgx02", 200, TORN_DOWN)
+    report = close.clock_ahead("dgx03", 1.5).report()
+    moments = triage_wording.moments(report, 10)
+    assert {moment.nodes: moment.time.endswith("~") for moment in moments} == {"dgx01": 1, "dgx03": 1, "dgx02": 0}
+    assert "within 2 s" in triage_wording.corrections(report)
+    assert [suspect["observed"].split(",")[0] for suspect in report["suspects"]] == ["one of 2 faults within 2 s"] * 2

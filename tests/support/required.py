@@ -12,9 +12,10 @@ import pytest
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 CAPTURES = Path(os.environ.get("RACKVET_TEST_CAPTURES", CHECKOUT.parent / "shared" / "captures"))
-SYSTEM_PATH = f"{os.environ['PATH']}:{CHECKOUT / '.venv/bin'}:{CHECKOUT / '.venv/k8s/bin'}:/usr/sbin:/sbin"
-SERVERS = {"sshd", "scontrol", "kubectl", "opensm", "ipmi_sim", "sushy-emulator", "chromium"}
+SERVERS = {"sshd", "scontrol", "kubectl", "opensm", "ipmi_sim", "sushy-emulator", "chromium", "firefox-esr"}
 current = SimpleNamespace(is_slow=True)  # conftest.py sets it for each test
+_OWN_PROGRAMS = (str(CHECKOUT / ".venv" / folder / "bin") for folder in ("", "k8s", "geckodriver"))
+SYSTEM_PATH = ":".join((os.environ["PATH"], *_OWN_PROGRAMS, "/usr/sbin", "/sbin"))
 
 
 def absent(reason):

@@ -186,7 +186,7 @@ def _judge_port(group: Group, node: str, number: int) -> Iterator[Result]:
 
 
 def _verdicts(group: Group) -> Iterator[Result | Exhibit | Measure]:
-    figures: list[tuple[str, Figure, bool]] = []
+    figures: list[tuple[str, Figure, bool, float]] = []
     metric = f"RDMA write bandwidth from {group.memory} memory"
     for node, member in group.members.items():
         if blind := group.blind.get(node):
@@ -200,7 +200,7 @@ def _verdicts(group: Group) -> Iterator[Result | Exhibit | Measure]:
                 figure = Figure(
                     "ib.bandwidth", metric, gbps, "Gb/s", adapter.port.name, group.floor or None, engine="perftest"
                 )
-                figures.append((node, figure, not problems))
+                figures.append((node, figure, not problems, group.rails[number].least))
                 yield Measure(adapter.port, {"ib_write_bw_gbps": gbps, "ib_write_bw_memory": group.memory}).on(node)
         summary = f"{len(speeds)} ports send and receive at full speed"
         yield ok(summary, observed=f"{min(speeds):.0f} Gb/s or more, from {group.memory} memory").on(node)
@@ -218,8 +218,9 @@ def _verdicts(group: Group) -> Iterator[Result | Exhibit | Measure]:
                     "way with `ibtracert`, and run `ibqueryerrors`.",
                 )
     if figures:
-        spread = Spread.of([figure.value for _, figure, _ in figures])
-        yield Exhibit("figures", [figure_row(node, figure, spread, passed=good) for node, figure, good in figures])
+        spread = Spread.of([figure.value for _, figure, *_ in figures])
+        rows = [figure_row(node, figure, spread, passed=good, least=least) for node, figure, good, least in figures]
+        yield Exhibit("figures", rows)
 
 
 def in_pairs(peers: Sequence[Peer[Member | Lacking]], tool: str, arguments: Sequence[str]) -> Rounds:

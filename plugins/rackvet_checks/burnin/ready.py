@@ -120,6 +120,7 @@ def _contents(node: NodeView) -> dict[str, Any]:
     parts = [(gpu.label, gpu.name, gpu.serial or gpu.uuid, gpu.vbios) for gpu in (smi.present if smi else ())]
     parts += [(p.device, p.board_id, p.guid, p.firmware) for p in node.get(IB_SYSFS) or () if p.number == 1]
     return {
+        "serial": release and release.serial,
         "versions": {name: version for name, version in versions.items() if version},
         "parts": [dict(zip(("subject", "model", "serial", "firmware"), part, strict=True)) for part in parts],
     }

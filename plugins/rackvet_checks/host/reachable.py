@@ -49,7 +49,10 @@ def reachable(node: NodeView) -> Outcomes:
     if login.trouble in _NODE_IS_SILENT:
         summary = f"the node does not answer: {login.trouble.value}"
         advice = f"{_NODE_IS_SILENT[login.trouble]} Look at the power state and console through its BMC."
-        yield report.fail("no-answer", summary, advice, see_also=("bmc.reachable",), common_cause=_ALL_SILENT)
+        ask_its_bmc = "rackvet run audit -w {node} --only 'bmc.*'"
+        yield report.fail(
+            "no-answer", summary, advice, command=ask_its_bmc, see_also=("bmc.reachable",), common_cause=_ALL_SILENT
+        )
     elif login.trouble:
         code, summary = login.trouble.name.lower().replace("_", "-"), f"could not check the node: {login.trouble.value}"
         yield report.unknown(code, summary, _OUR_TROUBLE[login.trouble], explains=("*", "!bmc.*"))

@@ -94,12 +94,13 @@ def compare_figures(peers: Sequence[Peer[Figure]]) -> Iterator[Result | Exhibit]
             slow = peer.fact.value < spread.least
             if slow and not peer.fact.below_floor:
                 yield peer.fact.too_low("below-peers", "that of its peers", f"about {spread.median:,g}").on(peer.node)
-            rows.append(figure_row(peer.node, peer.fact, spread, passed=not (slow or peer.fact.below_floor)))
+            passed = not (slow or peer.fact.below_floor)
+            rows.append(figure_row(peer.node, peer.fact, spread, passed=passed, least=spread.least))
     yield Exhibit("figures", rows)
 
 
-def figure_row(node: str, figure: Figure, spread: Spread, *, passed: bool) -> dict[str, Any]:
-    """One row of the report's `figures`."""
+def figure_row(node: str, figure: Figure, spread: Spread, *, passed: bool, least: float = 0) -> dict[str, Any]:
+    """One row of the report's `figures`. `least` is what its peers ask of it."""
     return {
         "node": node,
         "check": figure.check,
@@ -109,6 +110,7 @@ def figure_row(node: str, figure: Figure, spread: Spread, *, passed: bool) -> di
         "value": figure.value,
         "unit": figure.unit,
         "floor": figure.floor,
+        "least": round(max(least, figure.floor or 0), 2),
         "status": "pass" if passed else "fail",
         "peers": {"count": spread.peers, "min": spread.low, "median": round(spread.median, 2), "max": spread.high},
     }

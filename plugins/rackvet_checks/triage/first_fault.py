@@ -127,9 +127,17 @@ def _cast(entries: Sequence[Entry], one_is_silent: bool) -> None:
             entry.role = "fault"
 
 
+def _tied_for_first(entries: Sequence[Entry]) -> set[str]:
+    """The nodes whose own faults are too close to the first for the clocks to put them in order."""
+    first = next((entry.time for entry in entries if entry.role == "first"), math.inf)
+    tied = {e.node for e in entries if e.role in ("first", "fault") and abs(e.time - first) <= IN_STEP}
+    return tied if len(tied) > 1 else set()
+
+
 def _verdicts(entries: Sequence[Entry]) -> Iterator[Result | Exhibit]:
     """One for each node that had a fault of its own, and one for each fault that most nodes had."""
     blamed, shared = set(), defaultdict(list)
+    tied = _tied_for_first(entries)
     for entry in sorted(entries, key=lambda entry: entry.role != "first"):
         what = entry.what
         if entry.role == "shared":
@@ -138,14 +146,16 @@ def _verdicts(entries: Sequence[Entry]) -> Iterator[Result | Exhibit]:
             blamed.add(entry.node)
             is_decisive = entry.role == "first" and entry.nature is Nature.FAULT and not entry.runs_on
             as_first = Weight.FIRST_MISHAP if what.kind in SURVIVABLE else Weight.FIRST_FAULT
+            rank = "the first fault, " if entry.role == "first" else ""
+            if entry.node in tied:
+                rank = f"one of {len(tied)} faults within {IN_STEP} s, of which any may be the first, "
             result = (warn if entry.nature is Nature.SYMPTOM else fail)(
                 what.text,
                 action=what.action,
                 code=what.kind,
                 component=what.component,
                 subject=what.subject,
-                observed=f"{'the first fault, ' if entry.role == 'first' else ''}at {_spoken(entry.time)}"
-                + (f", as run {what.run_id} saw it" if what.run_id else ""),
+                observed=f"{rank}at {_spoken(entry.time)}" + (f", as run {what.run_id} saw it" if what.run_id else ""),
                 advice=what.advice,
                 command=on_node(what.command),
                 explains=EXPLAINS.get(what.kind, ()),

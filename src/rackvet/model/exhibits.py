@@ -82,6 +82,7 @@ class ListedPart(TypedDict):
 
 class Contents(TypedDict):
     node: str
+    serial: NotRequired[str | None]  # of the system
     versions: dict[str, Any]
     parts: list[ListedPart]
 
@@ -102,6 +103,7 @@ class Figure(TypedDict):
     value: Number
     unit: str
     floor: Number | None
+    least: NotRequired[Number]  # what it had to reach: the floor, or more where its peers ask for more
     status: str
     peers: PeerSpread
 

@@ -1,7 +1,7 @@
 """One run of a runbook, judged."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -16,6 +16,11 @@ from rackvet.model.scheduling import ClusterState, SchedulerJob
 # Runs and runbooks from before the key `shows` got their sections by their names.
 _SHOWN_WITHOUT_THE_KEY = {"triage": ("suspects", "exclude"), "preflight": ("exclude",)}
 _EXIT_CODES = {"node": 1, "fabric": 1, "undecided": 3}  # by the cause of a job's ending
+
+
+def are_simulated(labels: Sequence[Mapping[str, str]]) -> bool:
+    """By the label that the demo's inventory gives each of its nodes."""
+    return bool(labels) and all(own.get("simulated") == "yes" for own in labels)
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,10 @@ class Run:
         has_suspects = self.exhibits.get("suspects") == [] or self.rows_of("suspects")
         given = {"suspects": has_suspects, "exclude": has_suspects or self.job, "certificate": self.rows_of("contents")}
         return frozenset({*asked, *(section for section, rows in given.items() if rows)})
+
+    @property
+    def is_simulated(self) -> bool:
+        return are_simulated([self.labels.get(node, {}) for node in self.profiles])
 
     @property
     def is_triage(self) -> bool:

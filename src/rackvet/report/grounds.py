@@ -20,7 +20,7 @@ from rackvet.report.json_report import plain
 _MOST_MARKS = 8  # for one result in one output
 _AROUND = 2  # lines that are shown on each side of a marked one
 _STEM = 4  # letters, so that "remapped" meets "remapping"
-_NUMBER = re.compile(r"(?<![\w.-])\d+(?:\.\d+)*")
+_NUMBER = re.compile(r"\b[0-9a-f]{4}(?::[0-9a-f]{2,4})+(?:\.\d)?|(?<![\w.-])\d+(?:\.\d+)*")
 _IDENTITY = re.compile("<gpu id|serial|uuid", re.IGNORECASE)
 _EVERYWHERE = frozenset(
     "the and are has have its not than that was were with for from gpu node one".split()  # noqa: SIM905
@@ -98,8 +98,8 @@ class Grounds:
         rounds = [key for key in evidence if key.startswith((f"{check}:round-", *shared))]
         return ((key, evidence[key]) for key in dict.fromkeys((*probes, *rounds)) if key in evidence)
 
-    def _odd_lines(self, output: Output, check: str) -> dict[str, int]:
-        """Those that neither a healthy node nor another part has, each with the place where it last stands."""
+    def _odd_lines(self, output: Output, check: str) -> list[int]:
+        """The places of those that neither a healthy node nor another part has. Of equal lines, the last counts."""
         healthy = self._healthy.get(check)
         if healthy and (healthy, output.key) not in self._usual_lines:
             evidence = self._record(healthy).evidence.get(output.key)
@@ -107,19 +107,21 @@ class Grounds:
         places = list(enumerate(zip(output.lines, output.about, strict=True)))
         theirs = {line for _, (line, about) in places if about is About.THEIRS}
         usual = self._usual_lines.get((healthy or "", output.key), set())
-        return {line: at for at, (line, _) in places if line not in theirs and line not in usual}
+        return sorted({line: at for at, (line, _) in places if line not in theirs and line not in usual}.values())
 
 
-def _mark(outputs: Sequence[Output], odd: Sequence[dict[str, int]], result: Result) -> None:
+def _mark(outputs: Sequence[Output], odd: Sequence[Sequence[int]], result: Result) -> None:
     observed = plain(result.observed).lower()
     said = f"{result.summary} {observed}".lower()
     numbers, stems = _numbers(said), _stems(f"{said} {result.short_code or ''}")
 
-    def score(line: str) -> int:
+    def score(output: Output, at: int) -> int:
+        line = output.lines[at][:1000].lower()
         quotes = len(observed) > 3 and observed in line
-        return 2 * quotes + len(numbers & _numbers(line)) + len(stems & _stems(line))
+        points = 2 * quotes + len(numbers & _numbers(line)) + len(stems & _stems(line))
+        return points and points + (output.about[at] is About.OURS)
 
-    scores = [{at: score(line[:1000].lower()) for line, at in lines.items()} for lines in odd]
+    scores = [{at: score(output, at) for at in places} for output, places in zip(outputs, odd, strict=True)]
     best = max((points for found in scores for points in found.values()), default=0)
     for output, found in zip(outputs, scores, strict=True):
         output.marked.update([at for at, points in found.items() if points == best > 0][-_MOST_MARKS:])

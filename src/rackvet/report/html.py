@@ -18,7 +18,7 @@ from rackvet.model.duration import format_duration
 from rackvet.model.nodeset import expand, fold
 from rackvet.model.recording import Recording, RunSummary
 from rackvet.report import fabric_map, triage_wording, wording
-from rackvet.report.certificate import certificates
+from rackvet.report.certificate import certificates, limit_of
 from rackvet.report.inspection_wording import account
 from rackvet.report.json_report import plain
 from rackvet.report.page_data import page_data
@@ -57,7 +57,7 @@ def environment() -> ImmutableSandboxedEnvironment:
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     templates.globals.update(wording=wording, triage=triage_wording, line_plot=line_plot, peer_plot=peer_plot)
-    templates.globals.update(fabric=fabric_map)
+    templates.globals.update(fabric=fabric_map, limit_of=limit_of)
     templates.filters.update(
         breakable=lambda nodes: escape(plain(nodes)).replace(",", Markup(",<wbr>")),
         code_spans=_with_code_spans,

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any, cast
 
@@ -14,7 +14,7 @@ from rackvet.model.parts import Group
 from rackvet.model.result import Finding, Result, Silence, Status
 from rackvet.model.run import Run
 from rackvet.model.scheduling import NodeState, SchedulerJob
-from rackvet.report.node_activity import activities, activity, exclusion
+from rackvet.report.node_activity import activities, activity, command_for, exclusion, silent_nodes
 from rackvet.report.shapes import Detail, FindingRow, JobRow, NodeRow, Report, ResultRow, Sections
 from rackvet.report.suspects import suspects_of
 
@@ -73,14 +73,18 @@ def as_json(report: Report, run: Run) -> str:
 def findings_of(run: Run) -> list[FindingRow]:
     wanted = {check for result in run.results for check in result.see_also}
     beside = {(result.node, result.check): result for result in run.results if result.check in wanted}
+    silent = silent_nodes(run)
     return [
-        {**_finding(finding, beside, is_named=run.kind != "inspect"), "activity": activities(run, finding.nodes)}
+        {
+            **_finding(finding, beside, silent, is_named=run.kind != "inspect"),
+            "activity": activities(run, finding.nodes),
+        }
         for finding in run.findings
     ]
 
 
 def cleared_of(results: Sequence[Result]) -> list[FindingRow]:
-    return [_finding(finding, {}) for finding in group_findings(results, {n: n for n in range(len(results))})]
+    return [_finding(finding, {}, ()) for finding in group_findings(results, {n: n for n in range(len(results))})]
 
 
 def silence_of(silence: Silence) -> dict[str, Any]:
@@ -139,9 +143,15 @@ def _moment(seconds: float | None) -> str | None:
     return None if seconds is None else timestamp(datetime.fromtimestamp(seconds, timezone.utc))
 
 
-def _finding(finding: Finding, beside: Mapping[tuple[str | None, str], Result], *, is_named: bool = True) -> FindingRow:
+def _finding(
+    finding: Finding,
+    beside: Mapping[tuple[str | None, str], Result],
+    silent: Container[str | None],
+    *,
+    is_named: bool = True,
+) -> FindingRow:
     lead = finding.lead
-    example = finding.nodes[0] if finding.nodes and is_named else "NODE"
+    example = min(finding.nodes, key=lambda node: node in silent) if finding.nodes and is_named else "NODE"
     related = [beside[r.node, check] for r in finding.results for check in r.see_also if (r.node, check) in beside]
     notes = defaultdict(list)
     for result in related:
@@ -157,14 +167,14 @@ def _finding(finding: Finding, beside: Mapping[tuple[str | None, str], Result], 
         "summary": lead.summary,
         "action": lead.action.value if lead.action else None,
         "advice": lead.advice.replace("{node}", example),
-        "command": lead.command.replace("{node}", example),
+        "command": command_for(lead, example, silent),
         "change": lead.change.value if lead.change else None,
         "returns": lead.returns,
         "first_seen": min((timestamp(r.first_seen) for r in finding.results if r.first_seen), default=None),
         "silenced": silence_of(lead.silence) if lead.silence else None,
         "details": _details(finding.results),
         "notes": [{"check": check, "summary": text, "nodes": fold(nodes)} for (check, text), nodes in notes.items()],
-        "symptoms": [_finding(symptom, beside, is_named=is_named) for symptom in finding.symptoms],
+        "symptoms": [_finding(symptom, beside, silent, is_named=is_named) for symptom in finding.symptoms],
     }
 
 

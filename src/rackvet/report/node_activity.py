@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from rackvet.model.nodeset import fold, natural_key
-from rackvet.model.result import Status
+from rackvet.model.result import Result, Status
 from rackvet.model.run import Run
 from rackvet.model.scheduling import NodeState
+
+_SILENCE_CODES = ("no-answer", "node-lost")
 
 
 def activity(state: NodeState | None) -> str:
@@ -39,6 +41,20 @@ def unfit_nodes(run: Run) -> set[str]:
     """Leaves out those that fail only of a fault of the whole cluster, which no choice of nodes avoids."""
     failures = (finding for finding in run.findings if finding.scope == "node" and finding.status is Status.FAIL)
     return {node for finding in failures for node in finding.nodes}
+
+
+def silent_nodes(run: Run) -> set[str | None]:
+    """No command that begins with a login is of any use on these."""
+    return {
+        result.node
+        for result in run.results
+        if result.status is Status.FAIL and (result.check == "node.reachable" or result.short_code in _SILENCE_CODES)
+    }
+
+
+def command_for(result: Result, node: str, silent: Container[str | None]) -> str:
+    needs_a_login = re.match(r"ssh (-\S+ )*\{node\}", result.command)
+    return "" if needs_a_login and node in silent else result.command.replace("{node}", node)
 
 
 def exclusion(run: Run) -> str | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rackvet.model.nodeset import natural_key
 from rackvet.model.result import Action, Finding, Result, Status
 from rackvet.model.run import Run
-from rackvet.report.node_activity import unfit_nodes
+from rackvet.report.node_activity import command_for, silent_nodes, unfit_nodes
 from rackvet.report.shapes import Suspect
 
 USUAL_WEIGHT = 80  # of a failure whose check gave none, such as a node that does not answer
@@ -33,7 +33,8 @@ def suspects_of(run: Run) -> list[Suspect]:
     ranked = sorted(by_node, key=lambda node: (-by_node[node][0].weight, natural_key(node)))
     wanted = {check for result in run.results for check in result.see_also}
     beside = {(r.node, r.check): r for r in run.results if r.check in wanted and r.status is not Status.SKIP}
-    return [_suspect(run, node, by_node[node], beside) for node in ranked]
+    silent = silent_nodes(run)
+    return [_suspect(run, node, by_node[node], beside, silent) for node in ranked]
 
 
 def _leads(finding: Finding, weights: Mapping[tuple[str | None, str | None, str], float]) -> Iterator[Lead]:
@@ -46,14 +47,16 @@ def _leads(finding: Finding, weights: Mapping[tuple[str | None, str | None, str]
         yield Lead(max(given, default=-1), result, symptoms[result.node])
 
 
-def _suspect(run: Run, node: str, leads: list[Lead], beside: Mapping[tuple[str | None, str], Result]) -> Suspect:
+def _suspect(
+    run: Run, node: str, leads: list[Lead], beside: Mapping[tuple[str | None, str], Result], silent: set[str | None]
+) -> Suspect:
     first = leads[0].result
     others = [result for lead in leads for result in (lead.result, *lead.symptoms) if result is not first]
     others += [beside[node, check] for check in first.see_also if (node, check) in beside]
     subjects: dict[tuple[str, str], dict[str | None, None]] = defaultdict(dict)
     for result in others:
         subjects[result.check, result.summary][result.subject] = None
-    commands = [first.command.replace("{node}", node)] if first.command else []
+    commands = [command] if (command := command_for(first, node, silent)) else []
     if run.kind in ("run", "replay"):
         commands += [f"rackvet explain {run.id} {node} {first.check}", f"rackvet bundle {run.id} -w {node}"]
         if (

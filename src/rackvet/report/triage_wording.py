@@ -1,6 +1,9 @@
 """The sentences that the formats share for a triage. Each takes a part of the JSON report, and returns plain text."""
 
+import math
 from collections import defaultdict
+from contextlib import suppress
+from datetime import datetime
 from typing import NamedTuple
 
 from rackvet.model.exhibits import Ending, Metric, TimelineEvent
@@ -18,6 +21,7 @@ _BADGES = {
     "application": ("JOB", "warn"),
     "scheduler": ("ENDED", "pass"),
 }
+_IN_STEP = 2  # seconds by which the nodes' clocks may still differ after they are corrected
 MOST_SUSPECTS = 5  # in full; the rest are named
 
 
@@ -167,17 +171,37 @@ def moments(report: Report, most: int) -> list[Moment]:
         is_own = row["role"] in ("first", "fault")
         alike[row["role"], row["text"], (row["node"], row["subject"]) if is_own else None].append(row)
     kept = sorted(alike.values(), key=lambda rows: (rows[0]["role"] != "first", rows[0]["role"] == "context"))[:most]
-    found = [_moment(report, rows) for rows in sorted(kept, key=lambda rows: rows[0]["time"])]
+    unsure = _too_close(report)
+    found = [_moment(report, rows, unsure) for rows in sorted(kept, key=lambda rows: rows[0]["time"])]
     if left_out := len(alike) - len(kept):
         found.append(Moment("", "context", "", f"and {left_out:,} more (--format json has them all)"))
     return found
 
 
-def _moment(report: Report, rows: list[TimelineEvent]) -> Moment:
+def _too_close(report: Report) -> set[tuple[str, str]]:
+    """The node and time of each event that is too near another node's for their order to be known."""
+    times = []
+    for row in report["timeline"]:
+        with suppress(ValueError):  # a plugin may write its times otherwise
+            if row["role"] in ("first", "fault", "fallout"):
+                times.append((datetime.fromisoformat(row["time"].replace("Z", "+00:00")).timestamp(), row))
+    times.sort(key=lambda pair: pair[0])
+    found = set()
+    for in_turn in (times, times[::-1]):
+        node, last, last_elsewhere = None, math.inf, math.inf
+        for time, row in in_turn:
+            node, last, last_elsewhere = row["node"], time, last_elsewhere if row["node"] == node else last
+            if abs(time - last_elsewhere) <= _IN_STEP:
+                found.add((row["node"], row["time"]))
+    return found
+
+
+def _moment(report: Report, rows: list[TimelineEvent], unsure: set[tuple[str, str]]) -> Moment:
     first, count = rows[0], sum(row["count"] for row in rows)
     subject = first["subject"] if len({row["subject"] for row in rows}) == 1 else None
     text = (f"{subject}: " if subject else "") + first["text"] + (f" ({count:,} times)" if count > 1 else "")
-    return Moment(_clock(report, first["time"]), first["role"], plain(fold(row["node"] for row in rows)), plain(text))
+    time = _clock(report, first["time"]) + "~" * ((first["node"], first["time"]) in unsure)
+    return Moment(time, first["role"], plain(fold(row["node"] for row in rows)), plain(text))
 
 
 def _clock(report: Report, time: str) -> str:
@@ -197,4 +221,7 @@ def corrections(report: Report) -> str:
         for (clock, ahead), nodes in list(alike.items())[:4]
     ]
     more = " and others" if len(alike) > len(parts) else ""
-    return plain(f"Corrected for the clock of {', '.join(parts)}{more}.") if parts else ""
+    said = [f"Corrected for the clock of {', '.join(parts)}{more}."] if parts else []
+    if _too_close(report):
+        said.append(f"Events with a ~ are within {_IN_STEP} s of another node's, so their true order may differ.")
+    return plain(" ".join(said))

@@ -7,6 +7,7 @@ from typing import Any
 from rackvet.model.duration import format_duration
 from rackvet.model.nodeset import expand, fold
 from rackvet.model.result import is_worth_telling
+from rackvet.model.run import are_simulated
 from rackvet.report.json_report import plain
 from rackvet.report.node_activity import activity
 from rackvet.report.shapes import FindingRow, Report, ResultRow
@@ -78,8 +79,7 @@ def provenance(report: Report) -> str:
 
 
 def is_simulated(report: Report) -> bool:
-    """By the label that the demo's inventory gives its nodes."""
-    return bool(report["nodes"]) and all(node["labels"].get("simulated") == "yes" for node in report["nodes"].values())
+    return are_simulated([node["labels"] for node in report["nodes"].values()])
 
 
 def where(finding: FindingRow) -> str:
