@@ -71,7 +71,7 @@ def test_history_report_diff_and_explain(site):
     assert (back["new"], back["nodes"]) == ([], {NODE: {"from": "fail", "to": "pass"}})
 
     explained = rackvet("explain", "last", NODE).out
-    assert f"$ cat {site.folder}/used\n  | 95" in explained
+    assert f"$ cat {site.folder}/used\n> | 95" in explained
     assert "expected at most 90" in explained
     assert 'The command meets `expect`: {"number":{"max":90.0}}' in explained
 

@@ -30,3 +30,12 @@ def test_a_log_is_cut_to_the_lines_that_name_the_gpu_in_any_form():
 def test_output_that_names_no_failing_part_keeps_its_end():
     cut = excerpt("\n".join(map(str, range(1000))), GPUS[:1], GPUS).splitlines()
     assert (cut[0], cut[1], cut[-1]) == ("(the first 800 lines are only in the bundle)", "800", "999")
+
+
+def test_a_lost_gpu_does_not_get_the_sections_of_the_others():
+    gpus = "".join(f' <gpu id="00000000:{n}C:00.0">\n  <serial>{n}</serial>\n </gpu>\n' for n in (0, 2))
+    assert excerpt(f"<log>\n <attached>2</attached>\n{gpus}</log>", GPUS[1:2], []).split() == [
+        "<log>",
+        "<attached>2</attached>",
+        "</log>",
+    ]

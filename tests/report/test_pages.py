@@ -123,7 +123,7 @@ def test_the_findings_and_the_map_agree_under_every_filter(opened):
     switch = "switch leaf1 (dgx[05-06])"
     for link, listed, mapped in [
         ("status=warn", {"dgx03", switch}, {"dgx03", "(cluster)", "dgx05", "dgx06"}),  # dgx03 has a failure too
-        ("status=pass", set(), {"dgx01", "dgx04", "dgx08"}),
+        ("status=pass", set(), {"dgx01", "dgx04", "dgx05", "dgx06", "dgx08"}),
         ("status=fail&only=host.disk", {"dgx07"}, {"dgx07"}),
         ("search=xid+full", set(), set()),
         ("search=reboot", set(), set()),

@@ -21,7 +21,7 @@ _MOST_MARKS = 8  # for one result in one output
 _AROUND = 2  # lines that are shown on each side of a marked one
 _STEM = 4  # letters, so that "remapped" meets "remapping"
 _NUMBER = re.compile(r"\b[0-9a-f]{4}(?::[0-9a-f]{2,4})+(?:\.\d)?|(?<![\w.-])\d+(?:\.\d+)*")
-_IDENTITY = re.compile("<gpu id|serial|uuid", re.IGNORECASE)
+_IDENTITY = re.compile(r"<gpu id|\b(?:serial|uuid)\b", re.IGNORECASE)
 _EVERYWHERE = frozenset(
     "the and are has have its not than that was were with for from gpu node one".split()  # noqa: SIM905
 )

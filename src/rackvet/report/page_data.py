@@ -94,7 +94,9 @@ def _shown(output: Output) -> dict[str, Any]:
         "outcome": plain(outcome_of(evidence)),
         "source": output.source,
         "command": "" if output.key == LOGIN.key else _shortened(evidence.command.strip(), MOST_OF_A_TEXT),
-        "lines": [(kind, _shortened(text.rstrip(), MOST_OF_A_LINE)) for kind, text in output.excerpt(MOST_LINES)],
+        "lines": [
+            (kind, _shortened(text.rstrip().expandtabs(2), MOST_OF_A_LINE)) for kind, text in output.excerpt(MOST_LINES)
+        ],
         "stderr": _shortened(evidence.stderr, MOST_OF_A_TEXT),
     }
 

@@ -95,9 +95,8 @@ def details(finding: FindingRow) -> list[str]:
     for detail in finding["details"][:_MOST_DETAILS]:
         figures = [f"{name} {plain(detail[name])}" for name in ("observed", "expected") if plain(detail[name])]
         subjects = [subject for subject in detail["subjects"] if subject not in finding["summary"]]
-        about = " ".join(
-            filter(None, (detail["nodes"] if detail["nodes"] != finding["nodes"] else "", plain(subjects)))
-        )
+        is_said = detail["nodes"] == finding["nodes"] or plain(subjects).startswith(f"{detail['nodes']} ")
+        about = " ".join(filter(None, ("" if is_said else detail["nodes"], plain(subjects))))
         if line := ": ".join(filter(None, (plain(about), ", ".join(figures)))):
             lines.append(line)
     if (more := len(finding["details"]) - _MOST_DETAILS) > 0:

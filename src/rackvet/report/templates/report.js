@@ -80,7 +80,8 @@ function picker({ search = "", status, only }) {
   const isNamed = (row, { names }) => !named || (row === cluster ? !names || [...named].some((name) => names.has(name)) : named.has(row.name));
   return (row) => {
     const among = row.results.filter((result) => !only || result.check === only);
-    if (status && !isProblem(status) && among[0]?.status !== status) return [];
+    const own = among.find((result) => row === cluster || !result.whole); // as the totals count it
+    if (status && !isProblem(status) && own?.status !== status) return [];
     return among.filter((result) => (
       (!status || (status === "problem" ? isProblem(result.status) : result.status === status))
       && isNamed(row, result)
