@@ -58,7 +58,7 @@ def test_the_telling_line_is_marked_and_no_other_gpus_serial_is_shown(sim_node, 
 
 def test_a_port_is_not_taken_for_one_whose_name_begins_the_same():
     down = problem("bad", "ib.ports", "it is down", component=Component("port", "mlx5_1"))
-    recording = recording_of(down, output="mlx5_0 up\nmlx5_1 is down\nmlx5_10 is down too\nmlx5_1 rate 10")
+    recording = recording_of(down, nodes=0, output="mlx5_0 up\nmlx5_1 is down\nmlx5_10 is down too\nmlx5_1 rate 10")
     assert (shown(recording, "ib.ports", "marked"), shown(recording, "ib.ports", "line")) == (
         ["mlx5_1 is down"],
         ["mlx5_1 rate 10"],

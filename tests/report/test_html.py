@@ -23,7 +23,7 @@ def test_only_the_probes_of_problem_checks_are_in_the_page():
     probes = {node: [probe["probe"] for probe in found] for node, found in evidence_in(mixed()).items()}
     assert probes == {
         "dgx02": ["ib.ports"],
-        "dgx03": ["gpu.count", "gpu.xid"],
+        "dgx03": ["gpu.xid", "gpu.count"],
         "dgx04": ["gpu.xid"],
         "dgx05": ["host.disk"],
     }

@@ -1,4 +1,4 @@
-// Node sets as operators type them: dgx[03-05,09],dgx20!dgx04. A set is a test of a name, so its size costs nothing.
+// Node sets as operators type them: n[03-05,09],n20!n04. A set is a test of a name, so its size costs nothing.
 
 function inRanges(ranges, number) {
   return ranges.split(",").some((range) => {
