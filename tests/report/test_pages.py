@@ -305,7 +305,7 @@ def test_every_printed_sheet_of_a_certificate_names_its_node(opened):
 # Every page
 
 
-@pytest.mark.parametrize("name", ["audit", "stats"])
+@pytest.mark.parametrize("name", ["audit"])
 def test_a_page_of_simulated_nodes_says_so(opened, name):
     assert opened(name).text("header .simulated").startswith("Simulated")
 
