@@ -63,20 +63,25 @@ def naming_gpus(judge: Callable[..., Outcomes]) -> Callable[..., Outcomes]:
 
     @wraps(judge)
     def named(node: NodeView, **params: Any) -> Outcomes:
-        smi, results = node.get(NVIDIA_SMI), []
-        gpus = {gpu.label: gpu for gpu in (smi.gpus if smi else ())}
+        results = []
         try:
             for outcome in judge(node, **params):
                 if isinstance(outcome, Result):
-                    gpu = gpus.get(outcome.subject or "")
-                    results.append(replace(outcome, component=gpu.component) if gpu and gpu.uuid else outcome)
+                    results.append(outcome)
                 else:
                     yield outcome
         finally:  # what a check found before it went blind still counts
-            identities = {label: f"{label} ({gpu.identity})" for label, gpu in gpus.items()}
-            yield from name_gpus(results, identities, len(identities))
+            yield from _tied_to_gpus(node, results) if any(result.subject for result in results) else results
 
     return named
+
+
+def _tied_to_gpus(node: NodeView, results: Sequence[Result]) -> Iterator[Result]:
+    smi = node.get(NVIDIA_SMI)
+    gpus = {gpu.label: gpu for gpu in (smi.gpus if smi else ())}
+    parts = {label: gpu.component for label, gpu in gpus.items() if gpu.uuid}
+    tied = [replace(r, component=parts[r.subject]) if r.subject in parts else r for r in results]
+    return name_gpus(tied, {label: f"{label} ({gpu.identity})" for label, gpu in gpus.items()}, len(gpus))
 
 
 def gpu_check(

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any
 
 from rackvet.api import Blind, Evidence, NodeView, Outcomes, Probe, check, skip
@@ -21,7 +21,7 @@ class GpuLinks:
     gpu: Listing
     speeds: dict[int, float | None]  # GB/s by link; None where it is inactive
 
-    @property
+    @cached_property
     def active(self) -> dict[int, float]:
         return {link: speed for link, speed in self.speeds.items() if speed is not None}
 

@@ -4,6 +4,7 @@ import html
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 from xml.etree.ElementTree import Element, fromstring
 
@@ -133,7 +134,7 @@ class Gpu:
     is_numbered: bool = True  # an excerpt of `-q` does not tell a GPU's index
     shows_errors: bool = False  # the table has ERR! in place of a reading
 
-    @property
+    @cached_property
     def label(self) -> str:
         if self.is_numbered:
             return f"GPU {self.index}"
@@ -144,7 +145,7 @@ class Gpu:
         """A vGPU: a guest's share of a GPU whose sensors and link only the host sees."""
         return self.virtualization == "VGPU"
 
-    @property
+    @cached_property
     def component(self) -> Component:
         index = self.index if self.is_numbered else None
         return Component("gpu", self.label, id=self.uuid, serial=self.serial, address=self.address or None, index=index)
@@ -163,7 +164,7 @@ class Smi:
     gpus: tuple[Gpu, ...]
     may_be_cut: bool = False  # of text that someone pasted: the node may have more GPUs
 
-    @property
+    @cached_property
     def present(self) -> tuple[Gpu, ...]:
         """The GPUs that are not lost."""
         return tuple(gpu for gpu in self.gpus if not gpu.lost)
@@ -194,7 +195,7 @@ class _Section:
 
     def text(self, *tags: str) -> str | None:
         for tag in tags:
-            if not _NO_VALUE.match(value := self.raw(tag)):
+            if (value := self.element.findtext(tag)) and not _NO_VALUE.match(value := value.strip()):
                 return value
         return None
 
@@ -394,7 +395,7 @@ def _read_xml(evidence: Evidence) -> Element:
     # Only the root element is parsed. Without the DOCTYPE no entity can be declared, so none is expanded or fetched.
     xml = _PROCESS_NAME.sub(_harmless_name, evidence.stdout[start:end])
     xml = _STRAY_LINE.sub("", _without_clock_tables(xml))
-    xml = xml.replace("\t", "")  # the indentation takes a quarter of the parser's time
+    xml = xml.replace("\t", "").replace(">\n<", "><")  # the layout takes over a third of the parser's time
     return fromstring(xml + "</nvidia_smi_log>")
 
 

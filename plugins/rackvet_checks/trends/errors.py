@@ -56,6 +56,9 @@ class Pace:
 
 def _pace(trend: Trend) -> Pace:
     """Lately is the last week, or the later half of a shorter history. A counter that fell was reset to 0."""
+    without_points = Trend(trend.component, trend.field, ())  # the whole fleet's would not fit in memory
+    if len({value for _, value in trend.points}) == 1:  # as nearly all are
+        return Pace(without_points, 0, 0, None, "no more")
     steps = [(t0, t1, n1 - n0 if n1 >= n0 else n1) for (t0, n0), (t1, n1) in pairwise(trend.points)]
     first, last = trend.points[0][0], trend.points[-1][0]
     count = max(RISES, sum(start >= max(last - 7.5 * DAY, (first + last) / 2) for start, _, _ in steps))
@@ -72,7 +75,7 @@ def _pace(trend: Trend) -> Pace:
     told = f"{sum(rise for _, _, rise in recent):,.0f} more {over(last - recent[0][0])}"
     highest = sorted(rate([step]) for step in earlier)
     before = highest[-2 if len(highest) >= LONG_PAST else -1] if len(highest) > RISES else None
-    return Pace(trend, level, rate(recent), before, told)
+    return Pace(without_points, level, rate(recent), before, told)
 
 
 def _climbing(peers: Sequence[Peer[list[Pace]]], factor: float) -> Iterator[Result]:

@@ -8,7 +8,7 @@ import secrets
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from rackvet.model.probe import Evidence, Probe
 
 STDERR_BYTES = 65536
 NOT_IDLE = "rackvet: not run: "
+_FRAME = re.compile(rb"begin (\d{1,6}) stderr \1 end \1 (\w+) ?([\d. ]*)")
 
 # The lock lasts as long as any process of the probe, and every user can take it.
 _CLAIM_NODE = f"""\
@@ -71,7 +72,7 @@ class Script:
             probe = self.probes[number]
             limits = f"{probe.timeout:.3f} {probe.grace:.3f} {probe.max_bytes + 1}"
             rest = " ".join(map(str, numbers[position:]))
-            run = f"run {number} {_tag(probe.name)} {limits} {shlex.quote(_guarded(probe))}"
+            run = f"run {number} {_tag(probe.name)} {limits} {_quoted(_guarded(probe))}"
             run = f"lacks_files {number} || {run}" if probe.files else run
             steps.append(f"{run} || {{ drop {rest}; exit; }}" if rest else run)
         return f"{{ {'; '.join(steps)}; }} &"
@@ -90,7 +91,7 @@ class Script:
         for (begin, _, stdout), (middle, _, stderr), (end, whole, _) in zip(
             sections, sections[1:], sections[2:], strict=False
         ):
-            frame = re.fullmatch(rb"begin (\d{1,6}) stderr \1 end \1 (\w+) ?([\d. ]*)", b" ".join((begin, middle, end)))
+            frame = _FRAME.fullmatch(b" ".join((begin, middle, end)))
             if frame and whole and int(frame[1]) < len(self.probes):
                 number = int(frame[1])
                 outcome, figures = frame[2].decode(), frame[3].decode().split()
@@ -148,6 +149,12 @@ def _guarded(probe: Probe[Any]) -> str:
     return f"{setup}busy_command={shlex.quote(probe.busy_command)}\n{_CLAIM_NODE}{probe.command}"
 
 
+@lru_cache(maxsize=512)  # every node gets the same commands
+def _quoted(command: str) -> str:
+    return shlex.quote(command)
+
+
+@lru_cache(maxsize=512)
 def _tag(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()[:12]
 

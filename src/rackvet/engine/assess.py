@@ -23,12 +23,11 @@ def assess(plan: Plan, outcomes: Mapping[str, NodeOutcome]) -> tuple[list[Result
 
     by_node = {}
     for node in plan.nodes:
-        judgements = outcomes[node.name].judgements
+        judgements = by_node[node.name] = dict(outcomes[node.name].judgements)
         causes = [result for judgement in judgements.values() for result in judgement.results if _can_blind(result)]
-        by_node[node.name] = {
-            check: _excused(judgement, node.name, check, [c for c in causes if check in explained(c.explains)])
-            for check, judgement in judgements.items()
-        }
+        for check, judgement in judgements.items():
+            if judgement.blind and (its_causes := [c for c in causes if check in explained(c.explains)]):
+                judgements[check] = _excused(judgement, node.name, check, its_causes)
 
     results: list[Result] = []
     shown = Shown()
@@ -45,8 +44,9 @@ def assess(plan: Plan, outcomes: Mapping[str, NodeOutcome]) -> tuple[list[Result
 
 def _can_blind(result: Result) -> bool:
     """A setting that only warns may explain another check's complaint, but never its lack of evidence."""
-    is_setting = result.status is Status.WARN and result.action is Action.FIX_CONFIG
-    return bool(result.explains) and result.status.is_problem and not is_setting
+    if not (result.explains and result.status.is_problem):
+        return False
+    return not (result.status is Status.WARN and result.action is Action.FIX_CONFIG)
 
 
 def _matches(name: str, globs: Sequence[str]) -> bool:
@@ -57,7 +57,7 @@ def _matches(name: str, globs: Sequence[str]) -> bool:
 def _excused(judgement: Judgement, node: str, check: str, causes: Sequence[Result]) -> Judgement:
     """A check that another's finding has blinded is skipped, so that the one cause is reported once."""
     cause = next((cause for cause in causes if cause.check != check), None)
-    if not (judgement.blind and cause):
+    if not cause:
         return judgement
     state = {Status.FAIL: "failed", Status.UNKNOWN: "is unknown", Status.WARN: "found a problem"}[cause.status]
     skip = Result(Status.SKIP, f"needs {cause.check}, which {state}", node=node, check=check, code=f"{check}/{BLOCKED}")

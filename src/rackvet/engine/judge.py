@@ -10,6 +10,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from rackvet.model.check import Exhibit, Fact, NodeView, Peer, Remember, Round, SoFar, wanted_by
+from rackvet.model.copying import with_fields
 from rackvet.model.deadline import stoppable
 from rackvet.model.parts import Label, Measure
 from rackvet.model.probe import Blind
@@ -18,6 +19,9 @@ from rackvet.model.step import Step
 
 Exhibits = dict[str, list[Any]]
 _SCALAR = (str, int, type(None))
+_UNKNOWN = Result(Status.UNKNOWN, "", action=Action.FIX_CONFIG)
+_FAULTS = (Status.WARN, Status.FAIL)
+_READING = (str, int, float)
 
 
 @dataclass
@@ -83,7 +87,7 @@ def judge_fleet(step: Step, peers: Sequence[Peer[Any]], shown: Shown) -> list[Re
                 elif isinstance(outcome, Measure):
                     shown.measures.append(_readable(outcome, outcome.node))
                 else:
-                    results.append(_sign(replace(outcome, by_peers=True), step, outcome.node))
+                    results.append(_sign(with_fields(outcome, by_peers=True), step, outcome.node))
         return results
     except Blind as blind:
         return [unknown_result(blind, step, None)]
@@ -127,8 +131,8 @@ def judge_rounds(
 
 
 def unknown_result(blind: Blind, step: Step, node: str | None) -> Result:
-    result = Result(Status.UNKNOWN, str(blind), action=Action.FIX_CONFIG, advice=blind.advice, code=blind.code)
-    return _sign(result, step, node)
+    code = f"{step.check.name}/{blind.code}"
+    return with_fields(_UNKNOWN, summary=str(blind), advice=blind.advice, code=code, node=node, check=step.id)
 
 
 def conclude(step: Step, judgements: Mapping[str, Judgement], shown: Shown | None = None) -> list[Result]:
@@ -202,23 +206,25 @@ def _sign(result: Result, step: Step, node: str | None) -> Result:
         stamps |= {"subject": subject, "part": result.part or about.id or about.serial}
     elif result.group:
         stamps["subject"] = result.subject or result.group.name
-    if result.status in (Status.WARN, Status.FAIL):
+    if result.status in _FAULTS:
         stamps |= {
             "status": Status.WARN if step.severity is Status.WARN else result.status,
             "action": Action(step.action or result.action),
             "advice": step.advice or result.advice,
         }
-    return replace(result, **stamps)
+    return with_fields(result, **stamps)
 
 
 def _readable(measure: Measure, node: str | None) -> Measure:
     """With only the values that can be stored and compared."""
-    values = {str(name): value for name, value in measure.values.items() if value is not None}
-    for name, value in values.items():
-        if not isinstance(value, str | int | float):
+    values = {}
+    for name, value in measure.values.items():
+        if value is None or (isinstance(value, float) and not math.isfinite(value)):
+            continue
+        if not isinstance(value, _READING):
             raise TypeError(f"the measurement {name} is neither text nor a number")
-    finite = {name: value for name, value in values.items() if not isinstance(value, float) or math.isfinite(value)}
-    return Measure(measure.component, finite, node)
+        values[str(name)] = value
+    return Measure(measure.component, values, node)
 
 
 def _as_json(value: object) -> Any:

@@ -28,6 +28,8 @@ class Recalled:
         self._plan = plan
         self._shared: dict[str, dict[str, Any]] = {}
         self._own: dict[str, dict[str, Any]] = {}
+        self._variant_of = {node: number for number, variant in enumerate(plan.variants) for node in variant.nodes}
+        self._keys_by_kind: dict[object, list[tuple[Step, str]]] = {}
 
     def load(self, database: Database) -> None:
         waiting = list(waiting_memories(database))  # first, since another process may be storing them
@@ -83,7 +85,14 @@ class Recalled:
             with database.writing() as store:
                 write_memories(database, store, SHARED, started, memories)
 
-    def _keys(self, node: Node) -> Iterator[tuple[Step, str]]:
+    def _keys(self, node: Node) -> list[tuple[Step, str]]:
+        """They are the same for nodes with the same variables and the same checks."""
+        kind = self._variant_of.get(node.name), *(node.name in scope for scope in self._plan.scopes.values())
+        if kind not in self._keys_by_kind:
+            self._keys_by_kind[kind] = list(self._find_keys(node))
+        return self._keys_by_kind[kind]
+
+    def _find_keys(self, node: Node) -> Iterator[tuple[Step, str]]:
         """The check's name, with its parameters where they choose what it reads or tell two of its entries apart."""
         first: dict[str, Step] = {}
         for step in self._plan.runbook.steps:

@@ -10,8 +10,9 @@ from rackvet.config.profiles import detect_profile
 from rackvet.engine.judge import Judgement, judge_node
 from rackvet.engine.plan import Plan
 from rackvet.model.check import NodeView
+from rackvet.model.copying import with_fields
 from rackvet.model.node import Node
-from rackvet.model.parts import by_part
+from rackvet.model.parts import Measure, by_part
 from rackvet.model.probe import IDENTITY, LOGIN, Blind, Evidence, Identity, PlaybookProbe, Probe
 from rackvet.model.recording import NodeRecord, own_memory
 from rackvet.model.result import BLOCKED, Result, Status
@@ -77,6 +78,8 @@ class Walk:
         self._view = replace(_view(plan, node, record), labels=self._labels, variables=node.cohort)
         self._blocked: dict[str, str] = {}  # by check id: why those that need it cannot run
         self._failed: set[str] = set()
+        self._measured: list[Measure] = []
+        self._parts: Sequence[Measure] = ()  # the same, merged
         self._stops = self._take_waves(plan, collect)
 
     @property
@@ -116,10 +119,13 @@ class Walk:
         """The past goes into the record, as evidence does. A node that was not heard from is not judged by it."""
         if not step.check.trends or self._view.uptime is None or self.record.now is None:
             return self._view
-        measures = by_part(measure for judgement in self.judgements.values() for measure in judgement.measures)
+        measured = [measure for judgement in self.judgements.values() for measure in judgement.measures]
+        if measured != self._measured:
+            self._measured, self._parts = measured, by_part(measured)
         if plan.recall and step.id not in self.record.past:
-            self.record.past[step.id] = plan.recall(self.node.name, measures, step.check.trends)
-        return replace(self._view, trends=up_to_now(self.record.past.get(step.id, ()), measures, self.record.now))
+            self.record.past[step.id] = plan.recall(self.node.name, self._parts, step.check.trends)
+        trends = up_to_now(self.record.past.get(step.id, ()), self._parts, self.record.now)
+        return with_fields(self._view, trends=trends)
 
     def _is_held_back(self, step: Step) -> bool:
         """If so, it is judged as skipped."""
@@ -183,7 +189,7 @@ def _judge_remembering(step: Step, view: NodeView, memory: Any) -> Judgement:
     """A memory that the check cannot read makes it unknown once, and is then replaced."""
     if memory is None:
         return _judge(step, view)
-    judgement = _judge(step, replace(view, remembered=memory))
+    judgement = _judge(step, with_fields(view, remembered=memory))
     if judgement.blind and judgement.blind.code == "check-broken" and not (fresh := _judge(step, view)).blind:
         judgement.memory = fresh.memory
     return judgement

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 
+from rackvet.model.copying import with_fields
 from rackvet.model.findings import find_causes
 from rackvet.model.nodeset import fold, members
 from rackvet.model.result import Change, Result, Silence, SilencedPart, Status
@@ -139,7 +140,7 @@ def _compared(result: Result, before: Sequence[OpenProblem], now: datetime) -> R
     if not was:  # or only of the part that this one has replaced
         lately = (p.result for p in same_part if p.gone and now - p.gone < SETTLED_AFTER)
         alike = [old.returns + 1 for old in lately if (old.status, old.action) == (result.status, result.action)]
-        return replace(result, change=Change.NEW, first_seen=now, returns=max(alike, default=0))
+        return with_fields(result, change=Change.NEW, first_seen=now, returns=max(alike, default=0))
     worst_before = max(old.status.rank for old in was)
     if result.status.rank > worst_before:
         change = Change.WORSE
@@ -150,7 +151,7 @@ def _compared(result: Result, before: Sequence[OpenProblem], now: datetime) -> R
     else:
         change = Change.ONGOING
     returns = max(old.returns for old in was) if change is Change.ONGOING else 0
-    return replace(result, change=change, first_seen=min(old.first_seen or now for old in was), returns=returns)
+    return with_fields(result, change=change, first_seen=min(old.first_seen or now for old in was), returns=returns)
 
 
 class _Evidence:

@@ -22,11 +22,16 @@ def find_causes(results: Sequence[Result]) -> dict[int, int]:
         return position
 
     for node, positions in problems.items():
-        wide = (cause for cause in problems.get(None, []) if not node or cause not in reach or node in reach[cause])
-        candidates = [*wide, *(positions if node else [])]
+        wide = [cause for cause in problems.get(None, []) if not node or cause not in reach or node in reach[cause]]
+        # On its own node, a cause either names what it explains or says the same as its symptom.
+        naming, saying = [], defaultdict(list)
+        for position in positions if node else ():
+            saying[results[position].summary].append(position)
+            if results[position].explains:
+                naming.append(position)
         for symptom in reversed(positions):  # where two explain each other, the earlier check leads
-            for cause in candidates:
-                if _explains(results[cause], results[symptom]) and root(cause) != symptom:
+            for cause in wide + sorted(naming + saying[results[symptom].summary]):
+                if cause != symptom and _explains(results[cause], results[symptom]) and root(cause) != symptom:
                     parents[symptom] = cause
                     break
     return {position: root(position) for positions in problems.values() for position in positions}

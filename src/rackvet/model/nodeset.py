@@ -93,9 +93,16 @@ def _size(pattern: str) -> int:
 
 
 def fold(names: Iterable[str]) -> str:
+    return _folded(tuple(names))
+
+
+@lru_cache(maxsize=64)  # a fault of the whole fleet folds the same names for each of its symptoms
+def _folded(names: tuple[str, ...]) -> str:
     return str(NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP))
 
 
-def natural_key(name: str) -> list[str | int]:
+@lru_cache(maxsize=MAX_NODES)
+def natural_key(name: str) -> tuple[str | int, ...]:
     """Sorts dgx2 before dgx10."""
-    return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"(\d{1,30})", name))]
+    parts = re.split(r"(\d{1,30})", name)
+    return tuple(int(part) if position % 2 else part for position, part in enumerate(parts))

@@ -1,6 +1,7 @@
 """What a result or a measurement is about: one part, or a group of nodes."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 Reading = str | int | float | bool
@@ -54,13 +55,18 @@ class Label:
 
 def by_part(measures: Iterable[Measure]) -> tuple[Measure, ...]:
     """One for each part, with all that the checks said of it."""
-    merged: dict[object, Measure] = {}
+    together = defaultdict(list)
     for measure in measures:
         part = measure.component
-        key = measure.node, part and (part.kind, part.name)
-        if earlier := merged.get(key):
-            if part and earlier.component and part != earlier.component:
-                part = replace(part, **{name: v for name, v in vars(earlier.component).items() if v is not None})
-            measure = Measure(part, {**earlier.values, **measure.values}, measure.node)
-        merged[key] = measure
-    return tuple(merged.values())
+        together[measure.node, part and (part.kind, part.name)].append(measure)
+    return tuple(found[0] if len(found) == 1 else _merged(found) for found in together.values())
+
+
+def _merged(measures: Sequence[Measure]) -> Measure:
+    """Of a part's details the first counts, and of a value the last."""
+    part, values = measures[0].component, dict[str, Reading | None]()
+    for measure in measures:
+        values.update(measure.values)
+        if part and measure.component is not part and None in vars(part).values():
+            part = replace(part, **{k: v for k, v in vars(measure.component).items() if getattr(part, k) is None})
+    return Measure(part, values, measures[0].node)

@@ -98,15 +98,15 @@ class Probe(Generic[T_co]):
     brief: bool = False  # its load takes seconds, so it is not worth keeping alive through a lost connection
     forms: tuple[Form, ...] = ()  # by which `rackvet inspect` knows its output; the one that tells most comes first
 
-    @property
+    @cached_property
     def key(self) -> str:
         return f"{self.name}:{self.variant}" if self.variant else self.name
 
-    @property
+    @cached_property
     def intrusive(self) -> bool:
         return self.busy_command is not None
 
-    @property
+    @cached_property
     def recorded_command(self) -> str:
         """The command as evidence keeps it: with the digests of its files, but not the files."""
         notes = (f"{_FILES_NOTE}{file.name} (sha256 {file.digest})" for file in self.files)

@@ -28,10 +28,11 @@ class Status(str, Enum):
 
     @property
     def is_problem(self) -> bool:
-        return self not in (Status.SKIP, Status.PASS)
+        return self not in _FINE
 
 
 _RANKS = {status: rank for rank, status in enumerate(Status)}
+_FINE = (Status.SKIP, Status.PASS)
 USUAL_CODES = {Status.WARN: NO_CODE, Status.FAIL: NO_CODE, Status.UNKNOWN: NO_EVIDENCE}
 
 

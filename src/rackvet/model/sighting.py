@@ -68,6 +68,8 @@ def _place(result: Result) -> str:
 
 
 def _failures(run: Run) -> tuple[Failure, ...]:
+    if Status.FAIL not in {result.status for result in run.results}:
+        return ()
     together: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for position, root in find_causes(run.results).items():
         result, cause = run.results[position], run.results[root]

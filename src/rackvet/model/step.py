@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from rackvet.model.check import Check
@@ -34,7 +35,7 @@ class Step:
     def judges_the_login(self) -> bool:
         return self.probes == (LOGIN,)
 
-    @property
+    @cached_property
     def is_intrusive(self) -> bool:
         return self.check.has_loading_rounds or any(probe.intrusive for probe in self.probes)
 

@@ -37,15 +37,13 @@ def thinned(points: Iterable[Point]) -> tuple[Point, ...]:
 
 
 def up_to_now(past: Iterable[Trend], measures: Iterable[Measure], now: float) -> tuple[Trend, ...]:
-    """With this run's values at their ends."""
-    values = {
-        (measure.component, f"{measure.component.kind if measure.component else NODE_KIND}.{name}"): value
-        for measure in measures
-        for name, value in measure.values.items()
-    }
-    return tuple(
-        Trend(trend.component, trend.field, (*trend.points, (round(now), value)))
-        if isinstance(value := values.get((trend.component, trend.field)), int | float)
-        else trend
-        for trend in past
-    )
+    """With this run's values at their ends. There is one measure for each part."""
+    values = {measure.component: measure.values for measure in measures}
+
+    def extended(trend: Trend) -> Trend:
+        name = trend.field.removeprefix(f"{trend.component.kind if trend.component else NODE_KIND}.")
+        if isinstance(value := values.get(trend.component, {}).get(name), int | float):
+            return Trend(trend.component, trend.field, (*trend.points, (round(now), value)))
+        return trend
+
+    return tuple(map(extended, past))

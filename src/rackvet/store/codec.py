@@ -8,18 +8,20 @@ from datetime import datetime
 from functools import cache
 from typing import Any, TypeVar
 
+import pydantic_core
 from pydantic import TypeAdapter
 
+from rackvet.model.copying import with_fields
 from rackvet.model.recording import NodeRecord
 
 T = TypeVar("T")
 
+_LEVEL = 6  # of compression
 DAMAGE = (ValueError, TypeError, OverflowError, zlib.error)  # what reading a row that was altered can raise
 
 
 def to_json(value: object) -> bytes:
-    text = json.dumps(value, default=_as_data, ensure_ascii=False, separators=(",", ":"))
-    return text.encode(errors="replace")
+    return _ENCODER.encode(value).encode(errors="replace")
 
 
 def from_json(kind: type[T], content: bytes) -> T:
@@ -29,7 +31,7 @@ def from_json(kind: type[T], content: bytes) -> T:
 
 
 def pack(value: object) -> bytes:
-    return zlib.compress(to_json(value), 6)
+    return zlib.compress(to_json(value), _LEVEL)
 
 
 def unpack(kind: type[T], content: bytes) -> T:
@@ -39,30 +41,38 @@ def unpack(kind: type[T], content: bytes) -> T:
 def pack_record(record: NodeRecord, commands: Mapping[str, str]) -> bytes:
     """Without the commands, which the plan holds once for all nodes."""
     evidence = {
-        key: dataclasses.replace(found, command="") if found.command == commands.get(key) else found
+        key: _as_data(found) | ({"command": ""} if found.command == commands.get(key) else {})
         for key, found in record.evidence.items()
     }
-    return pack(dataclasses.replace(record, evidence=evidence))
+    data = _as_data(record) | {"evidence": evidence}
+    try:  # several times quicker on long texts
+        return zlib.compress(pydantic_core.to_json(data), _LEVEL)
+    except pydantic_core.PydanticSerializationError:  # such as half of a surrogate pair from a plugin
+        return pack(data)
 
 
 def unpack_record(content: bytes, commands: Mapping[str, str]) -> NodeRecord:
     record = unpack(NodeRecord, content)
     for key, found in record.evidence.items():
-        record.evidence[key] = dataclasses.replace(found, command=found.command or commands.get(key, ""))
+        record.evidence[key] = with_fields(found, command=found.command or commands.get(key, ""))
     return record
 
 
 def _as_data(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        defaults = _defaults(type(value))  # type: ignore[arg-type]
+    if (defaults := _defaults(type(value))) is not None:  # type: ignore[arg-type]
         return {name: item for name, default in defaults if (item := getattr(value, name)) is not default}
     if isinstance(value, datetime):
         return value.isoformat()
     return sorted(value, key=str) if isinstance(value, set | frozenset) else str(value)
 
 
+_ENCODER = json.JSONEncoder(default=_as_data, ensure_ascii=False, separators=(",", ":"))
+
+
 @cache
-def _defaults(kind: Any) -> list[tuple[str, Any]]:
+def _defaults(kind: Any) -> list[tuple[str, Any]] | None:
+    if not dataclasses.is_dataclass(kind):
+        return None
     return [(field.name, field.default) for field in dataclasses.fields(kind)]
 
 

@@ -5,6 +5,7 @@ import sqlite3
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -77,7 +78,7 @@ class Database:
                 os.close(private_file(self.path))
             place = self.path if self.path.exists() else ":memory:"
             with closing(sqlite3.connect(place, self._patience, isolation_level=None)) as connection:
-                connection.text_factory = lambda text: text.decode(errors="replace")
+                connection.text_factory = methodcaller("decode", "utf-8", "replace")
                 connection.execute("PRAGMA cache_spill = OFF")  # or a large write waits for a reader again and again
                 self._migrate(connection)
                 connection.execute("PRAGMA foreign_keys = ON")

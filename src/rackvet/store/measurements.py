@@ -4,6 +4,7 @@ import math
 import sqlite3
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 
 from rackvet.model.parts import NODE_KIND, Component, Measure
 from rackvet.model.result import Result
@@ -23,7 +24,7 @@ def write_measurements(store: sqlite3.Connection, seq: int, measures: Iterable[M
     for measure in measures:
         part = measure.component or _NODE
         fixed = [name for name in ("id", "serial", "address") if getattr(part, name) and name not in measure.values]
-        fields = to_json([*measure.values, *fixed]).decode()
+        fields = _as_layout(*measure.values, *fixed)
         if fields not in layouts:
             layouts[fields] = store.execute("INSERT INTO layouts (fields) VALUES (?)", [fields]).lastrowid
         key = layouts[fields], *map(_text, (measure.node, part.kind, part.name, part.id, part.serial, part.address))
@@ -38,6 +39,11 @@ def write_measurements(store: sqlite3.Connection, seq: int, measures: Iterable[M
         {"run": seq},
     )
     store.execute("DELETE FROM unmeasured WHERE run = ?", [seq])
+
+
+@cache
+def _as_layout(*names: str) -> str:
+    return to_json(names).decode()
 
 
 def unmeasured_runs(database: Database, after: int = 0, last: float = math.inf) -> list[tuple[int, str]]:
