@@ -1,4 +1,4 @@
-"""The gate's own cost: all that `rackvet gate` takes beyond the script that runs its probes. The target is 0.5 s.
+"""The gate's own cost: all that `rackvet gate` takes beyond the script that runs its probes. It fails at 0.5 s.
 
 Run it with `python benchmarks/gate.py`. Both run on a simulated DGX H100, in turns, and the best of each counts.
 """

@@ -98,6 +98,7 @@ def _run() -> int:
 
 def _gate() -> int:
     """Whatever goes wrong exits 0: a typo in a Prolog must not drain every node."""
+    gc.set_threshold(500_000)  # more objects than it makes
     try:
         return _run()
     except click.ClickException as error:

@@ -30,7 +30,7 @@ def assess(plan: Plan, outcomes: Mapping[str, NodeOutcome]) -> tuple[list[Result
                 judgements[check] = _excused(judgement, node.name, check, its_causes)
 
     results: list[Result] = []
-    shown = Shown()
+    shown = Shown(measures=[measure for node in plan.nodes for measure in outcomes[node.name].measures])
     for step in sorted(plan.steps, key=lambda step: step.check.has_the_last_word):
         if step.check.has_the_last_word:
             shown.so_far = SoFar(tuple(results), group_findings(results, find_causes(results)), shown.exhibits)
@@ -62,7 +62,7 @@ def _excused(judgement: Judgement, node: str, check: str, causes: Sequence[Resul
     state = {Status.FAIL: "failed", Status.UNKNOWN: "is unknown", Status.WARN: "found a problem"}[cause.status]
     skip = Result(Status.SKIP, f"needs {cause.check}, which {state}", node=node, check=check, code=f"{check}/{BLOCKED}")
     problems = [result for result in judgement.results if result.status.is_problem]
-    return Judgement(problems or [skip], measures=judgement.measures)
+    return Judgement(problems or [skip])
 
 
 def _required(plan: Plan, step: Step, result: Result) -> Result:

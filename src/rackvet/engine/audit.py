@@ -67,7 +67,8 @@ def run_plan(
         if plan.is_intrusive and plan.request and not plan.is_brief:
             long_run = keep_track(unfinished_run(plan, settings, run_id, started), on_stage, warn)
             on_resumable(run_id)
-        outcomes, interrupted = audit_nodes(plan, settings, seconds, recalled.for_checks(), keep, long_run)
+        outcomes, interrupted = audit_nodes(plan, settings, seconds, recalled.for_checks, keep, long_run)
+        plan = replace(plan, recall=None)  # which frees its index of the fleet's parts
         run = replace(new_run(plan, outcomes, started, interrupted=interrupted), id=run_id)
         with suppress(StoreError):
             run = with_serials(database, run)

@@ -42,7 +42,7 @@ def audit_nodes(
     plan: Plan,
     settings: Settings,
     seconds: float | None,
-    memories: Mapping[str, Mapping[str, Any]],
+    memories: Callable[[str], Mapping[str, Any]],
     on_done: Callable[[Node, NodeRecord], None],
     long_run: LongRun,
 ) -> tuple[dict[str, NodeOutcome], bool]:
@@ -93,7 +93,7 @@ class _Fanout:
         plan: Plan,
         leases: NodeLeases,
         long_run: LongRun,
-        memories: Mapping[str, Mapping[str, Any]],
+        memories: Callable[[str], Mapping[str, Any]],
         on_done: Callable[[Node, NodeRecord], None],
     ) -> None:
         self.outcomes: dict[str, NodeOutcome] = {}
@@ -112,7 +112,7 @@ class _Fanout:
         while moving:
             in_parallel(self._advance, moving, affordable(fanout))
             waiting = list(self._walks.values())
-            played = waiting and play_next(self._plan, waiting, self._collect_round, self._memories.get(CLUSTER, {}))
+            played = waiting and play_next(self._plan, waiting, self._collect_round, self._memories(CLUSTER))
             moving = tuple(walk.node for walk in played)
 
     def give_up(self, reason: str) -> None:
@@ -123,7 +123,7 @@ class _Fanout:
             self._finish(node, record, audit_node(self._plan, node, record, partial(_given_up, reason, record)))
 
     def _first_record(self, node: Node) -> NodeRecord:
-        fresh = NodeRecord(time.time(), self._memories.get(node.name, {}), dict(self._plan.given.get(node.name, {})))
+        fresh = NodeRecord(time.time(), self._memories(node.name), dict(self._plan.given.get(node.name, {})))
         return self._long_run.so_far.get(node.name) or fresh
 
     def _advance(self, node: Node) -> None:

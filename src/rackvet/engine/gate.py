@@ -95,7 +95,7 @@ def _memories(plan: Plan) -> dict[str, Any]:
 
             recalled = Recalled(plan)
             recalled.load(Database(patience=_GRACE, warn=lambda message: None))
-            return recalled.for_checks()[plan.nodes[0].name]
+            return recalled.for_checks(plan.nodes[0].name)
     return {}
 
 

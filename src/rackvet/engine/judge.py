@@ -24,7 +24,7 @@ _FAULTS = (Status.WARN, Status.FAIL)
 _READING = (str, int, float)
 
 
-@dataclass
+@dataclass(slots=True)
 class Judgement:
     """What one check made of one node."""
 

@@ -26,36 +26,30 @@ class Recalled:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._shared: dict[str, dict[str, Any]] = {}
-        self._own: dict[str, dict[str, Any]] = {}
+        self._nodes = {node.name: node for node in plan.nodes}
+        self._waiting: list[tuple[str, Mapping[str, Remembered]]] = []
+        self._stored_shared: Mapping[str, dict[str, Any]] = {}
+        self._stored_own: Mapping[str, dict[str, Any]] = {}
         self._variant_of = {node: number for number, variant in enumerate(plan.variants) for node in variant.nodes}
         self._keys_by_kind: dict[object, list[tuple[Step, str]]] = {}
 
     def load(self, database: Database) -> None:
-        waiting = list(waiting_memories(database))  # first, since another process may be storing them
-        self._shared = load_memories(database)
-        self._own = load_memories(database, self._plan.runbook.name)
-        for runbook, memories in waiting:
-            for node, found in memories.items():
-                self._shared[node] = with_shared(self._shared.get(node, {}), found)
-                if runbook == self._plan.runbook.name:
-                    self._own.setdefault(node, {}).update(found.own)
+        self._waiting = list(waiting_memories(database))  # first, since another process may be storing them
+        self._stored_shared = load_memories(database)
+        self._stored_own = load_memories(database, self._plan.runbook.name)
 
-    def for_checks(self) -> dict[str, dict[str, Any]]:
-        """By node, as NodeRecord.memories."""
-        found: dict[str, dict[str, Any]] = {}
-        for node in self._plan.nodes:
-            memories = found[node.name] = {}
-            for step, key in self._keys(node):
-                own = self._own.get(node.name, {}).get(step.id)
-                if (shared := self._shared.get(node.name, {}).get(key, own)) is not None:
-                    memories[step.id] = shared
-                if own not in (None, shared):
-                    memories[own_memory(step.id)] = own
-        cluster = self._shared.get(CLUSTER, {})
-        if known := {step.id: cluster[step.check.name] for step in self._plan.steps if step.check.name in cluster}:
-            found[CLUSTER] = known
-        return found
+    def for_checks(self, name: str) -> dict[str, Any]:
+        """Of one node, as NodeRecord.memories, or of the CLUSTER."""
+        shared = self._shared(name)
+        if name == CLUSTER:
+            return {step.id: shared[step.check.name] for step in self._plan.steps if step.check.name in shared}
+        own, memories = self._own(name), {}
+        for step, key in self._keys(self._nodes[name]):
+            if (latest := shared.get(key, own.get(step.id))) is not None:
+                memories[step.id] = latest
+            if own.get(step.id) not in (None, latest):
+                memories[own_memory(step.id)] = own[step.id]
+        return memories
 
     def after(self, outcomes: Mapping[str, NodeOutcome], *, only_failures: bool = False) -> dict[str, Remembered]:
         found = {}
@@ -67,7 +61,7 @@ class Recalled:
                 if step.id in memories and (not only_failures or _failed(outcome, step)):
                     own[step.id] = memories.get(own_memory(step.id), memories[step.id])
                     shared[key] = joined(memories[step.id], shared.get(key, memories[step.id]))
-            found[node.name] = Remembered({} if only_failures else own, shared, self._shared.get(node.name, {}))
+            found[node.name] = Remembered({} if only_failures else own, shared, self._shared(node.name))
         cluster = {
             step.check.name: memory
             for step in self._plan.steps
@@ -75,7 +69,7 @@ class Recalled:
             if (memory := outcome.judgements[step.id].cluster_memory) is not None
         }
         if cluster:
-            found[CLUSTER] = Remembered({}, cluster, self._shared.get(CLUSTER, {}))
+            found[CLUSTER] = Remembered({}, cluster, self._shared(CLUSTER))
         return found
 
     def keep_failures(self, database: Database, outcomes: Mapping[str, NodeOutcome], started: float) -> None:
@@ -84,6 +78,20 @@ class Recalled:
         if memories and database.path.exists():
             with database.writing() as store:
                 write_memories(database, store, SHARED, started, memories)
+
+    def _shared(self, node: str) -> dict[str, Any]:
+        shared = self._stored_shared.get(node, {})
+        for _, memories in self._waiting:
+            if node in memories:
+                shared = with_shared(shared, memories[node])
+        return shared
+
+    def _own(self, node: str) -> dict[str, Any]:
+        own = self._stored_own.get(node, {})
+        for runbook, memories in self._waiting:
+            if node in memories and runbook == self._plan.runbook.name:
+                own.update(memories[node].own)
+        return own
 
     def _keys(self, node: Node) -> list[tuple[Step, str]]:
         """They are the same for nodes with the same variables and the same checks."""

@@ -27,6 +27,7 @@ class NodeOutcome:
     profile: str
     judgements: Mapping[str, Judgement]  # by check id
     labels: Mapping[str, str] = field(default_factory=dict)
+    measures: Sequence[Measure] = ()  # one for each part, taken out of the judgements
 
     @property
     def memories(self) -> dict[str, Any]:
@@ -78,8 +79,7 @@ class Walk:
         self._view = replace(_view(plan, node, record), labels=self._labels, variables=node.cohort)
         self._blocked: dict[str, str] = {}  # by check id: why those that need it cannot run
         self._failed: set[str] = set()
-        self._measured: list[Measure] = []
-        self._parts: Sequence[Measure] = ()  # the same, merged
+        self._measures: Sequence[Measure] = ()
         self._stops = self._take_waves(plan, collect)
 
     @property
@@ -93,7 +93,17 @@ class Walk:
     def advance(self) -> NodeOutcome | None:
         """Goes on to the end, or gives None where it has to wait for other nodes."""
         self.waits_at = next(self._stops, None)
-        return None if self.waits_at else NodeOutcome(self._view.profile.name, self.judgements, self._labels)
+        if self.waits_at:
+            return None
+        return NodeOutcome(self._view.profile.name, self.judgements, self._labels, self._measured())
+
+    def _measured(self) -> Sequence[Measure]:
+        """Takes over what the checks have measured so far, merged part by part."""
+        if fresh := [measure for judgement in self.judgements.values() for measure in judgement.measures]:
+            self._measures = by_part([*self._measures, *fresh])
+            for judgement in self.judgements.values():
+                judgement.measures.clear()
+        return self._measures
 
     def _take_waves(self, plan: Plan, collect: Collect | None) -> Iterator[Step]:
         node, record = self.node, self.record
@@ -119,12 +129,10 @@ class Walk:
         """The past goes into the record, as evidence does. A node that was not heard from is not judged by it."""
         if not step.check.trends or self._view.uptime is None or self.record.now is None:
             return self._view
-        measured = [measure for judgement in self.judgements.values() for measure in judgement.measures]
-        if measured != self._measured:
-            self._measured, self._parts = measured, by_part(measured)
+        measures = self._measured()
         if plan.recall and step.id not in self.record.past:
-            self.record.past[step.id] = plan.recall(self.node.name, self._parts, step.check.trends)
-        trends = up_to_now(self.record.past.get(step.id, ()), self._parts, self.record.now)
+            self.record.past[step.id] = plan.recall(self.node.name, measures, step.check.trends)
+        trends = up_to_now(self.record.past.get(step.id, ()), measures, self.record.now)
         return with_fields(self._view, trends=trends)
 
     def _is_held_back(self, step: Step) -> bool:

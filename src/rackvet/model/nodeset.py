@@ -5,10 +5,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
-from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
-from ClusterShell.NodeUtils import GroupResolver, GroupSource
-from ClusterShell.RangeSet import RangeSetException
-
 from rackvet.model.errors import ConfigError, suggest
 
 MAX_NODES = 65536
@@ -31,6 +27,10 @@ def valid_name(name: str, what: str = "node name") -> str:
 
 
 def expand(nodeset: str, groups: Mapping[str, Sequence[str]]) -> list[str]:
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException  # the gate can do without these
+    from ClusterShell.NodeUtils import GroupResolver, GroupSource
+    from ClusterShell.RangeSet import RangeSetException
+
     pattern = re.sub(r" ?([,!&^]) ?| ", lambda gap: gap[1] or ",", " ".join(nodeset.split())).strip(",")
     if _size(pattern) > MAX_NODES:
         raise ConfigError(f"the node set {nodeset[:80]!r} is over the limit of {MAX_NODES:,} nodes")
@@ -98,6 +98,8 @@ def fold(names: Iterable[str]) -> str:
 
 @lru_cache(maxsize=64)  # a fault of the whole fleet folds the same names for each of its symptoms
 def _folded(names: tuple[str, ...]) -> str:
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
+
     return str(NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP))
 
 

@@ -29,7 +29,7 @@ class Group:
     nodes: tuple[str, ...] = ()  # those that its trouble affects
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Measure:
     """Yielded by a check: values of a part, or with None of the node itself, to be stored whether or not it is healthy.
 
@@ -67,6 +67,7 @@ def _merged(measures: Sequence[Measure]) -> Measure:
     part, values = measures[0].component, dict[str, Reading | None]()
     for measure in measures:
         values.update(measure.values)
-        if part and measure.component is not part and None in vars(part).values():
-            part = replace(part, **{k: v for k, v in vars(measure.component).items() if getattr(part, k) is None})
+        if part and measure.component is not part:
+            more = {k: v for k, v in vars(measure.component).items() if v is not None and getattr(part, k) is None}
+            part = replace(part, **more) if more else part
     return Measure(part, values, measures[0].node)

@@ -1,7 +1,7 @@
 """What checks remember. A node has one row that all runbooks share, and one for each runbook's own last run."""
 
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
@@ -21,11 +21,28 @@ class Remembered:
     read: Mapping[str, Any] = field(default_factory=dict)  # what was shared when the run began
 
 
-def load_memories(database: Database, runbook: str = SHARED) -> dict[str, dict[str, Any]]:
+class _Packed(Mapping[str, dict[str, Any]]):
+    """A node's are unpacked each time that they are asked for, since a whole fleet's would fill the memory."""
+
+    def __init__(self, database: Database, rows: Mapping[str, bytes]) -> None:
+        self._database = database
+        self._rows = rows
+
+    def __getitem__(self, node: str) -> dict[str, Any]:
+        return _decoded(self._database, self._rows[node])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+
+def load_memories(database: Database, runbook: str = SHARED) -> Mapping[str, dict[str, Any]]:
     """By node."""
     with database.reading() as store:
         rows = store.execute("SELECT node, memories FROM memories WHERE runbook = ?", [runbook])
-        return {node: _decoded(database, row) for node, row in rows}
+        return _Packed(database, dict(rows))
 
 
 def write_memories(

@@ -15,7 +15,7 @@ from pydantic_core import from_json
 from rackvet.model.parts import NODE_KIND, Component, Measure
 from rackvet.model.trends import DAY, MOST_POINTS, Point, Trend, identity, thinned
 from rackvet.store.database import Database, StoreError
-from rackvet.store.series import Series, load_series
+from rackvet.store.series import Series, layouts_in_use, load_series
 
 _NODE = Component(NODE_KIND, "")
 _NUMBERS = (int, float)
@@ -29,34 +29,38 @@ class Past:
         self._turn = threading.Lock()
         self._by_part: dict[object, list[Series]] = defaultdict(list)  # oldest first
         self._places: dict[str, dict[tuple[str, str], Component]] = defaultdict(dict)  # by node, the last part in each
-        self._layouts: set[tuple[str, tuple[str, ...]]] | None = None  # each a kind and its fields, once loaded
+        self._kinds: dict[tuple[str, ...], set[str]] = {}
+        self._is_unreadable = False
 
     def of(self, node: str, measures: Sequence[Measure], globs: tuple[str, ...]) -> list[Trend]:
         """For the node's parts, wherever they were before."""
         with self._turn:
             try:
-                if kinds := self._kinds_with(globs):
+                if not self._is_unreadable and (kinds := self._kinds_with(globs)):
                     parts = self._parts(node, [measure.component for measure in measures])
                     with self._database.reading() as store:
                         watched = (part for part in parts if (part or _NODE).kind in kinds)
                         return [trend for part in watched for trend in self._trends(store, node, part, globs)]
             except StoreError as error:
-                self._layouts = set()
+                self._is_unreadable = True
                 self._database.warn(f"this run judges no trends: {error}")
             return []
 
     def _kinds_with(self, globs: tuple[str, ...]) -> set[str]:
-        if self._layouts is None:
-            self._layouts = self._load()
-        return {kind for kind, names in self._layouts if _watched_in(kind, names, globs)}
+        """The kinds of part that have had such a field. Only their series are loaded."""
+        if globs not in self._kinds:
+            with self._database.reading() as store:
+                layouts = layouts_in_use(self._database, store)
+                kinds = {kind for kind, names in layouts if _watched_in(kind, names, globs)}
+                if new := kinds.difference(*self._kinds.values()):
+                    self._index(load_series(self._database, store, new))
+            self._kinds[globs] = kinds
+        return self._kinds[globs]
 
-    def _load(self) -> set[tuple[str, tuple[str, ...]]]:
-        with self._database.reading() as store:
-            every = load_series(self._database, store)
+    def _index(self, every: list[Series]) -> None:
         for series in sorted(every, key=lambda series: series.last_run):
             self._by_part[identity(series.node, series.part)].append(series)
             self._places[series.node][series.part.kind, series.part.name] = series.part
-        return {(series.part.kind, series.names) for series in every}
 
     def _parts(self, node: str, measured: list[Component | None]) -> list[Component | None]:
         """With those that this run did not measure, unless they have left: a GPU that is lost has not recovered."""

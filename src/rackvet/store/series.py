@@ -14,7 +14,7 @@ from rackvet.store.database import Database
 FIXED = ("id", "serial", "address")  # the series holds these itself
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Series:
     number: int
     first_run: int
@@ -40,6 +40,12 @@ def load_series(database: Database, store: sqlite3.Connection, kinds: Collection
         for number, first, last, node, layout, kind, name, *known_by in rows
         if (kinds is None or kind in kinds) and (names := layouts.get(layout)) is not None
     ]
+
+
+def layouts_in_use(database: Database, store: sqlite3.Connection) -> list[tuple[str, tuple[str, ...]]]:
+    """Each a kind of part and a list of fields that it has had."""
+    rows = store.execute("SELECT DISTINCT kind, fields FROM series JOIN layouts ON layouts.id = layout")
+    return [(kind, names) for kind, fields in rows if (names := database.intact("layouts", _names, fields))]
 
 
 def _names(fields: str) -> tuple[str, ...]:

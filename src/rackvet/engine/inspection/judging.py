@@ -46,7 +46,9 @@ def judge_pieces(plan: Plan, node: Node, pieces: Sequence[Piece]) -> Judged:
     judgements = dict(outcome.judgements)
     for name, found in texts.items():
         for text in found[1:]:
-            for check, other in judged({name: text})[0].judgements.items():
+            further, _ = judged({name: text})
+            outcome = replace(outcome, measures=[*further.measures, *outcome.measures])
+            for check, other in further.judgements.items():
                 judgements[check] = _joined(judgements[check], other)
     partly = {
         check
