@@ -1,0 +1,20 @@
+import math
+
+import pytest
+
+from rackvet.model.parts import Component
+from rackvet.model.probe import Evidence
+from rackvet.model.recording import NodeRecord
+from rackvet.model.trends import Trend
+from rackvet.store.codec import pack_record, unpack_record
+
+
+@pytest.mark.parametrize(("text", "stored"), [('a\0\t"é\n', 'a\0\t"é\n'), ("half \ud800", "half ?")])
+def test_a_record_comes_back_as_it_was(text, stored):
+    def record(output):
+        evidence = {"a": Evidence("planned", output, exit_status=None), "b": Evidence("its own", duration=0.5)}
+        past = {"t": [Trend(Component("gpu", "GPU 0", index=0), "gpu.rows", ((1, 2), (3, 4.5)))]}
+        return NodeRecord(7.5, {"c": {"since": -math.inf, "rows": [[2**70, None]]}}, evidence, past)
+
+    commands = {"a": "planned", "b": "another"}
+    assert unpack_record(pack_record(record(text), commands), commands) == record(stored)
