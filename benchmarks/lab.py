@@ -67,7 +67,7 @@ def empty_site(size):
         cluster = Cluster.create(folder / "cluster", size)
         with Sshd(folder, cluster.names) as sshd:
             # A HostName for each node. OpenSSH's own key exchange would cost the peers six times as much.
-            sshd.ssh_config.write_text(sshd.client_config(KexAlgorithms="curve25519-sha256"))
+            sshd.ssh_config.write_text(sshd.client_config(KexAlgorithms="curve25519-sha256", ConnectTimeout=60))
             settings = {"inventory": "hosts.ini", "ssh_config": "ssh_config", "scheduler": "none", "vars": declared()}
             (folder / "config.yml").write_text(json.dumps(settings))
             site = Site(cluster, sshd)
