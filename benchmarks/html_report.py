@@ -49,7 +49,7 @@ def timed(clock, work, *arguments):
 def open_and_search(page, path):
     page.goto(path.as_uri())
     page.fill("#search", "dgx0007")
-    page.click("#heat tbody td")
+    page.click("#heat tbody tr:last-child td")
     page.wait_for_selector("#drill details[open]")
 
 

@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 from selenium.webdriver import ActionChains, Keys
 
-from tests.support import browser, pages
+from tests.support import pages, webdriver
 from tests.support.commands import rackvet
 from tests.support.histories import NODES, day, failing, store_run
 from tests.support.reports import hostile, mixed, rendered
@@ -42,9 +42,9 @@ def stats_page(folder):
         return rackvet("stats", "--since", day(0).isoformat(), "--until", day(5).isoformat(), "--format", "html").out
 
 
-@pytest.fixture(scope="module", params=browser.BROWSERS)
+@pytest.fixture(scope="module", params=webdriver.BROWSERS)
 def tab(request):
-    with browser.running(request.param) as page:
+    with webdriver.running(request.param) as page:
         yield page
 
 

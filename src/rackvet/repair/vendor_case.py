@@ -14,6 +14,7 @@ from rackvet.model.parts import Component, Measure
 from rackvet.model.recording import Recording
 from rackvet.model.result import Result, Status
 from rackvet.repair.rules import action_of, rules
+from rackvet.report.digests import legible
 from rackvet.report.excerpts import excerpt
 from rackvet.report.explain import explain
 from rackvet.report.json_report import plain, result_of, timestamp
@@ -127,7 +128,8 @@ def _evidence(recording: Recording, results: Sequence[Result], parts: Sequence[C
     record = recording.record(node)
     for check in dict.fromkeys(result.check for result in results):
         failing = [part for result in results if result.check == check and (part := _part_of(result, parts))]
-        evidence = {key: replace(e, stdout=excerpt(e.stdout, failing, parts)) for key, e in record.evidence.items()}
+        outputs = {key: "\n".join(legible(key, e)[1]) for key, e in record.evidence.items()}
+        evidence = {key: replace(e, stdout=excerpt(outputs[key], failing, parts)) for key, e in record.evidence.items()}
         yield explain(replace(recording, record={node: replace(record, evidence=evidence)}.__getitem__), node, check)
 
 
