@@ -109,7 +109,8 @@ def _watched_in(kind: str, names: tuple[str, ...], globs: tuple[str, ...]) -> li
 def _sampled(store: sqlite3.Connection, series: Series) -> tuple[list[int], list[tuple[Any, ...]]]:
     """Times, and a column of values for each field; no more than `thinned` could keep."""
     days: set[int] = set()
-    times, rows = [], []
+    times: list[int] = []
+    rows: list[Any] = []
     for _, started, readings in _readings_back(store, series):
         if len(rows) < MOST_POINTS or started // DAY not in days:
             times.append(started)
