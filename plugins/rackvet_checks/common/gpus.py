@@ -154,4 +154,7 @@ def unreadable(gpu: Gpu, what: str) -> Result:
     return unknown(f"nvidia-smi does not give the GPU's {what}", code="unreadable", advice=advice, **about(gpu))
 
 
-RESET_ADVICE = "Drain the node, stop all that holds the GPU, monitors too, and reset it with `nvidia-smi -r -i BUS_ID`."
+RESET_ADVICE = (
+    "Drain the node and stop every process that uses the GPU, including monitoring agents. Then reset it with "
+    "`nvidia-smi -r -i BUS_ID`."
+)
