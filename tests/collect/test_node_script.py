@@ -103,6 +103,7 @@ def test_output_that_could_not_be_stored_is_not_taken_for_whole(lab):
     assert found.not_run and found.exit_status is None
 
 
+@pytest.mark.slow
 class TestIntrusive:
     @pytest.fixture
     def run(self, lab, tmp_path):
@@ -141,6 +142,7 @@ class TestIntrusive:
         assert (found.stdout, found.timed_out) == ("stopped\n", True)
 
 
+@pytest.mark.slow
 class TestRoot:
     """The real sudo, for the user nobody, with a sudoers file that only the login's mount namespace sees."""
 

@@ -1,4 +1,4 @@
-"""Hand-written output of the ib-sysfs probe."""
+"""Made-up output of the ib-sysfs probe."""
 
 ACTIVE = ("4: ACTIVE", "5: LinkUp")
 INIT = ("2: INIT", "5: LinkUp")
