@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -134,6 +135,10 @@ def test_a_problem_that_comes_and_goes_is_announced_once_and_cleared_when_it_has
         *(False, False, True, False, True),
     ]
     assert nights(*flapping, [FAIL]).exit_code() == 1
+
+
+def test_another_fault_of_a_part_that_flaps_is_news():
+    assert nights(*[[FAIL], [PASS]] * 3, [replace(FAIL, code="c/another")]).has_news
 
 
 def test_a_flapping_warning_that_becomes_a_failure_is_news():

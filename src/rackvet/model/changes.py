@@ -139,7 +139,8 @@ def _compared(result: Result, before: Sequence[OpenProblem], now: datetime) -> R
     was = [problem.result for problem in same_part if not problem.gone]
     if not was:  # or only of the part that this one has replaced
         lately = (p.result for p in same_part if p.gone and now - p.gone < SETTLED_AFTER)
-        alike = [old.returns + 1 for old in lately if (old.status, old.action) == (result.status, result.action)]
+        fault = result.status, result.action, result.code
+        alike = [old.returns + 1 for old in lately if (old.status, old.action, old.code) == fault]
         return with_fields(result, change=Change.NEW, first_seen=now, returns=max(alike, default=0))
     worst_before = max(old.status.rank for old in was)
     if result.status.rank > worst_before:
