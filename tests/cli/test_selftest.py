@@ -1,7 +1,9 @@
 """The shipped selftest on the demo cluster, and a burn-in on nodes that have none of the tools."""
 
+import re
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +15,8 @@ from tests.cli.test_burn_in import in_demo
 from tests.support.commands import PROGRAM, rackvet
 from tests.support.gate import as_local
 from tests.support.payload import redescribe
-from tests.support.required import CHECKOUT, wait_until
+from tests.support.required import CHECKOUT, SYSTEM_PATH, wait_until
+from tests.support.slurm import running_slurm
 
 pytestmark = pytest.mark.slow
 NO_TOOLS = [f"--var={tool}=absent" for tool in ("nvbandwidth", "all_reduce_perf", "all_reduce_perf_mpi", "gpu_burn")]
@@ -92,3 +95,19 @@ def test_only_a_run_of_seconds_ends_with_its_controller():
 
     assert is_brief("selftest")
     assert not any((is_brief("selftest", duration="1h"), is_brief("burn-in"), is_brief("burn-in", "ib.bandwidth")))
+
+
+@pytest.mark.parametrize(("faults", "state"), [([], "COMPLETED"), (["gpu-miscalculates"], "FAILED")])
+def test_the_manuals_lines_stop_a_real_job_on_a_bad_gpu(sim_node, faults, state):
+    lines = re.search(r"```sh\n(rackvet run selftest --job .*?)```", (CHECKOUT / "docs/selftest.md").read_text(), re.S)
+    sim = sim_node(*faults)
+    variables = as_local(sim, profile="dgx-h100") | {"RACKVET_STATE_DIR": str(sim.folder / "state")}
+    variables["PATH"] += f":{Path(PROGRAM).parent}:{SYSTEM_PATH}"
+    exports = shlex.join(f"{name}={value}" for name, value in variables.items())
+    with running_slurm(1) as slurm:
+        job = slurm.submit("--exclusive", "--gres=gpu:8", script=f"set -e\nexport {exports}\n{lines[1]}echo working")
+        wait_until(lambda: slurm.job_state(job) in ("COMPLETED", "FAILED"), "the job has ended", 200)
+        printed = (slurm.folder / f"job-{job}.out").read_text()
+        assert (slurm.job_state(job), "working" in printed) == (state, not faults), printed
+    assert ("SM 77" in printed, "UNKNOWN" in printed) == (bool(faults), False), printed
+    assert (sim.folder / "burns").exists()

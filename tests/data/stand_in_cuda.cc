@@ -24,6 +24,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
     OK;
 }
 CUresult cuDeviceCanAccessPeer(int* can, CUdevice, CUdevice) { *can = 1; OK; }
+CUresult cuDevicePrimaryCtxSetFlags(CUdevice, unsigned) { OK; }
 CUresult cuDevicePrimaryCtxRetain(CUcontext*, CUdevice) { OK; }
 CUresult cuCtxSetCurrent(CUcontext) { OK; }
 CUresult cuCtxSynchronize() { OK; }
@@ -41,6 +42,8 @@ CUresult cuMemHostAlloc(void** address, size_t size, unsigned) { *address = page
 CUresult cuMemsetD32(CUdeviceptr address, unsigned, size_t count) { madvise((void*)address, 4 * count, MADV_DONTNEED); OK; }
 CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t size) { return copy(to, (void*)from, size); }
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t size) { return copy((void*)to, from, size); }
+CUresult cuMemcpyDtoHAsync(void*, CUdeviceptr, size_t, CUstream) { OK; }
+CUresult cuMemcpyHtoDAsync(CUdeviceptr, const void*, size_t, CUstream) { OK; }
 CUresult cuMemcpyDtoDAsync(CUdeviceptr, CUdeviceptr, size_t, CUstream) { OK; }
 CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr) { handle->reserved[63] = 7; OK; }
 CUresult cuIpcOpenMemHandle(CUdeviceptr*, CUipcMemHandle handle, unsigned) { return handle.reserved[63] == 7 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE; }

@@ -48,6 +48,9 @@ ADVICE = (
     "it in again; if the error comes back, send the vendor the output of `sudo nvidia-bug-report.sh`."
 )
 SYMPTOMS = ("dcgm.diag", "gpu.selftest", "gpu.burn", "gpu.bandwidth", "nccl.*", "container.gpu")
+BETWEEN_NODES = ("ib.bandwidth", "nccl.multi_node")
+EVERY_LOAD = (*SYMPTOMS, "ib.bandwidth")
+SHOW_LOG = on_node("sudo dmesg -T | tail -n 60")
 ALL_LOST = CommonCause(
     "every node stopped answering; likely cause: the controller's route to them, or the rack's power under load",
     Action.FIX_CONFIG,
@@ -108,15 +111,13 @@ def _kernel_log(node: NodeView) -> Iterator[Result]:
         elif event.kind is Kind.XID and not event.code:
             what = "Xid that could not be read"
         if what:
-            command = on_node("sudo dmesg -T | tail -n 60")
-            yield _new(
-                "logged", f"a new {what}", subject=event.device or None, observed=event.message[:160], command=command
-            )
+            subject, said = event.device or None, event.message[:160]
+            yield _new("logged", f"a new {what}", subject=subject, observed=said, command=SHOW_LOG)
 
 
 def _gpus(node: NodeView, tolerated: int) -> Iterator[Result]:
     if node.evidence(after(NVIDIA_SMI)).timed_out:
-        yield _new("driver-hangs", "the GPU driver hung", command=on_node("sudo dmesg -T | tail -n 60"))
+        yield _new("driver-hangs", "the GPU driver hung", command=SHOW_LOG)
         return
     now = {gpu.address: gpu for gpu in node.read(after(NVIDIA_SMI)).present}
     for was in node.read(NVIDIA_SMI).present:
@@ -161,12 +162,7 @@ def _ports(node: NodeView, tolerated: int, roce: bool) -> Iterator[Result]:
         }
         port = now.get(was.name)
         if not port or (was.active and not port.active) or (port.rate or 0) < (was.rate or 0):
-            yield _new(
-                "port-degraded",
-                "a compute port lost its link or its rate",
-                explains=("ib.bandwidth", "nccl.multi_node"),
-                **details,
-            )
+            yield _new("port-degraded", "a compute port lost its link or its rate", explains=BETWEEN_NODES, **details)
             continue
         if was.active and not (was.counters and port.counters):
             raise Blind("a compute port's counters could not be read")
@@ -208,16 +204,14 @@ def errors(node: NodeView, *, max_corrected: NonNegativeInt = 0, roce: bool = Fa
     if (login := node.get(LOST_LOGIN)) and login.trouble in (Trouble.REFUSED, Trouble.NO_ROUTE, Trouble.TIMEOUT):
         advice = "It may have crashed or lost power. Look at its console and event log through its BMC."
         details: Any = {"observed": login.trouble.value, "advice": advice, "common_cause": ALL_LOST}
-        yield _new("node-lost", "the node stopped answering", explains=(*SYMPTOMS, "ib.bandwidth"), **details)
+        yield _new("node-lost", "the node stopped answering", explains=EVERY_LOAD, **details)
         return
     if node.boot_id and node.read(BOOT_ID) != node.boot_id:
         advice = (
             "Read the end of the last boot's log and the BMC's event log. Power supplies and heat are the usual causes."
         )
         command = on_node("journalctl -b -1 -n 60")
-        yield _new(
-            "rebooted", "the node rebooted", advice=advice, command=command, explains=(*SYMPTOMS, "ib.bandwidth")
-        )
+        yield _new("rebooted", "the node rebooted", advice=advice, command=command, explains=EVERY_LOAD)
         return
     readings = [_kernel_log(node), _ports(node, max_corrected, roce)]
     if not has_no_gpu(node):

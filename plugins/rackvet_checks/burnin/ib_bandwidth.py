@@ -22,16 +22,15 @@ from rackvet.api import (
     Rounds,
     ToolMissing,
     check,
-    fail,
     ok,
     on_node,
     skip,
     unknown,
-    warn,
 )
-from rackvet_checks.burnin.members import Lacking, groups_of, lacking, port_rate, ports_to_test
+from rackvet_checks.burnin.members import Lacking, groups_of, lacking, port_rate, ports_to_test, slow_path, unanswered
 from rackvet_checks.burnin.pairing import MOST_RETESTS, End, Pair, Rail, ring_rounds
 from rackvet_checks.burnin.perftest import FIRST_TCP_PORT, FLAGS, Build, Outcome, build_probe, round_probe
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.infiniband.gpudirect_rdma import HOST
 from rackvet_checks.load.figures import Figure, Spread, figure_row
 from rackvet_checks.load.running import Floor, Tool
@@ -42,6 +41,10 @@ FLOOR_SHARE = 0.9  # of the port's rate
 SLOW_ADVICE = (
     "It is slow with partners that are fast with others. Read the link's bit error rate with mlxlink, and the "
     "adapter's PCIe link with `lspci -vv`. Clean and reseat the optics, then swap the cable, then the switch port."
+)
+PATH_ADVICE = (
+    "The trouble is on the way between their switches: other traffic, or a bad link. Follow the way with `ibtracert`, "
+    "and run `ibqueryerrors`."
 )
 SETUP_ADVICE = (
     f"The nodes have to reach each other on TCP ports from {FIRST_TCP_PORT} up, one a rail, and the login needs an "
@@ -152,37 +155,27 @@ def _judge_port(group: Group, node: str, number: int) -> Iterator[Result]:
     tests = [test for end in bad or ends for test in rail.tests[end]]
     error = group.errors.get((node, number))
     observed = ", ".join(dict.fromkeys(f"{test.gbps:.0f} Gb/s with {test.partner}" for test in tests[-4:]))
-    details: Any = {"component": port, "observed": observed, "expected": f"at least {rail.least:.0f} Gb/s"}
+    report = Reporter(
+        Action.CHECK_FABRIC, component=port, observed=observed, expected=f"at least {rail.least:.0f} Gb/s"
+    )
     if not tests:
         advice = "Mend what stopped the others, and run it again."
         yield unknown("no partner was left to test with", code="no-partner", component=port, advice=advice)
     elif error and not error.link_broke and not any(test.gbps for test in tests):
-        yield unknown(
-            "ib_write_bw could not run", code="cannot-run", component=port, observed=error.error, advice=SETUP_ADVICE
+        yield report.unknown(
+            "cannot-run", "ib_write_bw could not run", SETUP_ADVICE, observed=error.error, expected=None
         )
     elif bad:
         way = "" if len(ends) == 2 else " to send" if bad[0].sends else " to receive"
         code, trouble = ("slow", f"is slow{way}") if any(t.gbps for t in tests) else ("breaks-off", "fails under load")
-        yield fail(
-            f"port {port.name} {trouble}",
-            code=code,
-            action=Action.CHECK_FABRIC,
-            advice=SLOW_ADVICE,
-            command=on_node(f"sudo mlxlink -d {shlex.quote(adapter.flags[1])} -c -m"),
-            **details,
-        )
+        command = on_node(f"sudo mlxlink -d {shlex.quote(adapter.flags[1])} -c -m")
+        yield report.fail(code, f"port {port.name} {trouble}", SLOW_ADVICE, command=command)
     elif len(rail.ends) > 4 and not any(map(rail.is_cleared, rail.ends)):
-        yield unknown(
-            "no pair is fast on this rail", code="rail-slow", advice=ALL_SLOW.advice, common_cause=ALL_SLOW, **details
-        )
+        yield report.unknown("rail-slow", "no pair is fast on this rail", ALL_SLOW.advice, common_cause=ALL_SLOW)
     else:
+        summary = "a pair is slow, and with no known-good partner rackvet cannot tell which end"
         advice = "Test again with known-good nodes, so that there are three or more: --var partners=NODESET."
-        yield unknown(
-            "a pair is slow, and with no known-good partner rackvet cannot tell which end",
-            code="undecided",
-            advice=advice,
-            **details,
-        )
+        yield report.unknown("undecided", summary, advice)
 
 
 def _verdicts(group: Group) -> Iterator[Result | Exhibit | Measure]:
@@ -190,7 +183,7 @@ def _verdicts(group: Group) -> Iterator[Result | Exhibit | Measure]:
     metric = f"RDMA write bandwidth from {group.memory} memory"
     for node, member in group.members.items():
         if blind := group.blind.get(node):
-            yield unknown(str(blind), code=blind.code, advice=blind.advice).on(node)
+            yield unanswered(node, blind)
             continue
         speeds = [min(rail.best(End(node, True)), rail.best(End(node, False))) for rail in group.rails]
         for number, (adapter, gbps) in enumerate(zip(member.adapters, speeds, strict=True)):
@@ -208,15 +201,8 @@ def _verdicts(group: Group) -> Iterator[Result | Exhibit | Measure]:
         for pair, tries in rail.bad_paths():
             if len(tries) > 1:
                 port = group.members[pair.sender].adapters[number].port
-                yield warn(
-                    "two good ports are slow with each other",
-                    code="slow-path",
-                    action=Action.CHECK_FABRIC,
-                    subject=f"{pair.sender} to {pair.receiver}, {port.name}",
-                    observed=f"{max(tries):.0f} Gb/s",
-                    advice="The trouble is on the way between their switches: other traffic, or a bad link. Follow the "
-                    "way with `ibtracert`, and run `ibqueryerrors`.",
-                )
+                way = f"{pair.sender} to {pair.receiver}, {port.name}"
+                yield slow_path("two good ports are slow with each other", way, f"{max(tries):.0f} Gb/s", PATH_ADVICE)
     if figures:
         spread = Spread.of([figure.value for _, figure, *_ in figures])
         rows = [figure_row(node, figure, spread, passed=good, least=least) for node, figure, good, least in figures]

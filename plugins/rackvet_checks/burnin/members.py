@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from rackvet.api import Fact, NodeView, Peer, Result, ToolMissing, skip, unknown
+from rackvet.api import Action, Blind, Fact, NodeView, Peer, Result, ToolMissing, skip, unknown, warn
 from rackvet_checks.common.gpus import has_no_gpu
 from rackvet_checks.load.running import opt_out_advice
 from rackvet_checks.sources.ib_sysfs import ETHERNET, INFINIBAND, Port, compute_ports
@@ -26,6 +26,15 @@ class Lacking:
 def lacking(reason: str, must_run: bool) -> Fact | Result:
     """Whether the test applies depends on the other nodes."""
     return Fact(Lacking(reason)) if must_run else skip(reason)
+
+
+def unanswered(node: str, blind: Blind) -> Result:
+    return unknown(str(blind), code=blind.code, advice=blind.advice).on(node)
+
+
+def slow_path(summary: str, way: str, observed: str, advice: str) -> Result:
+    """Of nodes that are good apart, so that it is about none of them."""
+    return warn(summary, code="slow-path", action=Action.CHECK_FABRIC, subject=way, observed=observed, advice=advice)
 
 
 def groups_of(

@@ -6,9 +6,7 @@ from functools import partial
 from typing import Any, Literal
 
 from rackvet.api import (
-    Action,
     Blind,
-    CommonCause,
     Exhibit,
     Fact,
     Measure,
@@ -21,15 +19,12 @@ from rackvet.api import (
     Rounds,
     ToolMissing,
     check,
-    fail,
     ok,
-    on_node,
     skip,
     unknown,
-    warn,
 )
 from rackvet_checks.burnin.halving import bisect, blamed, cleared
-from rackvet_checks.burnin.members import Lacking, groups_of, lacking, port_rate, ports_to_test
+from rackvet_checks.burnin.members import Lacking, groups_of, lacking, port_rate, ports_to_test, slow_path, unanswered
 from rackvet_checks.burnin.nccl_programs import Programs, programs_probe
 from rackvet_checks.burnin.nccl_trial import SLOW, Group, Member, Trial, trial_probe
 from rackvet_checks.burnin.payload_trial import merged, rank_probes
@@ -45,6 +40,8 @@ from rackvet_checks.sources.pci import PCI_DEVICES
 HOW_TO_GET = "build github.com/NVIDIA/nccl-tests with MPI=1 NAME_SUFFIX=_mpi, and give its path"
 FLOOR_SHARE = 0.7  # of a node's compute ports together
 
+Probes = Callable[[Group], Mapping[str, Probe[Trial]]]  # by the node that runs it
+
 
 def _verdicts(nodes: Group, trials: dict[Group, Trial], like: Member) -> Iterator[Result | Exhibit | Measure]:
     good, rows, floor = cleared(trials), [], like.floor
@@ -59,30 +56,9 @@ def _verdicts(nodes: Group, trials: dict[Group, Trial], like: Member) -> Iterato
             summary = f"an all-reduce with {'this node' if pair else 'other nodes'} {trouble.summary}"
             observed = f"{trial.observed}, on {' and '.join(pair)}" if pair else trial.observed
             expected = f"at least {floor:g} GB/s" if trouble is SLOW else None
-            command = on_node("cat /etc/nccl.conf; nvidia-smi topo -m")
-            blame = fail(
-                summary,
-                code=trouble.code,
-                action=trouble.action,
-                advice=trouble.advice,
-                observed=observed,
-                expected=expected,
-                command=command,
-            )
-            yield blame.on(node)
+            yield trouble.failure(summary, observed, expected).on(node)
         else:
-            summary = f"the all-reduce {trouble.summary}, and with no known-good partner rackvet cannot tell which node"
-            everywhere = CommonCause(
-                f"every all-reduce between nodes {trouble.summary}",
-                trouble.action,
-                trouble.advice,
-                4,
-                1,
-                code=trouble.code,
-            )
-            yield unknown(
-                summary, code="undecided", observed=trial.observed, advice=trouble.advice, common_cause=everywhere
-            ).on(node)
+            yield trouble.undecided(trial.observed).on(node)
         if trial.busbw:
             metric = f"all_reduce bus bandwidth across {len(group)} nodes"
             figure = Figure("nccl.multi_node", metric, trial.busbw, "GB/s", floor=floor, engine=engine)
@@ -98,17 +74,12 @@ def _verdicts(nodes: Group, trials: dict[Group, Trial], like: Member) -> Iterato
     if group := min(bad_only_together, key=len, default=()):
         trial = trials[group]
         assert trial.trouble
-        yield warn(
-            f"an all-reduce over {len(group)} good nodes {trial.trouble.summary}",
-            code="slow-path",
-            action=Action.CHECK_FABRIC,
-            subject=f"{group[0]} to {group[-1]}",
-            observed=trial.observed,
-            advice="Smaller groups of them are fine. Look at the links between their switches with `ibqueryerrors`.",
-        )
+        summary = f"an all-reduce over {len(group)} good nodes {trial.trouble.summary}"
+        advice = "Smaller groups of them are fine. Look at the links between their switches with `ibqueryerrors`."
+        yield slow_path(summary, f"{group[0]} to {group[-1]}", trial.observed, advice)
 
 
-def _test(nodes: Group, like: Member, probes: Callable[[Group], Mapping[str, Probe[Trial]]]) -> Rounds:
+def _test(nodes: Group, like: Member, probes: Probes) -> Rounds:
     trials: dict[Group, Trial] = {}
     for groups in bisect(nodes, trials):
         answers: Any = yield Round({node: probe for group in groups for node, probe in probes(group).items()})
@@ -116,9 +87,21 @@ def _test(nodes: Group, like: Member, probes: Callable[[Group], Mapping[str, Pro
             if not isinstance(answer := merged([answers[node] for node in group if node in answers]), Blind):
                 trials[group] = answer
             elif not trials:
-                yield from (unknown(str(answer), code=answer.code, advice=answer.advice).on(node) for node in nodes)
+                blind = {node: own for node in nodes if isinstance(own := answers.get(node, answer), Blind)}
+                yield from _without(blind, nodes, like, probes)
                 return
     yield from _verdicts(nodes, trials, like)
+
+
+def _without(blind: Mapping[str, Blind], nodes: Group, like: Member, probes: Probes) -> Rounds:
+    """A node that cannot take part does not keep the others from their test."""
+    yield from (unanswered(node, why) for node, why in blind.items())
+    others = tuple(node for node in nodes if node not in blind)
+    if len(others) > 1:
+        yield from _test(others, like, probes)
+    elif others:
+        advice = "Mend what stopped the others, and run it again."
+        yield unknown("no partner was left to test with", code="undecided", advice=advice).on(others[0])
 
 
 def _with_one_engine(peers: Sequence[Peer[Member | Lacking]]) -> Iterator[Peer[Member | Lacking]]:

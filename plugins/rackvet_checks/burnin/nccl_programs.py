@@ -4,11 +4,12 @@ import re
 import shlex
 from dataclasses import dataclass, replace
 
-from rackvet.api import Blind, Evidence, Probe
+from rackvet.api import Evidence, Probe
 from rackvet_checks.burnin.members import login_address
 from rackvet_checks.common.gpus import GPU_USERS
 from rackvet_checks.load.payload import BUILT_IN, LIBNCCL, PYTHON, Engine, for_engine
 from rackvet_checks.sources.nvidia_operator import running_nvidia_smi
+from rackvet_checks.sources.rows import lines_before_end
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,7 @@ class Programs:
 
 
 def parse_programs(evidence: Evidence) -> Programs:
-    *lines, last = evidence.stdout.splitlines()
-    if last != "end":
-        raise Blind("the launchers could not be looked for")
+    lines = lines_before_end(evidence, "the launchers could not be looked for")
     version = re.search(r'^\{"stage": "libnccl", "version": (\d+)', evidence.stdout, re.MULTILINE)
     login = next((line.removeprefix("login ") for line in lines if line.startswith("login ")), "")
     launchers = frozenset({"srun", "mpirun"}).intersection(lines)

@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from rackvet.api import Action, Blind, Evidence, Probe
+from rackvet.api import Action, Blind, CommonCause, Evidence, Probe, Result, on_node, unknown
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.load.nccl_output import parse_nccl_log, parse_nccl_tests
 from rackvet_checks.load.running import load_probe, require_fit_build
 
@@ -34,6 +35,16 @@ class Trouble:
     summary: str
     action: Action
     advice: str
+
+    def failure(self, summary: str, observed: str, expected: str | None) -> Result:
+        report = Reporter(self.action, command=on_node("cat /etc/nccl.conf; nvidia-smi topo -m"))
+        return report.fail(self.code, summary, self.advice, observed=observed, expected=expected)
+
+    def undecided(self, observed: str) -> Result:
+        summary = f"the all-reduce {self.summary}, and with no known-good partner rackvet cannot tell which node"
+        everywhere = f"every all-reduce between nodes {self.summary}"
+        cause = CommonCause(everywhere, self.action, self.advice, min_nodes=4, min_share=1, code=self.code)
+        return unknown(summary, code="undecided", observed=observed, advice=self.advice, common_cause=cause)
 
 
 SLOW = Trouble(

@@ -20,7 +20,7 @@ def judge_ranks(evidence: Evidence, like: Member) -> Trial:
     """What one node saw."""
     require_fit_build("libnccl", evidence)
     report = parse_report(evidence)
-    if trouble := next((trouble for trouble in report.trouble if is_a_fault(trouble, report)), None):
+    if trouble := next((each for each in report.trouble if is_a_fault(each, report, between_nodes=True)), None):
         return Trial(BROKEN, trouble.text)
     if wrong := sum(rank.wrong for rank in report.all_reduce):
         return Trial(BROKEN, f"{wrong} wrong")

@@ -4,9 +4,10 @@ import json
 import re
 from collections import Counter, defaultdict
 
-from rackvet.api import Action, Blind, Evidence, Form, NodeView, Outcomes, check, fail, ok, on_node, warn
+from rackvet.api import Action, Blind, Evidence, Form, NodeView, Outcomes, check, ok, on_node, warn
 from rackvet_checks.burnin.ib_bandwidth import FLOOR_SHARE
 from rackvet_checks.burnin.perftest import parse_write_bw
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.load.nccl_output import parse_nccl_log
 from rackvet_checks.sources.saved import saved_probe
 
@@ -110,10 +111,10 @@ def write_bw(node: NodeView) -> Outcomes:
     floor = node.profile["ib_write_floor"] or FLOOR_SHARE * (node.profile["compute_rate"] or 0)
     speed = f"{gbps or 0:g} Gb/s"
     advice = "Read both ends' ports and their counters. `rackvet run burn-in` tests each rail in a known way."
-    details = {"action": Action.CHECK_FABRIC, "advice": advice, "command": on_node("ibstat")}
+    report = Reporter(Action.CHECK_FABRIC, command=on_node("ibstat"))
     if error:
-        yield fail("ib_write_bw ended with an error", code="broke", observed=error, **details)  # type: ignore[arg-type]
+        yield report.fail("broke", "ib_write_bw ended with an error", advice, observed=error)
     elif not gbps or gbps < floor:
         expected = f"at least {floor:g} Gb/s" if floor else None
-        yield warn("ib_write_bw is slow", code="slow", observed=speed, expected=expected, **details)  # type: ignore[arg-type]
+        yield report.warn("slow", "ib_write_bw is slow", advice, observed=speed, expected=expected)
     yield ok("ib_write_bw finished" + ("" if floor else "; with no profile, no floor applies"), observed=speed)

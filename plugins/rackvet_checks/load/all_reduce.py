@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from rackvet.api import (
     Action,
-    Blind,
     Evidence,
     Form,
     NodeView,
@@ -33,6 +32,7 @@ from rackvet_checks.load.running import (
     load_check,
     load_probe,
     require_every_gpu,
+    unfinished,
 )
 
 GIB = 2**30
@@ -99,8 +99,7 @@ def all_reduce(
         elif run.finished:
             yield from _speed(node, run, node.profile["all_reduce_floor"] if floor is None else floor)
     if evidence.exit_status == 0 and not all(run.finished or run.failures or run.wrong for run in node.read(probe)):
-        advice = "It hung or was stopped, or a part of the output is missing."
-        raise Blind("a run of nccl-tests has no end", advice, code="unfinished")
+        raise unfinished("a run of nccl-tests has no end")
 
 
 def _by_payload(tested: Tested) -> Outcomes:

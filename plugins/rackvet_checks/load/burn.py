@@ -8,17 +8,16 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from rackvet.api import Blind, Duration, Evidence, Exhibit, Form, NodeView, Outcomes, Peer, Probe, Result, ok
+from rackvet.api import Blind, Duration, Evidence, Exhibit, Form, NodeView, Outcomes, Peer, Probe, Result, Status, ok
 from rackvet_checks.gpu.dcgm import HEARTBEAT
 from rackvet_checks.gpu.dcgm_report import Report, parse_report
 from rackvet_checks.gpu.dcgm_rules import no_verdict, problems
 from rackvet_checks.load.burn_output import TROUBLES, Burn, first_error, parse_burn
-from rackvet_checks.load.figures import Figure, compare_figures
+from rackvet_checks.load.figures import compare_figures
 from rackvet_checks.load.payload import Engine, by_payload, either, payload_command
-from rackvet_checks.load.payload_faults import Tested, faults, read_payload
-from rackvet_checks.load.payload_figures import soak_speeds
+from rackvet_checks.load.payload_faults import Tested, read_payload
+from rackvet_checks.load.payload_figures import in_a_tools_place, soak_figure, soak_speeds
 from rackvet_checks.load.running import (
-    SLOW_GPU_ADVICE,
     Tool,
     broke_off,
     fit_to_judge,
@@ -27,8 +26,9 @@ from rackvet_checks.load.running import (
     load_probe,
     measured_on_gpu,
     require_every_gpu,
+    unfinished,
 )
-from rackvet_checks.load.samples import sampled, show_series, while_sampling, without_samples
+from rackvet_checks.load.samples import lack_of_samples, sampled, show_series, while_sampling, without_samples
 
 USUAL_NAME, SNAP_NAME = "gpu_burn", "gpu-burn"
 STORED_AS = "gpu_burn_gflops"
@@ -77,7 +77,7 @@ fi"""
 
 
 def _compare(peers: Sequence[Peer[Any]]) -> Iterator[Result | Exhibit]:
-    yield from compare_figures([peer for peer in peers if isinstance(peer.fact, Figure)])
+    yield from compare_figures(peers)
     yield from show_series(peers)
 
 
@@ -102,10 +102,16 @@ def burn(
     soak comes before DCGM's, and with `built-in` before gpu-burn. It has the floors and further codes of gpu.selftest.
     """
     probe = burn_probe(tool, duration, engine)
-    yield from sampled(node, node.evidence(probe).stderr, duration)
-    if by_payload(node.evidence(probe)):
-        yield from _by_payload(read_payload(node, probe))
-        return
+    samples = node.evidence(probe).stderr
+    yield from sampled(node, samples, duration)
+    for found in _by_payload(read_payload(node, probe)) if by_payload(node.evidence(probe)) else _by_tool(node, probe):
+        if isinstance(found, Result) and found.status is Status.PASS and node.now:  # a saved one has none
+            yield replace(found, summary=found.summary + lack_of_samples(samples))
+        else:
+            yield found
+
+
+def _by_tool(node: NodeView, probe: Probe[Burn | Report]) -> Outcomes:
     evidence = fit_to_judge(node, probe)
     evidence = replace(evidence, stderr=without_samples(evidence.stderr))
     outcome, error = node.get(probe), first_error(evidence.stdout + evidence.stderr)
@@ -123,30 +129,19 @@ def burn(
 
 def _speeds(node: NodeView, outcome: Burn | Report) -> Outcomes:
     if not (isinstance(outcome, Burn) and outcome.finished):
-        advice = "It was stopped, or a part of the output is missing."
-        raise Blind("gpu-burn gave no verdict", advice, code="unfinished")
+        raise unfinished("gpu-burn gave no verdict")
     require_every_gpu(node, len(outcome.gpus))
     speeds = [gpu.gflops for gpu in outcome.gpus if gpu.gflops]
     if len(speeds) < len(outcome.gpus):
         raise Blind("the burn was too short to load every GPU", "Give it a longer duration.", code="too-short")
     for index, speed in enumerate(speeds):
-        figure = Figure(
-            "gpu.burn",
-            "speed under full load",
-            round(speed),
-            "Gflop/s",
-            advice=SLOW_GPU_ADVICE,
-            stored_as=STORED_AS,
-            engine="gpu-burn",
-        )
-        yield from measured_on_gpu(node, index, figure)
+        figure = soak_figure("gpu.burn", round(speed), "Gflop/s")
+        yield from measured_on_gpu(node, index, replace(figure, stored_as=STORED_AS, engine="gpu-burn"))
     yield ok(f"{len(speeds)} GPUs ran gpu-burn with no error", observed=f"{min(speeds):,.0f} Gflop/s or more")
 
 
 def _by_payload(tested: Tested) -> Outcomes:
-    sound = yield from faults(tested, ("arithmetic", "soak"))
-    yield from soak_speeds(sound, "gpu.burn")
-    require_every_gpu(tested.node, len(tested.indices))
+    yield from in_a_tools_place(tested, "gpu.burn", ("arithmetic", "soak"), soak_speeds)
     yield ok(f"{len(tested.indices)} GPUs ran the built-in soak with no error")
 
 

@@ -9,9 +9,11 @@ from pydantic import Field
 
 from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, fail, ok, on_node, skip
 from rackvet_checks.common.gpus import about, read_gpus
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.load.running import Tool, load_check, load_probe
 
 STARTED = "rackvet: the container has started"
+SHOW_HOOK = on_node("nvidia-container-cli info")
 HOW_TO_GET = "install it, or name another launcher"
 # What the launchers say when the GPU hook fails, as opposed to a pull or a permission.
 _NO_GPU_HOOK = re.compile(r"nvidia-container|could not select device driver|CDI device")
@@ -62,45 +64,23 @@ def container_gpu(
         return
     evidence = node.evidence(probe)
     container = parse_container(evidence)  # once it has started, exit status 127 is the command's own
-    next_command = on_node("nvidia-container-cli info")
+    report = Reporter(Action.FIX_CONFIG, observed=container.last_words or None, command=SHOW_HOOK)
     if not container.started:
         node.read(probe)  # raises if the launcher is missing
         if not _NO_GPU_HOOK.search(evidence.stderr):
             why = "it timed out" if evidence.timed_out else container.last_words
-            raise Blind(
-                f"the container did not start: {why}",
-                "Check that this login can pull and run the image.",
-                code="not-started",
-            )
-        summary = "a container cannot be given the GPUs"
-        yield fail(
-            summary,
-            code="no-gpu-hook",
-            action=Action.FIX_CONFIG,
-            observed=container.last_words,
-            advice=_SET_UP,
-            command=next_command,
-        )
+            advice = "Check that this login can pull and run the image."
+            raise Blind(f"the container did not start: {why}", advice, code="not-started")
+        yield report.fail("no-gpu-hook", "a container cannot be given the GPUs", _SET_UP)
         return
 
     gpus = read_gpus(node)
     unseen = [gpu for gpu in gpus if gpu.uuid not in container.uuids]
     for gpu in unseen:
-        advice = f"Check NVIDIA_VISIBLE_DEVICES in the image. {_SET_UP}"
-        yield fail(
-            "the container does not see the GPU",
-            code="gpu-unseen",
-            action=Action.FIX_CONFIG,
-            advice=advice,
-            **about(gpu),
-        )
+        summary, advice = "the container does not see the GPU", f"Check NVIDIA_VISIBLE_DEVICES in the image. {_SET_UP}"
+        yield fail(summary, code="gpu-unseen", action=Action.FIX_CONFIG, advice=advice, **about(gpu))
     if evidence.exit_status != 0 and not unseen:
-        yield fail(
-            f"the container's command {'hung' if evidence.timed_out else 'failed'}",
-            code="command-failed",
-            action=Action.CHECK_APPLICATION,
-            observed=container.last_words or None,
-            advice="If it fails on every node, suspect the image or the command: its CUDA may be too new, say.",
-            command=next_command,
-        )
+        summary = f"the container's command {'hung' if evidence.timed_out else 'failed'}"
+        advice = "If it fails on every node, suspect the image or the command: its CUDA may be too new, say."
+        yield report.fail("command-failed", summary, advice, action=Action.CHECK_APPLICATION)
     yield ok(f"{image} sees {len(gpus)} GPUs and runs its command")

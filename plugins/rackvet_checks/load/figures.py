@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from statistics import median
+from dataclasses import dataclass, replace
+from statistics import median, median_high
 from typing import Any
 
-from rackvet.api import Action, Component, Exhibit, Fact, Measure, Outcomes, Peer, Result, fail
+from rackvet.api import Action, Component, Exhibit, Fact, Measure, Outcomes, Peer, Result, Status, fail
+from rackvet_checks.load.payload import BUILT_IN
 
 MIN_PEERS = 3  # of two figures, neither is the odd one
 MIN_SHORTFALL = 0.06  # healthy parts differ by a few per cent, however steady each of them is
 MIN_DEVIATIONS = 3.5
+PAIR_SHORTFALL = 0.15  # of two built-in figures, which seldom have a floor, one this far under the other is slow
 MAD_TO_SIGMA = 1.4826
 
 
@@ -30,10 +32,15 @@ class Figure:
     stored_as: str | None = None  # the name of its measurement
     engine: str = ""  # the program that measured it; those of another are no peers
     model: str = ""  # of the GPU, where it is known
+    warns_within: float = 0  # a share by which healthy parts might fall short of their peers
 
     @property
     def below_floor(self) -> bool:
         return self.floor is not None and self.value < self.floor
+
+    def below_peers(self, usual: float) -> Result:
+        slow = self.too_low("below-peers", "that of its peers", f"about {usual:,g}")
+        return slow if self.value < (1 - self.warns_within) * usual else replace(slow, status=Status.WARN)
 
     def too_low(self, code: str, than: str, expected: str) -> Result:
         return fail(
@@ -70,7 +77,7 @@ class Spread:
 def over_partners(matrix: Sequence[Sequence[float]]) -> list[float]:
     """For each GPU, the median of its copies with the others, in the worse direction. A slow one lowers its own."""
     ways = zip(matrix, zip(*matrix, strict=True), strict=True)
-    return [min(median([cell for cell in cells if cell] or [0]) for cells in both) for both in ways]
+    return [min(median_high([cell for cell in cells if cell] or [0]) for cells in both) for both in ways]
 
 
 def measured(figure: Figure) -> Outcomes:
@@ -82,20 +89,28 @@ def measured(figure: Figure) -> Outcomes:
     yield Fact(figure)
 
 
-def compare_figures(peers: Sequence[Peer[Figure]]) -> Iterator[Result | Exhibit]:
+def _usual_and_least(figure: Figure, spread: Spread) -> tuple[float, float]:
+    if spread.peers == 2 and figure.engine == BUILT_IN:
+        return spread.high, (1 - PAIR_SHORTFALL) * spread.high
+    return spread.median, spread.least
+
+
+def compare_figures(peers: Sequence[Peer[Any]]) -> Iterator[Result | Exhibit]:
     """A fleet function: fails the figures that are well under their peers', and lists them all for the report."""
     groups = defaultdict(list)
-    for peer in peers:
+    for peer in (peer for peer in peers if isinstance(peer.fact, Figure)):
         groups[peer.profile, peer.fact.metric, peer.fact.engine, peer.fact.model].append(peer)
     rows = []
     for group in groups.values():
         spread = Spread.of([peer.fact.value for peer in group])
         for peer in group:
-            slow = peer.fact.value < spread.least
-            if slow and not peer.fact.below_floor:
-                yield peer.fact.too_low("below-peers", "that of its peers", f"about {spread.median:,g}").on(peer.node)
-            passed = not (slow or peer.fact.below_floor)
-            rows.append(figure_row(peer.node, peer.fact, spread, passed=passed, least=spread.least))
+            usual, least = _usual_and_least(peer.fact, spread)
+            row = figure_row(peer.node, peer.fact, spread, passed=not peer.fact.below_floor, least=least)
+            if peer.fact.value < least and not peer.fact.below_floor:
+                slow = peer.fact.below_peers(usual)
+                row["status"] = slow.status.value
+                yield slow.on(peer.node)
+            rows.append(row)
     yield Exhibit("figures", rows)
 
 

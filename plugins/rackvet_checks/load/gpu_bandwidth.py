@@ -2,13 +2,15 @@
 
 import re
 import shlex
+from collections.abc import Generator
 from dataclasses import replace
+from typing import Any
 
 from rackvet.api import Blind, Evidence, Form, NodeView, Outcomes, Probe, ok
-from rackvet_checks.load.figures import Figure, compare_figures, over_partners
+from rackvet_checks.load.figures import Figure, compare_figures, measured, over_partners
 from rackvet_checks.load.payload import Engine, by_payload, either, payload_command
-from rackvet_checks.load.payload_faults import Tested, faults, read_payload
-from rackvet_checks.load.payload_figures import copy_speeds
+from rackvet_checks.load.payload_faults import read_payload
+from rackvet_checks.load.payload_figures import copy_speeds, in_a_tools_place
 from rackvet_checks.load.running import (
     HOST_ADVICE,
     PEER_ADVICE,
@@ -29,6 +31,8 @@ METRICS = {  # by test: the figure's name in a report, and as a measurement
     "device_to_host_memcpy_ce": ("GPU-to-host bandwidth", "nvbandwidth_to_host_gbytes_per_second"),
     BETWEEN_GPUS: ("GPU-to-GPU bandwidth", "nvbandwidth_to_gpu_gbytes_per_second"),
 }
+# Only in a saved output. Their rows are MPI's processes, on any node.
+ACROSS_NODES = {f"multinode_device_to_device_memcpy_{way}_ce": way for way in ("read", "write")}
 HOW_TO_GET = "build github.com/NVIDIA/nvbandwidth, and give its path"
 
 Matrix = list[list[float]]  # 0 where nothing was measured
@@ -40,16 +44,20 @@ _MATRIX = re.compile(
 OUTPUT = Form("nvbandwidth", r"nvbandwidth Version: |Running \w+_memcpy_\w+\.$")
 
 
+def _is_square(test: str) -> bool:
+    return test == BETWEEN_GPUS or test in ACROSS_NODES
+
+
 def parse_nvbandwidth(evidence: Evidence) -> dict[str, Matrix]:
-    """By test, for those in METRICS. A test that was waived is left out."""
+    """By test, for those in METRICS and ACROSS_NODES. A test that was waived is left out."""
     matrices, text = {}, _FOREIGN_LINE.sub("", evidence.stdout)
     for found in _MATRIX.finditer(text):
         test, header, body = found.groups("")
-        if test not in METRICS or text.startswith("Waiv", found.end()):
+        if test not in (*METRICS, *ACROSS_NODES) or text.startswith("Waiv", found.end()):
             continue
         rows = [[0 if cell == "N/A" else float(cell) for cell in line.split()[1:]] for line in body.splitlines()]
         width = len(header.split())
-        if {len(row) for row in rows} != {width} or (test == BETWEEN_GPUS and len(rows) != width):
+        if {len(row) for row in rows} != {width} or (_is_square(test) and len(rows) != width):
             raise Blind(f"the table of nvbandwidth's {test} is not whole")
         matrices[test] = rows
     if not matrices:
@@ -60,7 +68,7 @@ def parse_nvbandwidth(evidence: Evidence) -> dict[str, Matrix]:
 
 
 def by_gpu(test: str, matrix: Matrix) -> list[float]:
-    return over_partners(matrix) if test == BETWEEN_GPUS else [max(column) for column in zip(*matrix, strict=True)]
+    return over_partners(matrix) if _is_square(test) else [max(column) for column in zip(*matrix, strict=True)]
 
 
 def bandwidth_probe(tool: str, engine: Engine = "tool") -> Probe[dict[str, Matrix]]:
@@ -88,7 +96,8 @@ def bandwidth(
     """
     probe = bandwidth_probe(tool, engine)
     if by_payload(node.evidence(probe)):
-        yield from _by_payload(read_payload(node, probe))
+        yield from in_a_tools_place(read_payload(node, probe), "gpu.bandwidth", ("host_copy", "peer_copy"), copy_speeds)
+        yield ok("every GPU copies without error and at the expected speed, by the built-in test")
         return
     evidence = fit_to_judge(node, probe)
     error = _ERROR.search(f"{evidence.stdout}\n{evidence.stderr}")
@@ -101,21 +110,31 @@ def bandwidth(
         raise Blind("nvbandwidth did not report every test", advice, code="unfinished")
     slowest = {}
     for test, matrix in node.read(probe).items():
-        values, (metric, stored_as) = by_gpu(test, matrix), METRICS[test]
-        require_every_gpu(node, len(values))
-        least, advice = (None, PEER_ADVICE) if test == BETWEEN_GPUS else (floor, HOST_ADVICE)
-        for index, value in enumerate(values):
-            figure = Figure("gpu.bandwidth", metric, round(value, 2), "GB/s", None, least, advice, stored_as=stored_as)
-            if value:
-                yield from measured_on_gpu(node, index, replace(figure, engine="nvbandwidth"))
-            elif test != BETWEEN_GPUS or node.profile["nvlinks_per_gpu"]:  # a lone card may have no way to the others
-                yield gpu_failed(node, index, "no-work", f"the GPU has no {metric}")
+        values = by_gpu(test, matrix)
+        metric = yield from _processes(test, values) if test in ACROSS_NODES else _gpus(node, test, values, floor)
         slowest[metric] = f"{min(filter(None, values), default=0):.1f} GB/s or more"
     yield ok("every GPU copies at the expected speed", observed=slowest)
 
 
-def _by_payload(tested: Tested) -> Outcomes:
-    sound = yield from faults(tested, ("host_copy", "peer_copy"))
-    yield from copy_speeds(sound, "gpu.bandwidth")
-    require_every_gpu(tested.node, len(tested.indices))
-    yield ok("every GPU copies without error and at the expected speed, by the built-in test")
+def _figure(metric: str, value: float, advice: str) -> Figure:
+    return Figure("gpu.bandwidth", metric, round(value, 2), "GB/s", advice=advice, engine="nvbandwidth")
+
+
+def _gpus(node: NodeView, test: str, values: list[float], floor: float | None) -> Generator[Any, None, str]:
+    metric, stored_as = METRICS[test]
+    require_every_gpu(node, len(values))
+    least, advice = (None, PEER_ADVICE) if test == BETWEEN_GPUS else (floor, HOST_ADVICE)
+    for index, value in enumerate(values):
+        if value:
+            figure = replace(_figure(metric, value, advice), floor=least, stored_as=stored_as)
+            yield from measured_on_gpu(node, index, figure)
+        elif test != BETWEEN_GPUS or node.profile["nvlinks_per_gpu"]:  # a lone card may have no way to the others
+            yield gpu_failed(node, index, "no-work", f"the GPU has no {metric}")
+    return metric
+
+
+def _processes(test: str, values: list[float]) -> Generator[Any, None, str]:
+    metric = f"GPU-to-GPU {ACROSS_NODES[test]} bandwidth across nodes"
+    for process, value in enumerate(values):
+        yield from measured(replace(_figure(metric, value, PEER_ADVICE), subject=f"process {process}"))
+    return metric

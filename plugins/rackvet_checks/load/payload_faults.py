@@ -8,7 +8,7 @@ from typing import Any
 from rackvet.api import Action, Blind, NodeView, Probe, Result, fail, on_node
 from rackvet_checks.load.payload_output import UNITS, Report, parse_report
 from rackvet_checks.load.payload_trouble import LITTLE_MEMORY, is_a_fault, why_blind
-from rackvet_checks.load.running import NOT_FOUND, VENDOR_ADVICE, gpu_failed, require_fit_build
+from rackvet_checks.load.running import NOT_FOUND, VENDOR_ADVICE, gpu_failed, require_fit_build, unfinished
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, sysfs_address
 
 LEAST_FREE = 0.8  # of a GPU's memory
@@ -93,7 +93,7 @@ def _wrong_words(tested: Tested) -> Iterator[Result]:
     for memory in (memory for memory in tested.report.memory if any(memory.wrong)):
         offsets = ", ".join(f"{offset:#x}" for offset in memory.offsets[:4])
         again = how_often(sum(map(bool, memory.wrong)), len(memory.wrong))
-        observed = f"{memory.wrong[0]:,} wrong reads, at offsets such as {offsets}; {again}"
+        observed = f"{max(memory.wrong):,} wrong reads, at offsets such as {offsets}; {again}"
         yield tested.failed(memory.gpu, "wrong-words", summary, observed)
     for soak in (soak for soak in tested.report.soak if soak.wrong):
         yield tested.failed(soak.gpu, "wrong-words", summary, f"{soak.wrong:,}, after {soak.seconds:.0f} s of the soak")
@@ -147,8 +147,7 @@ def require_whole(report: Report, stages: Collection[str]) -> None:
     done = {stage: Counter(record.gpu for record in getattr(report, stage)) for stage in stages}
     whole = (done[stage][gpu] == each.get(stage, 1) for stage in stages for gpu in range(count))
     if not (count and report.finished and all(whole)):
-        advice = "It was stopped, or a part of its output is missing."
-        raise Blind("the built-in test did not finish", advice, code="unfinished")
+        raise unfinished("the built-in test did not finish")
     proofs = (report.arithmetic, report.memory, report.host_copy, report.soak, report.all_reduce)
     if not all(record.plant_found for records in proofs for record in records):
         advice = "So its other results prove nothing. Use dcgm.diag, and report this with the driver's version."

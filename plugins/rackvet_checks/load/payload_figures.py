@@ -1,15 +1,27 @@
 """The speeds that the built-in test measured, as figures to judge against floors and peers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from rackvet.api import NodeView, Outcomes
 from rackvet_checks.load.figures import Figure, over_partners
 from rackvet_checks.load.payload import BUILT_IN
-from rackvet_checks.load.payload_faults import Tested
-from rackvet_checks.load.running import HOST_ADVICE, PEER_ADVICE, SLOW_GPU_ADVICE, known_gpus, measured_on_gpu
+from rackvet_checks.load.payload_faults import Tested, faults
+from rackvet_checks.load.running import (
+    HOST_ADVICE,
+    PEER_ADVICE,
+    SLOW_GPU_ADVICE,
+    known_gpus,
+    measured_on_gpu,
+    require_every_gpu,
+)
 
 MEMORY_ADVICE = "Compare its memory's clock and heat with the others'. If a reset does not help, call the vendor."
+# Shortfalls that only warn, since the spread among healthy GPUs has not been measured.
+IN_A_BURST = 0.25  # a type that draws more than bf16 may meet the power limit, and each chip at another clock
+OVER_PCIE = 0.2  # one healthy H200 gave 50 to 55 GB/s, and a link that has lost lanes or a generation gives half
+WHEREVER_IT_SITS = 1  # the way to the other end may be longer or narrower for some GPUs than for others
+PCIE_GB_S = 64  # the most that 16 lanes of generation 5 carry
 
 
 def floor_of(node: NodeView, name: str) -> float | None:
@@ -28,16 +40,29 @@ def _figure(tested: Tested, gpu: int, figure: Figure, name: str) -> Outcomes:
         yield from measured_on_gpu(node, index, figure)
 
 
+def in_a_tools_place(
+    tested: Tested, check: str, stages: tuple[str, ...], speeds: Callable[[Tested, str], Outcomes]
+) -> Outcomes:
+    """The faults and the speeds. Like the tool, it has to have used every GPU."""
+    sound = yield from faults(tested, stages)
+    yield from speeds(sound, check)
+    require_every_gpu(tested.node, len(tested.indices))
+
+
 def arithmetic_speeds(tested: Tested, check: str) -> Outcomes:
     for unit in (unit for unit in tested.report.arithmetic if unit.tera_ops):  # only the tensor cores have a rate
-        figure = Figure(check, f"{unit.unit} tensor rate", unit.tera_ops, "Top/s", advice=SLOW_GPU_ADVICE)
+        metric, doubt = f"{unit.unit} tensor rate", 0 if unit.unit == "bf16" else IN_A_BURST
+        figure = Figure(check, metric, unit.tera_ops, "Top/s", advice=SLOW_GPU_ADVICE, warns_within=doubt)
         yield from _figure(tested, unit.gpu, figure, unit.unit)
+
+
+def soak_figure(check: str, value: float, unit: str) -> Figure:
+    return Figure(check, "speed under full load", value, unit, advice=SLOW_GPU_ADVICE)
 
 
 def soak_speeds(tested: Tested, check: str) -> Outcomes:
     for soak in tested.report.soak:
-        figure = Figure(check, "speed under full load", soak.tera_ops, "Top/s", advice=SLOW_GPU_ADVICE)
-        yield from _figure(tested, soak.gpu, figure, "soak")
+        yield from _figure(tested, soak.gpu, soak_figure(check, soak.tera_ops, "Top/s"), "soak")
 
 
 def memory_speeds(tested: Tested, check: str) -> Outcomes:
@@ -48,19 +73,20 @@ def memory_speeds(tested: Tested, check: str) -> Outcomes:
 
 
 def copy_speeds(tested: Tested, check: str) -> Outcomes:
+    has_nvlink = tested.node.profile["nvlinks_per_gpu"]
+    on_a_board = has_nvlink or any(copy.gb_s > PCIE_GB_S for copy in tested.report.peer_copy)  # cards' slots differ
     for copy in (copy for copy in tested.report.host_copy if copy.near):
         ways = ("from_host", "host-to-GPU", copy.from_host_gb_s), ("to_host", "GPU-to-host", copy.to_host_gb_s)
+        doubt = OVER_PCIE if on_a_board and not copy.numa_hidden else WHEREVER_IT_SITS
         for name, way, value in ways:
-            yield from _figure(
-                tested, copy.gpu, Figure(check, f"{way} bandwidth", value, "GB/s", advice=HOST_ADVICE), name
-            )
-    has_nvlink = tested.node.profile["nvlinks_per_gpu"]
+            figure = Figure(check, f"{way} bandwidth", value, "GB/s", advice=HOST_ADVICE, warns_within=doubt)
+            yield from _figure(tested, copy.gpu, figure, name)
     if has_nvlink or tested.report.visible is None:  # over PCIe, the speed depends on which GPUs were chosen
         for gpu, value in _between_gpus(tested):
             if value:
-                yield from _figure(
-                    tested, gpu, Figure(check, "GPU-to-GPU bandwidth", value, "GB/s", advice=PEER_ADVICE), "to_gpu"
-                )
+                doubt = 0 if has_nvlink or value > PCIE_GB_S else WHEREVER_IT_SITS
+                figure = Figure(check, "GPU-to-GPU bandwidth", value, "GB/s", advice=PEER_ADVICE, warns_within=doubt)
+                yield from _figure(tested, gpu, figure, "to_gpu")
             elif has_nvlink:
                 yield tested.failed(gpu, "no-work", "the GPU has no GPU-to-GPU bandwidth", "it can reach no other GPU")
 

@@ -74,6 +74,7 @@ class HostCopy:
     from_host_gb_s: float
     wrong: int
     plant_found: bool
+    numa_hidden: bool = False  # by a hypervisor
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ class Status(IntEnum):
     UNKNOWN = 999
 
 
-_NCCL_MISUSED = {4, 5}  # ncclResult_t
+_NCCL_CUDA_ERROR, _NCCL_MISUSED = 1, {4, 5}  # ncclResult_t
 
 _NO_LIBCUDA = (
     "no-libcuda",
@@ -45,7 +45,8 @@ _OLD_DRIVER = ("old-driver", "the driver is too old for the built-in test", "Ins
 LITTLE_MEMORY = (
     "little-memory",
     "too little memory is free for the built-in test",
-    "Stop what holds the GPU's memory. In a job, ask for 1 GB of host memory for each GPU.",
+    "Stop what holds the GPU's memory; on Grace, that may be the page cache (`sudo sysctl vm.drop_caches=1`). In a "
+    "job, ask for 1 GB of host memory for each GPU.",
 )
 _NOT_STARTED = "CUDA cannot start"
 _MISMATCH = ("cannot-run", _NOT_STARTED, "libcuda and the kernel module differ. Reboot, and check LD_LIBRARY_PATH.")
@@ -83,7 +84,8 @@ _BY_KIND = {
 _NCCL = (
     "cannot-run",
     "NCCL could not start",
-    "`rackvet explain` shows its log. Between nodes, each needs an interface in the first node's subnet.",
+    "`rackvet explain` shows its log. It needs room in /dev/shm, and an interface that NCCL_SOCKET_IFNAME allows; "
+    "between nodes, one in the first node's subnet.",
 )
 _OTHER = (
     "cannot-run",
@@ -92,10 +94,12 @@ _OTHER = (
 )
 
 
-def is_a_fault(trouble: Trouble, report: Report) -> bool:
+def is_a_fault(trouble: Trouble, report: Report, between_nodes: bool = False) -> bool:
     """An error that every GPU gives alike says more about the driver or this test than about any of them."""
     if trouble.kind != "error":
         return trouble.kind == "hung"
+    if trouble.text.startswith("ncclCommInitRank") and not between_nodes:
+        return trouble.status == _NCCL_CUDA_ERROR  # its other errors come from the login's limits and settings
     if trouble.text.startswith("nccl"):
         return trouble.during == "all_reduce" and trouble.status not in _NCCL_MISUSED
     alike = sum(other.text == trouble.text for other in report.trouble)

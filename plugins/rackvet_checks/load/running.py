@@ -130,6 +130,10 @@ def fit_to_judge(node: NodeView, probe: Probe[Any]) -> Evidence:
     return evidence
 
 
+def unfinished(summary: str) -> Blind:
+    return Blind(summary, "It hung or was stopped, or a part of its output is missing.", code="unfinished")
+
+
 def _last_words(evidence: Evidence) -> str | None:
     return (evidence.stderr.strip() or evidence.stdout.strip()).rpartition("\n")[2][:200] or None
 

@@ -33,8 +33,17 @@ def _interval(duration: float) -> int:
 def while_sampling(duration: float, load: str) -> str:
     """A command around `load`, which has to set $status. The samples go to stderr, where they cut into nothing."""
     fields = ",".join(field for _, _, field in SAMPLED)
+    # The alias is that of a GPU Operator's host. `timeout` cannot call it, and sudo's rule cannot hold the interval.
     return f"""\
 {{
+  if alias nvidia-smi >/dev/null 2>&1; then
+    for _ in $(seq {math.ceil(duration / _interval(duration))}); do
+      sleep {_interval(duration)} >/dev/null 2>&1
+      nvidia-smi --query-gpu=index,{fields},clocks_event_reasons.active --format=csv,noheader,nounits
+      [ $? = 0 ] || break
+    done
+    exit
+  fi
   reasons=clocks_event_reasons.active
   timeout --foreground 20 nvidia-smi --query-gpu=$reasons --format=csv >/dev/null ||
     reasons=clocks_throttle_reasons.active
@@ -56,6 +65,11 @@ def parse_samples(text: str) -> dict[int, list[list[int | None]]]:
             whole = reading.partition(".")[0]
             values.append(int(whole) if whole.isdecimal() else None)
     return dict(series)
+
+
+def lack_of_samples(text: str) -> str:
+    """To end a sentence about a load that passed: heat and throttling were then not seen."""
+    return "" if _SAMPLE.search(text) else "; nvidia-smi gave no samples"
 
 
 def without_samples(text: str) -> str:

@@ -16,6 +16,7 @@ from rackvet.api import (
     Peer,
     Probe,
     Result,
+    Status,
     check,
     format_duration,
     ok,
@@ -30,7 +31,7 @@ from rackvet_checks.load.payload_faults import Tested, faults, read_payload
 from rackvet_checks.load.payload_figures import arithmetic_speeds, copy_speeds, memory_speeds, soak_speeds
 from rackvet_checks.load.payload_output import Report, parse_report
 from rackvet_checks.load.running import known_gpus, load_probe
-from rackvet_checks.load.samples import parse_samples, sampled, show_series, while_sampling
+from rackvet_checks.load.samples import lack_of_samples, sampled, show_series, while_sampling
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 from rackvet_checks.sources.pci import PCI_DEVICES
 
@@ -57,9 +58,9 @@ def selftest_probe(duration: float, patience: float) -> Probe[Report]:
     return replace(probe, brief=not seconds)
 
 
-def _one_for_each_gpu(outcomes: Iterator[Any], named: set[tuple[str | None, str | None]]) -> Iterator[Any]:
-    """A slow GPU is slow in several figures. The certificate has them all."""
-    for outcome in outcomes:
+def _one_for_each_gpu(outcomes: Iterator[Any], named: set[Any]) -> Iterator[Any]:
+    """A slow GPU is slow in several figures. A failure comes before a warning, and the certificate has them all."""
+    for outcome in sorted(outcomes, key=lambda each: isinstance(each, Result) and each.status is Status.WARN):
         if not isinstance(outcome, Result):
             yield outcome
         elif (outcome.node, outcome.subject) not in named:
@@ -68,11 +69,9 @@ def _one_for_each_gpu(outcomes: Iterator[Any], named: set[tuple[str | None, str 
 
 
 def _compare(peers: Sequence[Peer[Any]]) -> Iterator[Result | Exhibit]:
-    figures = [peer for peer in peers if isinstance(peer.fact, Figure)]
+    named = {(p.node, p.fact.subject) for p in peers if isinstance(p.fact, Figure) and p.fact.below_floor}
     yield from compare_digests(peers)
-    yield from _one_for_each_gpu(
-        compare_figures(figures), {(p.node, p.fact.subject) for p in figures if p.fact.below_floor}
-    )
+    yield from _one_for_each_gpu(compare_figures(peers), named)
     yield from show_series(peers)
 
 
@@ -111,7 +110,8 @@ def selftest(
     A GPU fails if an SM gives other results than the rest [wrong-results] or the whole GPU other ones than its peers
     [differs], if its memory [wrong-words] or a copy [wrong-copy] comes back wrong, if it gives an error [gpu-error],
     is silent for `patience` [hangs] or cannot reach its NVLink peers [no-work], or if a speed is well under its peers'
-    [below-peers] or under the profile's `selftest_floors` [below-floor]. Throttling in the soak warns [throttles].
+    [below-peers] or under the profile's `selftest_floors` [below-floor]. Throttling in the soak warns [throttles], as
+    does a shortfall that a healthy GPU might have.
 
     It is unknown without Python [no-python], libcuda [no-libcuda], a recent driver [old-driver] or free memory
     [little-memory], or if CUDA does not start [cannot-run]; if it misses the errors that it plants [cannot-see], an SM
@@ -135,7 +135,6 @@ def selftest(
     sms = sum(device.sms for device in tested.report.devices)
     gib = sum(memory.tested_bytes for memory in tested.report.memory) / 2**30
     observed = f"{sms:,} SMs and {gib:,.0f} GiB" + f", soaked for {format_duration(duration)}" * bool(duration)
-    if duration and not parse_samples(node.evidence(probe).stderr):
-        observed += ", in which nvidia-smi gave no samples"
+    observed += lack_of_samples(node.evidence(probe).stderr) if duration else ""
     if count := len(tested.indices):
         yield ok(f"no error was seen on {count} GPU{'s' * (count > 1)}{_left_out(tested)}", observed=observed)

@@ -131,10 +131,13 @@ class Cuda(StandIn):
 
     def cuDeviceGetAttribute(self, result: Wide, number: Int, device: Int) -> None:
         gpu = self.gpus[device]
-        put(result, c_int, {16: gpu["sms"], 18: 0, 75: gpu["capability"], 97: 232448}[number])
+        put(result, c_int, {16: gpu["sms"], 18: gpu.get("integrated", 0), 75: gpu["capability"], 97: 232448}[number])
 
     def cuDeviceCanAccessPeer(self, result: Wide, device: Int, other: Int) -> None:
         put(result, c_int, bool(self.gpus[device]["peer"] and self.gpus[other]["peer"]))
+
+    def cuDevicePrimaryCtxSetFlags_v2(self, device: Int, flags: Unsigned) -> None:
+        pass
 
     def cuDevicePrimaryCtxRetain(self, result: Wide, device: Int) -> None:
         self._new(result, device)
@@ -193,20 +196,21 @@ class Cuda(StandIn):
         self.spend(size, speed)
 
     def cuMemcpyDtoH_v2(self, host: Wide, address: Wide, size: Wide) -> None:
-        if host // SLOT in self._memories:
-            self._copy(host, address, size, self.gpu["to_host"])
-        else:
-            data = self.memory(address, size).data[address % SLOT : address % SLOT + size]
-            memmove(host, bytes(data).ljust(size, b"\0"), size)
+        data = self.memory(address, size).data[address % SLOT : address % SLOT + size]
+        memmove(host, bytes(data).ljust(size, b"\0"), size)
 
     def cuMemcpyHtoD_v2(self, address: Wide, host: Wide, size: Wide) -> None:
         memory, offset = self.memory(address, size), address % SLOT
-        if host // SLOT in self._memories:
-            self._copy(address, host, size, self.gpu["from_host"], self.gpu.get("wrong_from_host", ()))
-        elif memory.data:
+        if memory.data:
             memory.data[offset : offset + size] = string_at(host, size)
         elif any(string_at(host, size)):  # a pattern reads as zeros
             memory.wrong.add(offset - offset % 16)
+
+    def cuMemcpyDtoHAsync_v2(self, host: Wide, address: Wide, size: Wide, stream: Wide) -> None:
+        self._copy(host, address, size, self.gpu["to_host"])
+
+    def cuMemcpyHtoDAsync_v2(self, address: Wide, host: Wide, size: Wide, stream: Wide) -> None:
+        self._copy(address, host, size, self.gpu["from_host"], self.gpu.get("wrong_from_host", ()))
 
     def cuMemcpyDtoDAsync_v2(self, target: Wide, source: Wide, size: Wide, stream: Wide) -> None:
         other = self.gpus[self.memory(source).owner]

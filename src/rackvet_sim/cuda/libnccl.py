@@ -34,20 +34,21 @@ class Nccl(StandIn):
         return addressof(self._text)
 
     def ncclGetVersion(self, result: Wide) -> None:
-        put(result, c_int, 22501)
+        put(result, c_int, 21903)
 
     def ncclGetUniqueId(self, result: Wide) -> None:
-        memmove(result, os.environ.get("NCCL_COMM_ID", "here").encode().rjust(128), 128)
+        """As in 2.19: a random word, which all ranks have to share, and then where they meet."""
+        memmove(result, os.urandom(8) + os.environ.get("NCCL_COMM_ID", "here").encode().rjust(120), 128)
 
     def ncclCommInitRank(self, result: Wide, ranks: Int, identity: Annotated[Any, UniqueId], rank: Int) -> None:
-        gpus, place = len(self._cuda.gpus), bytes(identity).strip()
+        gpus, place = len(self._cuda.gpus), bytes(identity)[8:].strip()
         if not 0 <= rank < ranks or rank % gpus != self._cuda.current or (place == b"here") != (ranks == gpus):
             raise Status(INVALID_ARGUMENT)
         self._ranks = ranks
         put(result, c_uint64, 1)
         if ranks > gpus:
             speed, way = Path(self._node["network"]).read_text().split()
-            name = f"\0rackvet-sim-{zlib.crc32(self._node['cluster'].encode() + place)}"
+            name = f"\0rackvet-sim-{zlib.crc32(self._node['cluster'].encode() + bytes(identity))}"
             self._speed = float(speed) if rank % gpus else _meet(name, rank // gpus, ranks // gpus, float(speed))
             if os.environ.get("NCCL_DEBUG") == "INFO":
                 os.write(1, f"node:1:1 [0] NCCL INFO Channel 00/0 : {rank}[0] -> 0[0] [send] via {way}\n".encode())

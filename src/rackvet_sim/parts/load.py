@@ -113,6 +113,6 @@ def install(node: SimNode) -> None:
     node.respond("gpu_burn", "*", 'date +%s.%N >>"$ROOT/../burns"; cat "$ROOT/simulated/gpu_burn"')
     node.kernel_log += _errors_under_load(node)
     node.answer("nvidia-smi", "--query-gpu=clocks_event_reasons.active *", "clocks_event_reasons.active\n")
-    node.answer("nvidia-smi", "--query-gpu=index,temperature.gpu,power.draw,clocks.sm,* -l *", _samples(node))
+    node.answer("nvidia-smi", "--query-gpu=index,temperature.gpu,power.draw,clocks.sm,*", _samples(node))
     hidden = FAULTY_GPU if node.has("container-hides-gpu") else None
     node.answer("docker", "run *", f"\nrackvet: the container has started\n{_listing(node, hidden)}")

@@ -42,6 +42,18 @@ def test_halving_needs_no_launcher():
     assert problems(results) == {("n11", None, "fail")}
 
 
+@pytest.mark.parametrize(("count", "others"), [(4, ("pass", None)), (2, ("unknown", "undecided"))])
+def test_a_node_that_cannot_take_part_lends_its_trouble_to_no_other(count, others):
+    def answer(probes):
+        if "n1" not in probes:
+            return {node: GOOD for group in meetings(probes) for node in group}
+        return dict.fromkeys(probes, Trial(BROKEN, "it hung")) | {"n1": Blind("too old", code="old-driver")}
+
+    results, _ = play(multi_node, members(count), answer)
+    found = {result.node: (result.status, result.short_code) for result in results}
+    assert found == dict.fromkeys(names(count), others) | {"n1": ("unknown", "old-driver")}
+
+
 def test_nodes_that_have_the_tool_join_one_that_lacks_it():
     facts = members(3)
     facts["n0"] = replace(facts["n0"], built_in=None, job="7")

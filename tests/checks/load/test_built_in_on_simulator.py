@@ -11,6 +11,7 @@ from rackvet_checks.load.selftest import selftest
 from rackvet_sim.hardware import MODELS
 from tests.support import payload
 from tests.support.judging import collect, judge, measured, only, statuses, view
+from tests.support.operator import move_driver_to_the_operator
 from tests.support.payload import description, redescribe
 
 slow = pytest.mark.slow
@@ -74,6 +75,19 @@ def test_a_soak_is_sampled(sim_node):
 
 
 @slow
+def test_a_burn_is_sampled_on_a_gpu_operators_host(sim_node):
+    sim = sim_node(profile="gb200")
+    move_driver_to_the_operator(sim)
+    assert measured(burn, collect(burn, sim, duration=1), duration=1)["GPU 0"]["burn_peak_watts"] == 1182
+
+
+def test_a_burn_with_no_samples_says_so(tmp_path):
+    ran = payload.run(tmp_path, description(1), "arithmetic", "--soak=60")
+    node = view({"gpu-burn:60s": ran}, now=1e9)
+    assert only(judge(burn, node, duration=60)).summary.endswith("nvidia-smi gave no samples")
+
+
+@slow
 def test_a_soak_that_cannot_start_does_not_wait_for_its_samples(sim_node):
     sim = redescribe(sim_node(), lambda described: described["libraries"].clear())
     smi = sim.bin / "nvidia-smi"
@@ -126,6 +140,8 @@ def test_figures_of_two_engines_are_no_peers():
             "gave an error",
         ),
         (description(2, calls={"ncclCommInitRank": 4}), "unknown", "NCCL could not start"),
+        (description(2, calls={"ncclCommInitRank": 2}), "unknown", "NCCL could not start"),
+        (description(2, calls={"ncclCommInitRank": 1}), "fail", "gave an error"),
         (description(2, calls={"ncclGetUniqueId": 2}), "unknown", "NCCL could not start"),
         (description(2, every={"blind": ["verify"]}), "unknown", "planted"),
     ],

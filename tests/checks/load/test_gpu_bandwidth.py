@@ -1,3 +1,4 @@
+import re
 from contextlib import suppress
 
 import pytest
@@ -10,7 +11,7 @@ from tests.support.judging import judge, only, statuses, view
 from tests.support.required import capture, captures_in
 
 OLD, ALL_TESTS = "nvbandwidth/d2d-8gpu-matrix-old.txt", "nvbandwidth/gh200-v0.6-all-tests.log"
-BETWEEN_NODES = "nvbandwidth/gb200-2node-multinode-read.txt"  # a test that this check does not run
+BETWEEN_NODES = "nvbandwidth/gb200-2node-multinode-read.txt"
 
 
 def parse(text):
@@ -19,7 +20,9 @@ def parse(text):
 
 def test_captures():
     assert captures_in("nvbandwidth") == {OLD, ALL_TESTS, BETWEEN_NODES}
-    assert statuses(judge(bandwidth, view({"nvbandwidth": capture(BETWEEN_NODES)}))) == {"unknown"}
+    assert statuses(judge(bandwidth, view({"nvbandwidth": capture(BETWEEN_NODES)}))) == {"pass"}
+    slow = re.sub(r"(?m)^5 .*", lambda row: row[0].replace(" 79", " 39"), capture(BETWEEN_NODES))
+    assert only(judge(bandwidth, view({"nvbandwidth": slow}))).subject == "process 5"
     cells = [cell for row in parse(capture(OLD))[BETWEEN_GPUS] for cell in row if cell]
     assert (len(cells), min(cells), max(cells)) == (56, 274.89, 276.76)
     assert parse(capture(ALL_TESTS)) == {

@@ -111,6 +111,7 @@ def test_every_constant_is_nvidias(modules, tmp_path):
         f"{attribute}COMPUTE_CAPABILITY_MAJOR": driver.CAPABILITY,
         f"{attribute}MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": driver.SHARED_BYTES,
         "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES": driver.MAX_DYNAMIC_SHARED,
+        "CU_CTX_SCHED_BLOCKING_SYNC": driver.BLOCKING_SYNC,
         "CU_STREAM_NON_BLOCKING": driver.NON_BLOCKING,
         "CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS": driver.LAZY_PEER_ACCESS,
         "ncclUint32": collective.UINT32,
@@ -134,7 +135,7 @@ def test_the_whole_payload_runs_on_the_oldest_python_with_a_compiled_library(tmp
     result = only(judge(selftest, view({"gpu-selftest:1s": printed}), duration=1))
     assert (result.summary, result.observed) == (
         "no error was seen on 2 GPUs",
-        "8 SMs and 10 GiB, soaked for 1 s, in which nvidia-smi gave no samples",
+        "8 SMs and 10 GiB, soaked for 1 s; nvidia-smi gave no samples",
     )
     assert (printed.count('"stage": "all-reduce"'), printed.count("NCCL WARN through")) == (2, 1)
 

@@ -1,5 +1,6 @@
 """gpu.selftest on what its real payload prints, with stand-in GPUs."""
 
+import json
 import os
 import random
 import re
@@ -71,7 +72,7 @@ def test_healthy_gpus_pass_and_are_measured(healthy):
         ({"wrong_to_peers": [16]}, "wrong-copy", "GPU 1 to GPU 0, GPU 1 to GPU 2"),
         ({"bf16": 513}, "below-peers", "513 Top/s"),
         ({"read": 2790}, "below-peers", "2,790 GB/s"),
-        ({"to_host": 48.6}, "below-peers", "48.6 GB/s"),
+        ({"to_host": 27, "from_host": 48}, "below-peers", "27 GB/s"),
         ({"peer": 351}, "below-peers", "351 GB/s"),
         ({"calls": {"cuCtxSynchronize": 214}}, "gpu-error", "cuCtxSynchronize: CUDA_ERROR_ECC_UNCORRECTABLE"),
     ],
@@ -116,7 +117,45 @@ def test_a_floor_is_this_tests_own(healthy):
         return [r.short_code for r in judge(selftest, node(evidence, profile=profile)) if r.status != "pass"]
 
     assert codes(changed(healthy, r'host_gb_s": 54', 'host_gb_s": 40'), "dgx-h100") == []  # under nvbandwidth's 48
-    assert codes(healthy, "dgx-h200") == ["below-floor"] * 3
+    assert codes(healthy, "dgx-h200") == []  # its kernels may reach far less than those that were measured
+    assert codes(changed(healthy, 'read_gb_s": 3100', 'read_gb_s": 2200'), "dgx-h200") == ["below-floor"] * 3
+
+
+@pytest.mark.parametrize(
+    ("line", "figure", "value", "profile", "status"),
+    [
+        ('"gpu": 1, "stage": "arithmetic", "unit": "fp16"', "tera_ops", 500, "generic", "warn"),
+        ('"gpu": 1, "stage": "arithmetic", "unit": "fp16"', "tera_ops", 400, "generic", "fail"),
+        ('"gpu": 1, "stage": "host-copy"', "to_host_gb_s", 48.6, "generic", "warn"),
+        ('"stage": "peer-copy", "source": 1', "gb_s", 50, "generic", "warn"),  # the others are bridged
+        ('"stage": "peer-copy", "source": 1', "gb_s", 50, "dgx-h100", "fail"),
+    ],
+)
+def test_a_shortfall_that_a_healthy_gpu_might_have_only_warns(healthy, line, figure, value, profile, status):
+    def lower(printed):
+        record = json.loads(printed[0])
+        return json.dumps(record | {figure: value} if json.loads(f"{{{line}}}").items() <= record.items() else record)
+
+    found = judge(
+        selftest, node(changed(healthy, r"\{.*", lower), profile=profile), node(healthy, "b", profile=profile)
+    )
+    assert [told(result) for result in found if result.subject == "GPU 1"] == [(status, "below-peers", "GPU 1")]
+
+
+@pytest.mark.parametrize(("peer", "status"), [(390, "fail"), (0, "warn")], ids=["on a board", "in slots"])
+def test_of_two_gpus_a_far_slower_one_is_named(results, peer, status):
+    described = description(2, every={"peer": peer}, own={1: {"from_host": 27}})
+    assert told(only(results(described))) == (status, "below-peers", "GPU 1")
+
+
+def test_a_slow_host_copy_only_warns_where_a_hypervisor_hides_the_sockets(results, tmp_path):
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/cpuinfo").write_text("flags\t\t: fpu hypervisor lahf_lm\n")
+    assert told(only(results(description(own={1: {"from_host": 30}})))) == ("warn", "below-peers", "GPU 1")
+
+
+def test_a_gpu_that_shares_the_hosts_memory_needs_little_of_it(results):
+    assert statuses(results(description(1, every={"integrated": 1, "free_bytes": TOTAL // 4}))) == {"pass"}
 
 
 @slow

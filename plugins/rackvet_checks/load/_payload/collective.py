@@ -69,7 +69,17 @@ def load_nccl(worker: Worker, library: str, size: int) -> None:
 
 
 def make_id(worker: Worker) -> bytes:
-    return bytes(worker.kept["nccl"].get(UniqueId, "ncclGetUniqueId"))
+    return shared_id(worker.kept["nccl"])
+
+
+def shared_id(nccl: Nccl) -> bytes:
+    """Some versions, such as 2.19, put a random word beside NCCL_COMM_ID's address, and refuse ranks with another."""
+    first = bytes(nccl.get(UniqueId, "ncclGetUniqueId"))
+    if "NCCL_COMM_ID" not in os.environ:
+        return first
+    second = bytes(nccl.get(UniqueId, "ncclGetUniqueId"))
+    words = [(first[at : at + 8], second[at : at + 8]) for at in range(0, len(first), 8)]
+    return b"".join(one if one == other else b"rackvet." for one, other in words)
 
 
 def contribution(rank: int, ranks: int) -> tuple[int | None, int]:

@@ -10,11 +10,10 @@ from typing import Any
 
 from arithmetic import SEED
 from crew import Crew, Worker
-from driver import LAZY_PEER_ACCESS, Gpu, IpcHandle, giga_per_second
+from driver import LAZY_PEER_ACCESS, MOST_TIMES, Gpu, IpcHandle, giga_per_second
 from memory import fill, finds_planted_word, verify
 
 SIZE = 2**29
-REPEATS = 4
 
 
 def copies(crew: Crew) -> None:
@@ -27,13 +26,17 @@ def copies(crew: Crew) -> None:
             break  # if the source is at fault, it would take every reader with it
 
 
+def _read(path: str) -> str:
+    try:
+        return Path(os.environ.get("SYSROOT", "") + path).read_text().strip()
+    except OSError:
+        return ""
+
+
 def move_near(address: str) -> bool:
     """Linux takes memory from the NUMA node that a process runs on. False if this login has no CPU near the GPU."""
-    try:
-        listed = Path(f"{os.environ.get('SYSROOT', '')}/sys/bus/pci/devices/{address}/local_cpulist").read_text()
-    except OSError:
-        return True  # no place is known to be nearer
-    ranges = [[int(number) for number in span.split("-")] for span in listed.strip().split(",") if span]
+    listed = _read(f"/sys/bus/pci/devices/{address}/local_cpulist")
+    ranges = [[int(number) for number in span.split("-")] for span in listed.split(",") if span]
     near = {cpu for span in ranges for cpu in range(span[0], span[-1] + 1)}
     allowed = near & os.sched_getaffinity(0)
     if allowed:
@@ -41,16 +44,22 @@ def move_near(address: str) -> bool:
     return bool(allowed) or not near
 
 
+def is_numa_hidden(address: str) -> bool:
+    """A virtual machine that is not told which socket a GPU is on may have its memory on the other one."""
+    return _read(f"/sys/bus/pci/devices/{address}/numa_node") in ("", "-1") and " hypervisor" in _read("/proc/cpuinfo")
+
+
 def prepare_copies(worker: Worker) -> None:
     gpu = worker.gpu
-    near = move_near(gpu.text(gpu.handle, "cuDeviceGetPCIBusId").lower())
+    address = gpu.text(gpu.handle, "cuDeviceGetPCIBusId").lower()
+    place = {"near": move_near(address), "numa_hidden": is_numa_hidden(address)}
     source, target = gpu.allocate(SIZE), gpu.allocate(SIZE)
     fill(gpu, source, SIZE, SEED + gpu.index)
-    worker.kept.update(near=near, source=source, target=target, host=gpu.get(c_void_p, "cuMemHostAlloc", SIZE, 0))
+    worker.kept.update(place=place, source=source, target=target, host=gpu.get(c_void_p, "cuMemHostAlloc", SIZE, 0))
 
 
 def _speed(gpu: Gpu, *call: Any) -> float:
-    return giga_per_second(SIZE, min(gpu.timed(gpu.call, *call) for _ in range(REPEATS)))
+    return giga_per_second(SIZE, gpu.timed(gpu.call, *call, SIZE, None, times=MOST_TIMES))
 
 
 def host_copy(worker: Worker) -> None:
@@ -58,9 +67,9 @@ def host_copy(worker: Worker) -> None:
     gpu.set_words(kept["target"], SIZE)
     worker.report(
         "host-copy",
-        near=kept["near"],
-        to_host_gb_s=_speed(gpu, "cuMemcpyDtoH_v2", kept["host"], kept["source"], SIZE),
-        from_host_gb_s=_speed(gpu, "cuMemcpyHtoD_v2", kept["target"], kept["host"], SIZE),
+        **kept["place"],
+        to_host_gb_s=_speed(gpu, "cuMemcpyDtoHAsync_v2", kept["host"], kept["source"]),
+        from_host_gb_s=_speed(gpu, "cuMemcpyHtoDAsync_v2", kept["target"], kept["host"]),
         wrong=verify(gpu, kept["target"], SIZE, seed).wrong,
         plant_found=finds_planted_word(gpu, kept["target"], SIZE, seed),
     )
@@ -86,6 +95,6 @@ def peer_copy(worker: Worker, source: int, handle: bytes | None) -> None:
         return
     theirs = gpu.get(c_uint64, "cuIpcOpenMemHandle_v2", IpcHandle.from_buffer_copy(handle), LAZY_PEER_ACCESS)
     gpu.set_words(target, SIZE)
-    speed = _speed(gpu, "cuMemcpyDtoDAsync_v2", target, theirs, SIZE, None)
+    speed = _speed(gpu, "cuMemcpyDtoDAsync_v2", target, theirs)
     worker.report("peer-copy", source=source, gb_s=speed, wrong=verify(gpu, target, SIZE, SEED + source).wrong)
     gpu.call("cuIpcCloseMemHandle", theirs)

@@ -11,6 +11,8 @@ THREADS = 256  # a block, as in kernels.cu
 SM_COUNT, INTEGRATED, CAPABILITY, SHARED_BYTES = 16, 18, 75, 97  # CUdevice_attribute
 MAX_DYNAMIC_SHARED = 8  # CUfunction_attribute
 NON_BLOCKING, LAZY_PEER_ACCESS = 1, 1  # CUstream_flags, CUipcMem_flags
+BLOCKING_SYNC = 4  # CUctx_flags
+MOST_TIMES = 4  # that a piece of work is timed in a row
 
 
 class IpcHandle(ctypes.Structure):
@@ -27,6 +29,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuDeviceGetPCIBusId": (c_void_p, c_int, c_int),
     "cuDeviceGetAttribute": (c_void_p, c_int, c_int),
     "cuDeviceCanAccessPeer": (c_void_p, c_int, c_int),
+    "cuDevicePrimaryCtxSetFlags_v2": (c_int, c_uint),
     "cuDevicePrimaryCtxRetain": (c_void_p, c_int),
     "cuCtxSetCurrent": (c_void_p,),
     "cuCtxSynchronize": (),
@@ -45,6 +48,8 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuMemsetD32_v2": (c_uint64, c_uint, c_size_t),
     "cuMemcpyDtoH_v2": (c_void_p, c_uint64, c_size_t),
     "cuMemcpyHtoD_v2": (c_uint64, c_void_p, c_size_t),
+    "cuMemcpyDtoHAsync_v2": (c_void_p, c_uint64, c_size_t, c_void_p),
+    "cuMemcpyHtoDAsync_v2": (c_uint64, c_void_p, c_size_t, c_void_p),
     "cuMemcpyDtoDAsync_v2": (c_uint64, c_uint64, c_size_t, c_void_p),
     "cuIpcGetMemHandle": (c_void_p, c_uint64),
     "cuIpcOpenMemHandle_v2": (c_void_p, IpcHandle, c_uint),
@@ -119,9 +124,11 @@ class Gpu(Driver):
         super().__init__()
         self.index, self.handle = index, self.device(index)
         self.sms = self.attribute(self.handle, SM_COUNT)
+        # Waiting would otherwise spin, and in a job with few CPUs hold up the other GPUs' processes as they are timed.
+        self.call("cuDevicePrimaryCtxSetFlags_v2", self.handle, BLOCKING_SYNC)
         self.call("cuCtxSetCurrent", self.get(c_void_p, "cuDevicePrimaryCtxRetain", self.handle))
         self._module = self.get(c_void_p, "cuModuleLoadData", Path(__file__).with_name("kernels.ptx").read_bytes())
-        self._events = [self.get(c_void_p, "cuEventCreate", 0) for _ in range(2)]
+        self._events = [self.get(c_void_p, "cuEventCreate", 0) for _ in range(MOST_TIMES + 1)]
         self.scratch = self.allocate(2**20)  # for what a kernel reports
 
     def memory_bytes(self) -> tuple[int, int]:
@@ -153,14 +160,19 @@ class Gpu(Driver):
         pointers = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
         self.call("cuLaunchKernel", kernel, blocks, 1, 1, THREADS, 1, 1, shared, None, pointers, None)
 
-    def timed(self, work: Callable[..., object], *arguments: Any, **options: Any) -> float:
-        """The seconds of its work on the default stream, by the GPU's own clock. It waits for the other streams too."""
-        start, end = self._events
-        self.call("cuEventRecord", start, None)
-        work(*arguments, **options)
-        self.call("cuEventRecord", end, None)
+    def timed(self, work: Callable[..., object], *arguments: Any, times: int = 1, **options: Any) -> float:
+        """The seconds of its work on the default stream, by the GPU's own clock. It waits for the other streams too.
+
+        Of several `times`, the fastest. They queue behind each other, so only the first includes the host's delay.
+        """
+        events = self._events[: times + 1]
+        self.call("cuEventRecord", events[0], None)
+        for event in events[1:]:
+            work(*arguments, **options)
+            self.call("cuEventRecord", event, None)
         self.call("cuCtxSynchronize")
-        return max(float(self.get(c_float, "cuEventElapsedTime", start, end)) / 1000, 1e-9)
+        spans = (self.get(c_float, "cuEventElapsedTime", start, end) for start, end in zip(events, events[1:]))
+        return max(float(min(spans)) / 1000, 1e-9)
 
 
 def giga_per_second(count: float, seconds: float) -> float:

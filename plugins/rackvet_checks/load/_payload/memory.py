@@ -45,8 +45,9 @@ def finds_planted_word(gpu: Gpu, address: int, size: int, seed: int = SEED) -> b
 def memory(worker: Worker) -> None:
     gpu = worker.gpu
     free, total = gpu.memory_bytes()
-    usable = free // 2 if gpu.attribute(gpu.handle, INTEGRATED) else free  # there it is the host's memory too
-    size = max(usable // GIB - 1, 1) * GIB
+    if gpu.attribute(gpu.handle, INTEGRATED):  # it is the host's memory too, of which the page cache holds much
+        free = total = free // 2
+    size = max(free // GIB - 1, 1) * GIB
     address = gpu.allocate(size)
 
     def both_patterns() -> list[tuple[float, Reading]]:
@@ -55,18 +56,17 @@ def memory(worker: Worker) -> None:
             (fill(gpu, address, size, SEED, bits), verify(gpu, address, size, SEED, bits)) for bits in (ALL_BITS, 0)
         ]
 
-    runs = [both_patterns()]
-    if any(reading.wrong for _, reading in runs[0]):
-        runs.append(both_patterns())
+    runs = [both_patterns(), both_patterns()]  # the first times the loading of each kernel too
+    writes, readings = zip(*runs[0], *runs[1])
     worker.report(
         "memory",
         tested_bytes=size,
         free_bytes=free,
         total_bytes=total,
         wrong=[sum(reading.wrong for _, reading in run) for run in runs],
-        offsets=sorted({offset for _, reading in runs[0] for offset in reading.offsets}),
-        write_gb_s=giga_per_second(size, min(seconds for seconds, _ in runs[0])),
-        read_gb_s=giga_per_second(size, min(reading.seconds for _, reading in runs[0])),
+        offsets=sorted({offset for reading in readings for offset in reading.offsets}),
+        write_gb_s=giga_per_second(size, min(writes)),
+        read_gb_s=giga_per_second(size, min(reading.seconds for reading in readings)),
         plant_found=finds_planted_word(gpu, address, size),
     )
     gpu.release(address)
