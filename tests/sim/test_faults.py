@@ -18,7 +18,8 @@ from rackvet_sim.hardware import MODELS
 AUDITED = {step.id for step in open_runbook("audit", Settings(), {}).steps}
 VICTIM = "dgx02"
 NOT_ON_H100 = {"dpu-stuck"}
-HANGS = {"smi-hang": "nvidia-smi", "mount-dead": "mounts"}
+# The probes whose deadline is cut short. Not that of the mounts: the sound ones have to answer before it.
+HANGS = {"smi-hang": "nvidia-smi"}
 FAULTS = [fault for fault in known_faults().values() if fault.check in AUDITED and fault.runs_to_show <= 2]
 
 
@@ -107,7 +108,8 @@ def test_each_fault_of_a_rack_is_one_finding(rack, fault):
 
 def test_each_check_has_a_fault():
     needs_a_scheduler = {"slurm.node", "k8s.node"}
-    assert AUDITED - needs_a_scheduler <= {fault.check for fault in FAULTS}
+    needs_a_history = {check for check in AUDITED if check.startswith("trend.")}
+    assert AUDITED - needs_a_scheduler - needs_a_history <= {fault.check for fault in FAULTS}
 
 
 @pytest.mark.slow

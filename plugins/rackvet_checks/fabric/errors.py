@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Peer, Remember, Rounds, check, fail, ok, skip, warn
+from rackvet.api import Blind, Evidence, NodeView, Outcomes, Peer, Remember, Rounds, check, ok, skip
+from rackvet_checks.common.blind import last_words
 from rackvet_checks.fabric.network import Member, Network
 from rackvet_checks.fabric.survey import PROBES, Job, aimed, ask, take_part, take_survey
 from rackvet_checks.fabric.sweep import SWEEP, End, met_silence, subnet_probe
-from rackvet_checks.infiniband.counters import COUNTERS, HOUR, CounterName, Limit, Rise, rises
+from rackvet_checks.infiniband.counters import COUNTERS, HOUR, CounterName, Limit, Rise, rises, saturated
 
 _NAMES = {
     "LinkDownedCounter": "link_downed",
@@ -33,7 +34,7 @@ class Readings:
 
 def parse_errors(evidence: Evidence) -> Readings:
     if not re.search(r"^## Summary: [1-9]\d* nodes checked", evidence.stdout, re.MULTILINE):
-        said = (evidence.stderr.strip() or evidence.stdout.strip() or "it printed nothing").splitlines()[-1][:160]
+        said = last_words(evidence, evidence.stdout.strip() or "it printed nothing")
         raise Blind(f"ibqueryerrors did not finish: {said}", "Run `sudo ibqueryerrors --skip-sl` on a node.")
     ports: dict[End, dict[str, int]] = {}
     for guid, port, rest in re.findall(r"^ +GUID 0x([0-9a-f]+) port (\d+):(.*)", evidence.stdout, re.MULTILINE):
@@ -124,23 +125,13 @@ def _job(network: Network, end: End, rise: Rise) -> Job:
     cable = network.links[end]
     about, adapter = network.component(cable.near, cable.far), network.adapters.get(cable.near)
     if not rise.is_too_fast:
-        result = warn(
-            "a port counter is saturated, so new errors cannot be seen",
-            code="saturated",
-            action=Action.WATCH,
-            component=about,
-            observed=f"{rise.name} at {network.place(end)}",
-            advice="Once no fabric monitor needs the old values, clear them with `ibqueryerrors -k`.",
-        )
-        return Job(result, cable[:2])
-    result = (fail if rise.is_failing and adapter and adapter.is_compute else warn)(
-        f"the cable of {about.name}: a port {rise.counter.trouble}",
-        code=rise.counter.code,
-        action=Action.CHECK_FABRIC,
+        seen = f"{rise.name} at {network.place(end)}"
+        return Job(saturated("ibqueryerrors -k", component=about, observed=seen), cable[:2])
+    result = rise.too_fast(
+        f"the cable of {about.name}: a port",
+        may_fail=bool(adapter and adapter.is_compute),
         component=about,
         observed=f"{rise.observed} at {network.place(end)}, or {rise.hourly:,.1f} an hour",
-        expected=rise.expected,
-        advice=rise.counter.advice,
     )
     is_congestion = rise.name == "port_xmit_discards"
     return Job(

@@ -20,8 +20,8 @@ from rackvet.api import (
     Round,
     Status,
     skip,
-    unknown,
 )
+from rackvet_checks.common.blind import as_unknown
 from rackvet_checks.fabric.network import Member, Network, end_of
 from rackvet_checks.fabric.sweep import SWEEP, End, through
 from rackvet_checks.sources.ib_sysfs import IB_SYSFS, Port, cluster_ports, compute_ports
@@ -82,7 +82,7 @@ class Survey:
         for node in network.members:
             if blind := self.unseen.get(node) or self.trouble or unsure:
                 cause = None if file else CommonCause(str(blind), Action.FIX_CONFIG, blind.advice, min_nodes=1)
-                yield unknown(str(blind), code=blind.code, advice=blind.advice, common_cause=cause).on(node)
+                yield as_unknown(blind, common_cause=cause).on(node)
             else:
                 yield verdict(node).on(node)
 

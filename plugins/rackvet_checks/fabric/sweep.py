@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
 from rackvet.api import Blind, Evidence, Form, Probe
+from rackvet_checks.common.blind import last_words
 
 T = TypeVar("T")
 
@@ -100,7 +101,7 @@ def parse_sweep(evidence: Evidence) -> Sweep:
         elif here is not None and re.match(r'\[\d|(Switch|Ca)\s+\d+\s+"', line):
             raise Blind(f"the sweep is cut short or damaged at line {number}", WANTED, code="not-recognised")
     if not sweep.devices:
-        said = (evidence.stderr.strip() or "it lists no switch and no adapter").splitlines()[-1][:160]
+        said = last_words(evidence, "it lists no switch and no adapter")
         raise Blind(f"ibnetdiscover gave no sweep: {said}", WANTED, code="not-recognised")
     if opened or (here is not None and any(_lacking(sweep, origin))):
         raise Blind("the sweep is cut short: it names adapters that it does not list", WANTED, code="output-cut")

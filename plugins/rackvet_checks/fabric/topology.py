@@ -24,9 +24,9 @@ from rackvet.api import (
     fold_nodes,
     ok,
     skip,
-    unknown,
     warn,
 )
+from rackvet_checks.common.blind import as_unknown
 from rackvet_checks.common.racks import Tray, tray_of
 from rackvet_checks.fabric.network import Member
 from rackvet_checks.fabric.rails import infer
@@ -139,7 +139,7 @@ def judge_topology(peers: Sequence[Peer[Member]], file: str | None) -> Rounds:
             yield problem
         for peer in peers:
             if blind:
-                verdicts[peer.node].append(unknown(str(blind), code=blind.code, advice=blind.advice))
+                verdicts[peer.node].append(as_unknown(blind))
             elif (peer.node in real and peer.node not in wrong) or (peer.fact.saved and not wrong):
                 verdicts[peer.node].append(ok(f"Slurm's topology matches the {what}"))
     reason = (

@@ -3,8 +3,7 @@
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import ConfigDict, NonNegativeFloat, with_config
 
@@ -139,6 +138,22 @@ class Rise:
     observed: str
     expected: str
 
+    def too_fast(self, where: str, *, may_fail: bool = True, **details: Any) -> Result:
+        return (fail if self.is_failing and may_fail else warn)(
+            f"{where} {self.counter.trouble}",
+            code=self.counter.code,
+            action=Action.CHECK_FABRIC,
+            expected=self.expected,
+            advice=self.counter.advice,
+            **details,
+        )
+
+
+def saturated(clear_with: str, **details: Any) -> Result:
+    summary = "a port counter is saturated, so new errors cannot be seen"
+    advice = f"Once no fabric monitor needs the old value, clear it with `{clear_with}`."
+    return warn(summary, code="saturated", action=Action.WATCH, advice=advice, **details)
+
 
 def rises(
     before: Mapping[str, int], now: Mapping[str, int], seconds: float, limits: Mapping[CounterName, Limit]
@@ -149,38 +164,21 @@ def rises(
         limit = limits.get(name, counter.limit)
         rise = now[name] - before[name]
         rate = rise * HOUR / max(seconds, HOUR)
-        saturated = now[name] == 2**counter.bits - 1
+        is_full = now[name] == 2**counter.bits - 1
         failing = rise >= FEWEST_EVENTS and limit.fail is not None and rate > limit.fail
         warning = rate > limit.warn and (rise >= FEWEST_EVENTS or name == "link_downed")
-        if failing or warning or saturated:
-            observed = f"{rise} in {format_duration(max(seconds, 0))}{', and now saturated' if saturated else ''}"
+        if failing or warning or is_full:
+            observed = f"{rise} in {format_duration(max(seconds, 0))}{', and now saturated' if is_full else ''}"
             yield Rise(name, counter, rate, failing or warning, failing, observed, f"at most {limit.warn:g} an hour")
 
 
 def _problems(
     port: Port, before: Mapping[str, int], seconds: float, limits: Mapping[CounterName, Limit]
 ) -> Iterator[Result]:
+    command = on_node(f"sudo perfquery -C {shlex.quote(port.device)} -P {port.number}")
     for rise in rises(before, port.counters, seconds, limits):
-        about = partial(
-            fail if rise.is_failing else warn,
-            component=port.component,
-            subject=f"{port.name} {rise.name}",
-            command=on_node(f"sudo perfquery -C {shlex.quote(port.device)} -P {port.number}"),
-        )
+        about: dict[str, Any] = {"component": port.component, "subject": f"{port.name} {rise.name}", "command": command}
         if rise.is_too_fast:
-            yield about(
-                f"a compute port {rise.counter.trouble}",
-                code=rise.counter.code,
-                action=Action.CHECK_FABRIC,
-                observed=rise.observed,
-                expected=rise.expected,
-                advice=rise.counter.advice,
-            )
+            yield rise.too_fast("a compute port", observed=rise.observed, **about)
         else:
-            yield about(
-                "a port counter is saturated, so new errors cannot be seen",
-                code="saturated",
-                action=Action.WATCH,
-                observed=port.counters[rise.name],
-                advice="Once no fabric monitor needs the old value, clear it with `perfquery -R -C DEVICE`.",
-            )
+            yield saturated("perfquery -R -C DEVICE", observed=port.counters[rise.name], **about)

@@ -28,6 +28,7 @@ from rackvet.api import (
     unknown,
     warn,
 )
+from rackvet_checks.common.blind import as_unknown
 from rackvet_checks.sources.ib_sysfs import ADAPTER_FUNCTIONS, ETHERNET, IB_SYSFS, INFINIBAND, compute_ports
 from rackvet_checks.sources.rows import rows_before_end
 
@@ -136,7 +137,7 @@ def optics(node: NodeView, *, effective_ber: float = 1e-12, symbol_ber: float = 
     for device in dict.fromkeys(devices):
         link = links.get(device) or Blind("mlxlink gave nothing for a compute port", WANTED)
         if isinstance(link, Blind):
-            yield unknown(str(link), code=link.code, subject=device, advice=link.advice)
+            yield as_unknown(link, subject=device)
             continue
         serial = link.module.get("Vendor Serial Number")
         module = Component("optic", device, serial=str(serial) if serial not in (None, "", "N/A") else None)

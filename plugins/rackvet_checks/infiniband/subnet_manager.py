@@ -25,9 +25,10 @@ from rackvet.api import (
     ok,
     on_node,
     skip,
-    unknown,
     warn,
 )
+from rackvet_checks.common.blind import as_unknown
+from rackvet_checks.fabric.sweep import DEVICES
 from rackvet_checks.sources.ib_sysfs import ADAPTER_FUNCTIONS, IB_SYSFS, Port, cluster_ports, compute_ports
 from rackvet_checks.sources.rows import rows_before_end
 
@@ -63,8 +64,7 @@ done
 wait
 echo end
 """
-    devices = ("mlx5_[0-9]", "mlx5_[0-9][0-9]", "smi[0-9]", "smi[0-9][0-9]")
-    root = tuple(f"{tool} -C {device} -P 1{arguments}" for device in devices)
+    root = tuple(f"{tool} -C {device} -P 1{arguments}" for device in DEVICES)
     return Probe(tool, ADAPTER_FUNCTIONS + command, parse_replies, root=root)
 
 
@@ -203,7 +203,7 @@ def subnet_manager(
             managers = node.read(SAQUERY) if require_standby and master else None
             lacks_standby = managers is not None and not has_standby(managers.get((port.device, port.number), ""))
         except Blind as blind:
-            yield unknown(str(blind), code=blind.code, component=port.component, advice=blind.advice)
+            yield as_unknown(blind, component=port.component)
             continue
         masters.add(master)
         yield Fact(Answer(port, (_slot(port), *layout), master, lacks_standby))

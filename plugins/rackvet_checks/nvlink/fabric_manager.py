@@ -1,8 +1,5 @@
 """Fabric Manager, the service that sets up a node's NVSwitches."""
 
-import re
-from dataclasses import dataclass
-
 from rackvet.api import (
     Action,
     Blind,
@@ -19,7 +16,8 @@ from rackvet.api import (
     on_node,
     skip,
 )
-from rackvet_checks.nvlink.booting import BOOT_GRACE, allow_for_boot
+from rackvet_checks.nvlink.booting import BOOT_GRACE
+from rackvet_checks.nvlink.service import Service, ask_about, parse_service
 from rackvet_checks.sources.nvidia_module import KERNEL_MODULE
 from rackvet_checks.sources.pci import NVIDIA, PCI_DEVICES
 from rackvet_checks.sources.rows import lines_before_end
@@ -29,35 +27,15 @@ NVSWITCH_CLASS = "0680"
 _FALLOUT = ("nvlink.fabric", "nvlink.links", "nvlink.topology", "nvlink.errors", "dcgm.diag")
 
 
-@dataclass(frozen=True)
-class FabricManager:
-    state: str | None  # systemd's word, "not installed", or None if systemd did not answer
-    has_process: bool  # looked for only when the unit is not active: it may run in a container
-    version: str | None
-
-    @property
-    def running(self) -> bool:
-        return self.state == "active" or (self.has_process and self.state != "activating")
+def parse_fabric_manager(evidence: Evidence) -> Service:
+    lines_before_end(evidence, "the state of Fabric Manager could not be read")
+    return parse_service(evidence)
 
 
-def parse_fabric_manager(evidence: Evidence) -> FabricManager:
-    lines = lines_before_end(evidence, "the state of Fabric Manager could not be read")
-    unit = dict(line.partition("=")[::2] for line in lines)
-    state = "not installed" if unit.get("LoadState") == "not-found" else unit.get("ActiveState")
-    version = re.search(r"Fabric Manager version is : (\d+(?:\.\d+)+)", evidence.stdout)
-    return FabricManager(state, "process" in lines, version[1] if version else None)
-
-
-# The kernel cuts a process's name to 15 letters.
 FABRIC_MANAGER = Probe(
     "fabric-manager",
-    """\
-unit=$(systemctl show -p LoadState -p ActiveState nvidia-fabricmanager.service)
-echo "$unit"
-case $unit in *ActiveState=active*) ;; *) grep -qsx nv-fabricmanage "$SYSROOT"/proc/[0-9]*/comm && echo process ;; esac
-command -v nv-fabricmanager >/dev/null && nv-fabricmanager --version
-printf '\\nend\\n'
-""",
+    ask_about("nvidia-fabricmanager", "-p LoadState -p ActiveState", "nv-fabricmanager")
+    + "command -v nv-fabricmanager >/dev/null && nv-fabricmanager --version\nprintf '\\nend\\n'\n",
     parse_fabric_manager,
 )
 
@@ -75,7 +53,8 @@ def fabric_manager(node: NodeView, *, boot_grace: Duration = BOOT_GRACE) -> Outc
         yield skip("Fabric Manager does not run on this model")
         return
     service = node.read(FABRIC_MANAGER)
-    if not (node.profile["fabric_manager"] or service.running or _has_nvswitch(node)):
+    running = service.state == "active" or (service.has_process and service.state != "activating")
+    if not (node.profile["fabric_manager"] or running or _has_nvswitch(node)):
         yield skip("no NVSwitch, so no Fabric Manager is needed")
         return
 
@@ -93,10 +72,9 @@ def fabric_manager(node: NodeView, *, boot_grace: Duration = BOOT_GRACE) -> Outc
             command=on_node("nv-fabricmanager --version; cat /proc/driver/nvidia/version"),
             explains=_FALLOUT,
         )
-    elif not service.running and service.state:
-        problem = _stopped(service.state)
-        yield allow_for_boot(node, boot_grace, problem) if service.state in ("activating", "inactive") else problem
-    elif not service.running:
+    elif not running and service.state:
+        yield service.allow_for_start(node, boot_grace, _stopped(service.state))
+    elif not running:
         raise Blind("systemctl did not answer, and no Fabric Manager process is visible", "Run systemctl on the node.")
     elif service.state != "active":
         yield ok("Fabric Manager runs outside systemd")  # it would have stopped at its start on another driver

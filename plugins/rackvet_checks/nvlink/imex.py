@@ -19,7 +19,7 @@ from rackvet.api import (
     skip,
 )
 from rackvet_checks.common.racks import Tray, tray_of
-from rackvet_checks.nvlink.booting import BOOT_GRACE, allow_for_boot, has_just_booted
+from rackvet_checks.nvlink.booting import BOOT_GRACE, has_just_booted
 from rackvet_checks.nvlink.imex_fleet import JOBS_FAIL, Daemon, judge_domains, no_channel
 from rackvet_checks.nvlink.imex_probes import IMEX, IMEX_CTL, Imex
 from rackvet_checks.nvlink.status import why_no_rack
@@ -62,7 +62,7 @@ def imex(node: NodeView, *, imex_mode: Mode = "auto", boot_grace: Duration = BOO
     address = (domain and domain.local) or _own_entry(node, setup)
     problem = _wrong_version(setup, driver) or (None if per_job else _not_serving(setup, address))
     if problem:
-        yield allow_for_boot(node, boot_grace, problem) if setup.unit_state in ("activating", "inactive") else problem
+        yield setup.allow_for_start(node, boot_grace, problem)
     elif imex_mode == "always" and not setup.channels:
         yield no_channel()
     needs_channel, is_new = imex_mode == "auto" and not per_job, has_just_booted(node, boot_grace)
@@ -100,7 +100,7 @@ def _not_serving(setup: Imex, address: str | None) -> Result | None:
     if setup.peers == () or (setup.peers and by_address and not address):
         cure = "Put the same list, with every tray in it, in nodes_config.cfg on all trays, and restart nvidia-imex."
         return _problem("not-listed", "the tray is not in its own list of IMEX peers", cure)
-    if setup.unit_state and not setup.running:
+    if setup.state and not setup.running:
         cure = "Read /var/log/nvidia-imex.log, then restart nvidia-imex. If each job starts it, set imex_mode=per-job."
         return _problem("not-running", "IMEX is not running", cure, Action.RESTART_SERVICE)
     return None

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from rackvet.api import Blind, Evidence, Form, Probe
+from rackvet_checks.nvlink.service import Service, ask_about, parse_service
 from rackvet_checks.sources.rows import lines_before_end
 
 READY, CONNECTED = "READY", "C"
@@ -77,18 +78,14 @@ if [ -s "$list" ] && grep -qs '^IMEX_CMD_ENABLED=1' "$config"; then nvidia-imex-
 
 
 @dataclass(frozen=True)
-class Imex:
-    unit_state: str | None  # systemd's word
-    starts_at_boot: bool
-    has_process: bool
-    version: str | None
+class Imex(Service):
     peers: tuple[str, ...] | None  # None if the list cannot be read
     channels: frozenset[str]
     addresses: frozenset[str]  # the node's own
 
     @property
     def running(self) -> bool:
-        return self.unit_state == "active" or self.has_process
+        return self.state == "active" or self.has_process
 
 
 def parse_imex(evidence: Evidence) -> Imex | None:
@@ -100,15 +97,11 @@ def parse_imex(evidence: Evidence) -> Imex | None:
     def each(prefix: str) -> list[str]:
         return [line.removeprefix(prefix).strip() for line in lines if line.startswith(prefix)]
 
-    version = re.search(r"IMEX version is *: *(\d+(?:\.\d+)+)", evidence.stdout)
     return Imex(
-        next(iter(each("ActiveState=")), None),
-        "enabled" in each("UnitFileState="),
-        "process" in lines,
-        version[1] if version else None,
-        None if "peers unreadable" in lines else tuple(map(str.lower, each("peer "))),
-        frozenset(each("channel ")),
-        frozenset(address for address in each("address ") if not address.startswith("127.")),
+        **vars(parse_service(evidence)),
+        peers=None if "peers unreadable" in lines else tuple(map(str.lower, each("peer "))),
+        channels=frozenset(each("channel ")),
+        addresses=frozenset(address for address in each("address ") if not address.startswith("127.")),
     )
 
 
@@ -119,9 +112,7 @@ command -v nvidia-imex >/dev/null || {{ printf 'not installed\\nend\\n'; exit; }
 {_FIND_PEER_LIST}\
 if [ -r "$list" ]; then awk '{{ sub(/[#\\r].*/, "") }} NF {{ print "peer", $1 }}' "$list"
 elif [ -e "$list" ] || [ ! -x "${{list%/*}}" ]; then echo 'peers unreadable'; fi
-unit=$(systemctl show -p ActiveState -p UnitFileState nvidia-imex.service)
-echo "$unit"
-case $unit in *ActiveState=active*) ;; *) grep -qsx nvidia-imex "$SYSROOT"/proc/[0-9]*/comm && echo process ;; esac
+{ask_about("nvidia-imex", "-p ActiveState -p UnitFileState", "nvidia-imex")}\
 for file in "$SYSROOT"/dev/nvidia-caps-imex-channels/channel*; do [ -e "$file" ] && echo "channel ${{file##*/}}"; done
 awk '/32 host LOCAL/ {{ print "address", last }} {{ last = $2 }}' "$SYSROOT/proc/net/fib_trie"
 nvidia-imex --version
