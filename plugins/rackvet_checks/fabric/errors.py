@@ -1,11 +1,27 @@
 """Error counters on every port of the fabric, switches included, against the last sweep."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rackvet.api import Blind, Evidence, NodeView, Outcomes, Peer, Remember, Rounds, check, ok, skip
+from rackvet.api import (
+    Action,
+    Blind,
+    Evidence,
+    NodeView,
+    Outcomes,
+    Peer,
+    Remember,
+    Rounds,
+    Status,
+    check,
+    fail,
+    ok,
+    skip,
+    warn,
+)
 from rackvet_checks.common.blind import last_words
 from rackvet_checks.fabric.network import Member, Network
 from rackvet_checks.fabric.survey import PROBES, Job, aimed, ask, take_part, take_survey
@@ -80,7 +96,9 @@ def judge_errors(peers: Sequence[Peer[Member]], remembered: Any, limits: Mapping
     }
     passed = ok(f"the counters of {compared:,} switches and adapters were compared with the last sweep")
     baseline = skip("recorded a baseline; the next sweep judges the change")
-    yield from survey.hand_out(list(worst.values()), lambda _: passed if compared else baseline, unsure)
+    yield from survey.hand_out(
+        list(_blame_switches(network, list(worst.values()))), lambda _: passed if compared else baseline, unsure
+    )
 
 
 @check("fabric.errors", probes=[ERRORS, *PROBES], rounds=judge_errors, passive=True)
@@ -90,14 +108,35 @@ def errors(node: NodeView, *, limits: Mapping[CounterName, Limit] = {}) -> Outco
     The counters at both ends of every cable are judged by the hour, with the limits and `limits` of ib.counters, and a
     cable gets one result: [flapping], [retraining], [symbol-errors], [receive-errors], [integrity-errors], [overruns]
     or [discards]. Only a node's compute link can fail. The first sweep, or a counter that was cleared, takes a
-    baseline, and a link that a reboot dropped is no finding. A counter that is stuck at its maximum warns [saturated].
-    Ports that do not answer [partial], or a sweep with no switch [no-switch], make it unknown.
+    baseline, and a link that a reboot dropped is no finding. A switch that dropped most of its links is one finding
+    [many-flapping]. A counter that is stuck at its maximum warns [saturated]. Ports that do not answer [partial], or a
+    sweep with no switch [no-switch], make it unknown.
     """
     if node.has(ERRORS):
         node.read(ERRORS)
         yield skip("one reading gives no rate")
     else:
         yield from take_part(node)
+
+
+def _blame_switches(network: Network, jobs: Sequence[Job]) -> Iterator[Job]:
+    """A switch that restarts drops every link, and each shows at its other end."""
+    cabled = Counter(end.guid for end in network.links)
+    dropped = defaultdict(list)
+    for job in (job for job in jobs if job.result.code == "flapping"):
+        for end in job.ends:
+            dropped[end.guid].append(job)
+    blamed = {guid: found for guid, found in dropped.items() if len(found) >= 4 and 2 * len(found) > cabled[guid]}
+    for guid, found in blamed.items():
+        result = (fail if any(job.result.status is Status.FAIL for job in found) else warn)(
+            f"the switch {network.name(guid)} has dropped most of its links since the last sweep",
+            code="many-flapping",
+            action=Action.CHECK_FABRIC,
+            observed=f"{len(found)} of {cabled[guid]}",
+            advice="It has probably restarted. If nobody meant that, check its power and its log, not the cables.",
+        )
+        yield Job(result.within(network.group(guid)), [End(guid, 0)])
+    yield from (job for job in jobs if job.result.code != "flapping" or not any(end.guid in blamed for end in job.ends))
 
 
 def _rises(

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from pydantic import NonNegativeFloat
 
-from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, Result, check, fail, ok, on_node, skip, warn
+from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, Result, check, ok, on_node, skip
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, compute_ports
 from rackvet_checks.sources.nvidia_module import KERNEL_MODULE
 from rackvet_checks.sources.pci import ADDRESS, PCI_DEVICES, PciDevice
@@ -14,6 +15,7 @@ from rackvet_checks.sources.versions import find_version, version_key
 
 CONNECTX_8 = "1023"
 OLDEST_DMA_BUF_KERNEL = (5, 12)
+_REPORT = Reporter(Action.FIX_CONFIG)
 
 
 @dataclass(frozen=True)
@@ -140,23 +142,21 @@ def rdma(
     yield from _locked_memory(host, min_locked_gib)
     usual_platform = host.bare_x86 and not any(adapter.device == CONNECTX_8 for adapter in adapters)
     if usual_platform and not allow_iommu and any(gpu.address in host.translated for gpu in gpus):
-        yield warn(
+        yield _REPORT.warn(
+            "iommu",
             "the IOMMU translates the GPUs' DMA",
-            action=Action.FIX_CONFIG,
-            code="iommu",
-            subject="IOMMU",
-            advice="Traffic between GPU and adapter may detour through the CPU. Boot with iommu=pt, or set allow_iommu "
+            "Traffic between GPU and adapter may detour through the CPU. Boot with iommu=pt, or set allow_iommu "
             "if a bandwidth test shows no loss.",
+            subject="IOMMU",
             command=on_node("cat /proc/cmdline"),
         )
     if not (host.peermem or has_dma_buf(node, host)):
-        yield fail(
+        yield _REPORT.fail(
+            "no-peer-memory",
             "neither nvidia_peermem nor DMA-BUF is available",
-            action=Action.FIX_CONFIG,
-            code="no-peer-memory",
-            subject="peer memory",
-            advice="NCCL will copy through host memory and slow the whole job. Run `modprobe nvidia_peermem` and list "
+            "NCCL will copy through host memory and slow the whole job. Run `modprobe nvidia_peermem` and list "
             "it in /etc/modules-load.d, or move to the open kernel module.",
+            subject="peer memory",
             command=on_node("lsmod | grep peermem; cat /proc/driver/nvidia/version"),
         )
     if usual_platform and not allow_acs:
@@ -175,28 +175,26 @@ def _locked_memory(host: Host, min_gib: float) -> Iterator[Result]:
     if host.locked_bytes is not None and host.locked_bytes < min_gib * 2**30:
         slurm = "Set LimitMEMLOCK=infinity in slurmd's unit and restart it."
         login = "Set memlock to unlimited in /etc/security/limits.d. If no job starts so, set min_locked_gib to 0."
-        yield warn(
+        yield _REPORT.warn(
+            "locked-memory",
             f"{host.launcher} can lock too little memory for RDMA",
-            action=Action.FIX_CONFIG,
-            code="locked-memory",
+            f"Jobs will fail to register their buffers. {slurm if host.launcher == 'slurmd' else login}",
             subject="locked memory",
             observed=f"{host.locked_bytes / 2**20:g} MiB",
             expected="unlimited",
-            advice=f"Jobs will fail to register their buffers. {slurm if host.launcher == 'slurmd' else login}",
         )
 
 
 def _acs(node: NodeView, between: set[str]) -> Iterator[Result]:
     redirects = node.read(ACS) if between else {}
     if enabled := sorted(bridge for bridge in between if redirects.get(bridge)):
-        yield warn(
+        yield _REPORT.warn(
+            "acs",
             "ACS is on between a GPU and its adapter",
-            action=Action.FIX_CONFIG,
-            code="acs",
+            "Their traffic detours through the CPU, which slows or hangs NCCL. Turn ACS off in the BIOS; "
+            "`setpci -s BRIDGE ECAP_ACS+6.w=0` does so until the next boot.",
             subject="ACS",
             observed=enabled,
-            advice="Their traffic detours through the CPU, which slows or hangs NCCL. Turn ACS off in the BIOS; "
-            "`setpci -s BRIDGE ECAP_ACS+6.w=0` does so until the next boot.",
             command=on_node(f"sudo lspci -vvv -s {enabled[0]} | grep ACSCtl"),
         )
     if unlisted := between - redirects.keys():

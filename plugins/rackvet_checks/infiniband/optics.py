@@ -5,7 +5,6 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from rackvet.api import (
@@ -21,14 +20,13 @@ from rackvet.api import (
     Result,
     ToolMissing,
     check,
-    fail,
     ok,
     on_node,
     skip,
     unknown,
-    warn,
 )
 from rackvet_checks.common.blind import as_unknown
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.ib_sysfs import ADAPTER_FUNCTIONS, ETHERNET, IB_SYSFS, INFINIBAND, compute_ports
 from rackvet_checks.sources.rows import rows_before_end
 
@@ -158,20 +156,16 @@ def _measure(module: Component, link: Link) -> Measure:
     return Measure(module, rates | levels)
 
 
-def _about(module: Component, is_failing: bool, seen: str, action: Action = Action.CHECK_FABRIC) -> partial[Result]:
-    return partial(
-        fail if is_failing else warn,
-        action=action,
-        component=module,
-        observed=f"{seen} (serial {module.serial})" if module.serial else seen,
-        command=on_node(f"sudo mlxlink -d {shlex.quote(module.name)} -m -c"),
-    )
+def _about(module: Component, seen: str) -> Reporter:
+    seen += f" (serial {module.serial})" if module.serial else ""
+    command = on_node(f"sudo mlxlink -d {shlex.quote(module.name)} -m -c")
+    return Reporter(Action.CHECK_FABRIC, component=module, observed=seen, command=command)
 
 
 def _faults(module: Component, link: Link) -> Iterator[Result]:
     if raised := [flag.partition(" [")[0] for flag in FLAGS if "1" in str(link.module.get(flag))]:
-        about = _about(module, True, ", ".join(raised), Action.REPLACE_HARDWARE)
-        yield about("a module reports a fault", code="module-fault", advice="Reseat it once; then replace it.")
+        report, advice = _about(module, ", ".join(raised)), "Reseat it once; then replace it."
+        yield report.fail("module-fault", "a module reports a fault", advice, action=Action.REPLACE_HARDWARE)
 
 
 def _error_rate(module: Component, link: Link, code: str, key: str, limit: float) -> Iterator[Result]:
@@ -179,9 +173,9 @@ def _error_rate(module: Component, link: Link, code: str, key: str, limit: float
     if rate is None and key != "Symbol":  # only an InfiniBand link has that one
         yield unknown("a link's bit error rate could not be read", component=module, advice=WANTED)
     elif rate and rate > limit and (errors is None or errors >= FEWEST_ERRORS):
-        about = _about(module, rate > 1000 * limit, f"{rate:g}")
+        report = _about(module, f"{rate:g}")
         summary = f"a link's {key.split()[0].lower()} bit error rate is high"
-        yield about(summary, code=code, expected=f"at most {limit:g}", advice=CLEAN)
+        yield (report.fail if rate > 1000 * limit else report.warn)(code, summary, CLEAN, expected=f"at most {limit:g}")
 
 
 def _gauges(module: Component, link: Link) -> Iterator[Result]:
@@ -192,5 +186,5 @@ def _gauges(module: Component, link: Link) -> Iterator[Result]:
         if room < margin:
             advice = "Check the airflow at the back of the node, and the other modules." if unit == "C" else CLEAN
             summary = f"a module's {words} is {'outside' if room < 0 else 'near'} its limits"
-            about = _about(module, room < 0, f"{value:g} {unit}")
-            yield about(summary, code=code, expected=f"{low:g} to {high:g} {unit}", advice=advice)
+            report, limits = _about(module, f"{value:g} {unit}"), f"{low:g} to {high:g} {unit}"
+            yield (report.fail if room < 0 else report.warn)(code, summary, advice, expected=limits)

@@ -2,10 +2,9 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import multimode
-from typing import Any
 
 from rackvet.api import (
     Action,
@@ -19,14 +18,13 @@ from rackvet.api import (
     Peer,
     Result,
     check,
-    fail,
     is_shortened,
     ok,
     on_node,
     skip,
     unknown,
-    warn,
 )
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.ib_sysfs import (
     ETHERNET,
     IB_SYSFS,
@@ -143,7 +141,7 @@ def ports(node: NodeView, *, roce: bool = False) -> Outcomes:
         yield from _down(found, node.remembered or {})
     elif is_cut or (node.now is None and not any(port.linked for port in found)):
         waiting = (port for port in found if port.physical_state == "Polling")
-        yield from (_about(port, warn, "probably-down", "a port has no link", RESEAT) for port in waiting)
+        yield from (_about(port).warn("probably-down", "a port has no link", RESEAT) for port in waiting)
     else:
         yield Fact(Cabling(sum(device.is_gpu for device in node.get(PCI_DEVICES) or ()), found, node.remembered or {}))
     active = [port for port in found if port.active]
@@ -151,7 +149,7 @@ def ports(node: NodeView, *, roce: bool = False) -> Outcomes:
         if port.rate is None:
             yield unknown("a compute port's rate could not be read", component=port.component, command=_ibstat(port))
         elif port.lanes == 1 and not (rate or roce):
-            yield _about(port, warn, "one-lane", "a link runs on one lane", RESEAT)
+            yield _about(port).warn("one-lane", "a link runs on one lane", RESEAT)
     if (device := unread_device(node)) and not is_shortened(node.evidence(IB_SYSFS).stdout):
         raise Blind(f"the listing breaks off at {device}", "Give all of ibstat's output. If it ends so, read dmesg.")
     if is_cut and len(found) < (count or 0):
@@ -168,17 +166,14 @@ def _measures(every: Sequence[Port], compute: Sequence[Port]) -> Iterator[Measur
 
 def _missing(found: Sequence[Port], count: int) -> Iterator[Result]:
     if len(found) < count:
-        yield fail(
-            f"{len(found)} of {count} compute ports are present",
-            code="missing",
-            action=Action.INSPECT_HARDWARE,
-            observed=len(found),
-            expected=count,
-            advice="A card has left the PCI bus, is in the wrong link mode, or its driver did not start; see "
-            "`dmesg | grep mlx5`. If a power cycle does not bring it back, call the vendor.",
-            command=on_node("lspci -d 15b3:; ibstat"),
-            explains=("nvlink.topology",),  # which sees a GPU with no HCA beside it
+        advice = (
+            "A card has left the PCI bus, is in the wrong link mode, or its driver did not start; see "
+            "`dmesg | grep mlx5`. If a power cycle does not bring it back, call the vendor."
         )
+        # nvlink.topology sees a GPU with no HCA beside it.
+        show = on_node("lspci -d 15b3:; ibstat")
+        bus = Reporter(Action.INSPECT_HARDWARE, command=show, explains=("nvlink.topology",))
+        yield bus.shortfall("missing", len(found), count, "compute ports are present", advice)
 
 
 def _down(found: Sequence[Port], leaves: Mapping[str, str]) -> Iterator[Result]:
@@ -194,9 +189,7 @@ def _down(found: Sequence[Port], leaves: Mapping[str, str]) -> Iterator[Result]:
         )
         cause = dead_leaf(leaves[port.name]) if port.name in leaves else rail
         disabled = port.physical_state == "Disabled"
-        yield _about(
-            port,
-            fail,
+        yield _about(port).fail(
             "down",
             "a compute port is down",
             "It is switched off or has no module: see `mlxlink -d DEVICE`." if disabled else RESEAT,
@@ -213,7 +206,7 @@ def _probably_down(found: Sequence[Port]) -> Iterator[Result]:
     if len(found) in (4, 8) and 2 * len(down) < len(found):
         for port in down:
             advice = f"If it is unused, set compute_ports in the profile. Otherwise: {RESEAT.lower()}"
-            yield _about(port, warn, "probably-down", "a port is down while most are up", advice)
+            yield _about(port).warn("probably-down", "a port is down while most are up", advice)
 
 
 def _unconfigured(found: Sequence[Port]) -> Iterator[Result]:
@@ -224,23 +217,22 @@ def _unconfigured(found: Sequence[Port]) -> Iterator[Result]:
     )
     for port in found:
         if port.linked and not port.active:
-            seen = {"observed": port.state, "expected": "ACTIVE"}
-            yield _about(port, fail, "unconfigured", summary, advice, common_cause=UNCONFIGURED, **seen)
-
-
-def _slow(found: Sequence[Port], rate: float) -> Iterator[Result]:
-    advice = f"A collective runs at the pace of its slowest link. {RESEAT}"
-    for port in found:
-        if port.active and port.rate is not None and port.rate < rate:
-            seen = {"observed": f"{port.rate:g} Gb/s", "expected": f"{rate:g} Gb/s"}
-            yield _about(
-                port, fail, "slow", "a compute port runs below its rate", advice, common_cause=SLOW_FLEET, **seen
+            yield _about(port).fail(
+                "unconfigured", summary, advice, observed=port.state, expected="ACTIVE", common_cause=UNCONFIGURED
             )
 
 
-def _about(port: Port, verdict: Callable[..., Result], code: str, summary: str, advice: str, **more: Any) -> Result:
-    details = {"action": Action.CHECK_FABRIC, "component": port.component, "command": _ibstat(port)}
-    return verdict(summary, code=code, advice=advice, **details, **more)
+def _slow(found: Sequence[Port], rate: float) -> Iterator[Result]:
+    summary = "a compute port runs below its rate"
+    advice = f"A collective runs at the pace of its slowest link. {RESEAT}"
+    for port in found:
+        if port.active and port.rate is not None and port.rate < rate:
+            seen, wanted = f"{port.rate:g} Gb/s", f"{rate:g} Gb/s"
+            yield _about(port).fail("slow", summary, advice, observed=seen, expected=wanted, common_cause=SLOW_FLEET)
+
+
+def _about(port: Port) -> Reporter:
+    return Reporter(Action.CHECK_FABRIC, component=port.component, command=_ibstat(port))
 
 
 def _ibstat(port: Port) -> str:

@@ -5,12 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from rackvet.api import Action, Group, Peer, Result, Status, fail, fold_nodes, ok, warn
+from rackvet.api import Action, Group, Peer, Result, Status, fold_nodes, ok, warn
 from rackvet_checks.common.racks import MANY_TRAYS, Domain, Tray, by_rack, nodes_of, rack_group
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.nvlink.fabric_state import SHOW_FABRIC
 
 NO_NVLINK = "NCCL drops to the slower network, with no warning, in a job that includes it."
 _DECLARE = "If the split is meant, declare it in nvlink_partitions."
+_REPORT = Reporter(Action.CHECK_FABRIC)
 
 
 @dataclass(frozen=True)
@@ -62,25 +64,23 @@ def _camps(trays: Trays) -> dict[str, str]:
 def _outside_the_clique(rack: str, trays: Trays, *, is_declared: bool) -> Iterator[Result]:
     (usual, most), *others = Counter(peer.fact.tray.domain for peer in trays).most_common()
     if others and others[0][1] == most:
-        yield fail(
+        yield _REPORT.fail(
+            "split",
             f"rack {rack} is split into NVLink cliques, with no majority",
-            code="split",
-            action=Action.CHECK_FABRIC,
+            f"Jobs across the split cannot use NVLink. Check the partitions on the switch trays. {_DECLARE}",
             observed=_camps(trays),
-            advice=f"Jobs across the split cannot use NVLink. Check the partitions on the switch trays. {_DECLARE}",
             explains=("nvlink.imex",),
         ).within(rack_group(rack, trays))
         return
     for peer in trays:
         # A declared partition may hold only some of a tray's GPUs.
         if usual not in peer.fact.domains or (len(peer.fact.domains) > 1 and not is_declared):
-            yield fail(
+            yield _REPORT.fail(
+                "outside-clique",
                 f"the tray is outside the NVLink clique of its {'partition' if is_declared else 'rack'}",
-                code="outside-clique",
-                action=Action.CHECK_FABRIC,
+                f"{NO_NVLINK} Check the partitions on the switch trays, then reboot this tray. {_DECLARE}",
                 observed=", ".join(sorted(str(domain) for domain in peer.fact.domains if domain != usual)),
                 expected=str(usual),
-                advice=f"{NO_NVLINK} Check the partitions on the switch trays, then reboot this tray. {_DECLARE}",
                 command=SHOW_FABRIC,
                 explains=("nvlink.fabric", "nvlink.imex"),
             ).on(peer.node)
@@ -104,13 +104,12 @@ def _merged_partitions(rack: str, partitions: Mapping[str | None, list[Peer[Memb
 def _rack_down(rack: str, trays: Trays) -> Iterator[Result]:
     failing = [peer for peer in trays if peer.fact.fails]
     if len(failing) >= MANY_TRAYS and 2 * len(failing) > len(trays):
-        yield fail(
+        yield _REPORT.fail(
+            "rack-down",
             f"the NVLink fabric is down or unhealthy on most trays of rack {rack}",
-            code="rack-down",
-            action=Action.CHECK_FABRIC,
-            observed=f"{len(failing)} of {len(trays)} trays",
-            advice="Compute trays do not fail together. Keep jobs off the rack, and check Fabric Manager and "
+            "Compute trays do not fail together. Keep jobs off the rack, and check Fabric Manager and "
             "`nv show system health` on its switch trays.",
+            observed=f"{len(failing)} of {len(trays)} trays",
             explains=("nvlink.*", "dcgm.diag"),
         ).within(rack_group(rack, failing))
 
@@ -119,14 +118,13 @@ def _short_rack(rack: str, trays: Trays, rack_trays: int) -> Iterator[Result]:
     """A run of half a rack or less was narrowed on purpose, and IMEX vouches for trays that a run leaves out."""
     seen = max(len(trays), *(peer.fact.ready_in_imex for peer in trays))
     if seen < rack_trays < 2 * len(trays):
-        yield warn(
+        yield _REPORT.warn(
+            "short-rack",
             f"rack {rack} has only {seen} of {rack_trays} trays",
-            code="short-rack",
-            action=Action.CHECK_FABRIC,
+            "A job that needs the whole rack cannot run in it. The other trays are down, pulled, or not part "
+            "of this run. If the racks are built smaller, set rack_trays.",
             observed=seen,
             expected=rack_trays,
-            advice="A job that needs the whole rack cannot run in it. The other trays are down, pulled, or not part "
-            "of this run. If the racks are built smaller, set rack_trays.",
             explains=("nvlink.imex",),
         ).within(rack_group(rack, trays))
 

@@ -2,7 +2,8 @@
 
 from pydantic import NonNegativeFloat
 
-from rackvet.api import Action, Measure, NodeView, Outcomes, Remember, Result, format_duration, ok, on_node, skip, warn
+from rackvet.api import Action, Measure, NodeView, Outcomes, Remember, Result, format_duration, ok, on_node, skip
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.nvlink.error_counts import NVLINK_ERRORS, RETRAINED, GpuErrors
 from rackvet_checks.nvlink.status import link_check, require_all_gpus
 
@@ -49,14 +50,10 @@ def _growth(gpu: GpuErrors, before: dict[str, int], seconds: float, max_per_hour
     if not grown:
         return None
     worst = sorted(grown, key=lambda counter: -growth[counter])[:3]
-    return warn(
-        "NVLink errors are growing",
-        code="growing",
-        action=Action.WATCH,
-        component=gpu.component,
-        subject=gpu.label,
-        observed=f"{', '.join(f'{name} +{growth[name]}' for name in worst)} in {format_duration(seconds)}",
-        advice="A marginal link slows collectives and often fails later. Run `dcgmi diag -r 3` once the node is idle. "
-        "If the counts still grow after a reboot, call the vendor.",
-        command=on_node("nvidia-smi nvlink -e"),
+    seen = f"{', '.join(f'{name} +{growth[name]}' for name in worst)} in {format_duration(seconds)}"
+    report = Reporter(Action.WATCH, component=gpu.component, subject=gpu.label, command=on_node("nvidia-smi nvlink -e"))
+    advice = (
+        "A marginal link slows collectives and often fails later. Run `dcgmi diag -r 3` once the node is idle. "
+        "If the counts still grow after a reboot, call the vendor."
     )
+    return report.warn("growing", "NVLink errors are growing", advice, observed=seen)

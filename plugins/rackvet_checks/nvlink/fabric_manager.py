@@ -11,11 +11,11 @@ from rackvet.api import (
     Probe,
     Result,
     check,
-    fail,
     ok,
     on_node,
     skip,
 )
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.nvlink.booting import BOOT_GRACE
 from rackvet_checks.nvlink.service import Service, ask_about, parse_service
 from rackvet_checks.sources.nvidia_module import KERNEL_MODULE
@@ -25,6 +25,7 @@ from rackvet_checks.sources.versions import version_key
 
 NVSWITCH_CLASS = "0680"
 _FALLOUT = ("nvlink.fabric", "nvlink.links", "nvlink.topology", "nvlink.errors", "dcgm.diag")
+_REPORT = Reporter(Action.FIX_CONFIG, command=on_node("systemctl status nvidia-fabricmanager"), explains=_FALLOUT)
 
 
 def parse_fabric_manager(evidence: Evidence) -> Service:
@@ -61,16 +62,14 @@ def fabric_manager(node: NodeView, *, boot_grace: Duration = BOOT_GRACE) -> Outc
     yield Measure(None, {"fabric_manager": service.version})
     module = node.get(KERNEL_MODULE)
     if module and service.version and version_key(service.version) != version_key(module.version):
-        yield fail(
+        yield _REPORT.fail(
+            "version-mismatch",
             f"Fabric Manager is {service.version}, but the driver is {module.version}",
-            code="version-mismatch",
-            action=Action.FIX_CONFIG,
+            "Fabric Manager refuses to start with any other driver version, and without it CUDA fails with error 802. "
+            "Install the matching package, hold both against unattended upgrades, and restart the service.",
             observed=service.version,
             expected=module.version,
-            advice="Fabric Manager refuses to start with any other driver version, and without it CUDA fails with "
-            "error 802. Install the matching package, hold both against unattended upgrades, and restart the service.",
             command=on_node("nv-fabricmanager --version; cat /proc/driver/nvidia/version"),
-            explains=_FALLOUT,
         )
     elif not running and service.state:
         yield service.allow_for_start(node, boot_grace, _stopped(service.state))
@@ -88,16 +87,14 @@ def fabric_manager(node: NodeView, *, boot_grace: Duration = BOOT_GRACE) -> Outc
 def _stopped(state: str) -> Result:
     absent = state == "not installed"
     cure = "Install the package of the driver's version" if absent else "Read /var/log/fabricmanager.log"
-    return fail(
+    return _REPORT.fail(
+        "not-installed" if absent else "not-running",
         "Fabric Manager is not installed" if absent else "Fabric Manager is not running",
-        code="not-installed" if absent else "not-running",
+        f"Without it CUDA fails with error 802, although nvidia-smi lists every GPU. {cure}, then run "
+        "`sudo systemctl enable --now nvidia-fabricmanager`.",
         action=Action.FIX_CONFIG if absent else Action.RESTART_SERVICE,
         observed=state,
         expected="active",
-        advice=f"Without it CUDA fails with error 802, although nvidia-smi lists every GPU. {cure}, then run "
-        "`sudo systemctl enable --now nvidia-fabricmanager`.",
-        command=on_node("systemctl status nvidia-fabricmanager"),
-        explains=_FALLOUT,
     )
 
 

@@ -1,6 +1,7 @@
 """The state of each GPU's NVLinks."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from rackvet.api import (
     Action,
@@ -12,14 +13,13 @@ from rackvet.api import (
     Outcomes,
     Peer,
     Result,
-    fail,
     ok,
     on_node,
     skip,
-    warn,
 )
 from rackvet_checks.common.rack_links import LinkTrouble, rack_link_failures
 from rackvet_checks.common.racks import tray_of
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.nvlink.booting import BOOT_GRACE, allow_for_boot, has_just_booted
 from rackvet_checks.nvlink.status import (
     NVLINK_STATUS,
@@ -32,6 +32,11 @@ from rackvet_checks.nvlink.status import (
 )
 
 _FALLOUT = ("nvlink.topology", "nvlink.fabric", "nvlink.errors", "nvlink.domain", "dcgm.diag")
+_REPORT = Reporter(Action.INSPECT_HARDWARE, command=on_node("nvidia-smi nvlink -s"), explains=_FALLOUT)
+_RETRAIN = (
+    "Collectives through this GPU are slow or fail. Drain the node, look for Xid and SXid lines in the kernel log, and "
+    "reboot to retrain the links. If they stay down, call the vendor."
+)
 
 
 def _across_the_rack(peers: Sequence[Peer[LinkTrouble]]) -> Iterator[Result]:
@@ -92,27 +97,12 @@ def _link_problem(node: NodeView, found: GpuLinks, alike: list[GpuLinks], *, may
     fastest = max((speed for other in alike for speed in other.active.values()), default=0)
     floor = node.profile["nvlink_min_speed"] or 0.9 * fastest
     up, slowest = len(found.active), min(found.active.values(), default=floor)
-    observed: float
-    expected: float
+    report = _REPORT.fail if wired else _REPORT.warn
+    tell = partial(report, advice=_RETRAIN, component=found.gpu.component, subject=found.gpu.label)
     if up < wanted:
         down = ", ".join(str(link) for link in found.speeds if link not in found.active)
         summary = f"{up} of {wanted} NVLinks are up" + (f" (inactive: {down})" if up and down else "")
-        code, observed, expected = "links-down", up, wanted
-    elif slowest < floor:
-        summary = f"an NVLink runs at {slowest:g} GB/s"
-        code, observed, expected = "slow-link", slowest, round(floor, 1)
-    else:
-        return None
-    return (fail if wired else warn)(
-        summary,
-        code=code,
-        component=found.gpu.component,
-        action=Action.INSPECT_HARDWARE,
-        subject=found.gpu.label,
-        observed=observed,
-        expected=expected,
-        advice="Collectives through this GPU are slow or fail. Drain the node, look for Xid and SXid lines in the "
-        "kernel log, and reboot to retrain the links. If they stay down, call the vendor.",
-        command=on_node("nvidia-smi nvlink -s"),
-        explains=_FALLOUT,
-    )
+        return tell("links-down", summary, observed=up, expected=wanted)
+    if slowest < floor:
+        return tell("slow-link", f"an NVLink runs at {slowest:g} GB/s", observed=slowest, expected=round(floor, 1))
+    return None

@@ -78,3 +78,17 @@ def test_slow_links_are_seen_when_they_are_no_minority(count):
     run = site.run("fabric.links")
     assert set(codes(run)) == {"slow"}
     assert {node for node, status in run.statuses.items() if status.value == "warn"} == set(site.hosts[:count])
+
+
+def test_a_leaf_that_restarted_is_one_finding():
+    site = Site()
+    site.run("fabric.errors")
+    for end, other in site.fabric.peers.items():
+        if other[0] == "leaf1-3" or end == port("dgx01", 0):
+            site.fabric.errors[end] = {"LinkDownedCounter": 1}
+    findings = site.run("fabric.errors").findings
+    assert {(found.lead.short_code, found.status.value, len(found.nodes)) for found in findings} == {
+        ("many-flapping", "warn", 8),
+        ("flapping", "warn", 1),
+    }
+    assert len(findings) == 2
