@@ -90,11 +90,22 @@ class _OfATray(Protocol):
 F = TypeVar("F", bound=_OfATray)
 
 
+def _is_loose(trays: Sequence[Peer[F]]) -> bool:
+    return len(trays) == 1 or not trays[0].fact.tray.chassis_serial
+
+
 def by_rack(peers: Sequence[Peer[F]]) -> Iterator[tuple[str, list[Peer[F]]]]:
     """The trays say which belong together. Their label, which the inventory may set, only names the rack."""
-    racks = defaultdict(list)
+    chassis = defaultdict(list)
     for peer in peers:
-        racks[peer.fact.tray.rack or peer.labels.get(RACK, "unknown")].append(peer)
+        chassis[peer.fact.tray.rack or peer.labels.get(RACK, "unknown")].append(peer)
+    # A tray that tells no serial number, or one of its own, belongs with those that have its cluster UUID.
+    racks: dict[str, list[Peer[F]]] = {}
+    by_uuid: dict[str, str] = {}
+    for key, trays in sorted(chassis.items(), key=lambda one: _is_loose(one[1])):
+        uuid = commonest(peer.fact.tray.domain.cluster_uuid for peer in trays if peer.fact.tray.domain)
+        home = by_uuid.setdefault(uuid, key) if uuid else key
+        racks.setdefault(home if _is_loose(trays) else key, []).extend(trays)
     names = {key: commonest(peer.labels.get(RACK) for peer in trays) or key for key, trays in racks.items()}
     uses = Counter(names.values())
     for key, trays in racks.items():

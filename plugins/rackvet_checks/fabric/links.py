@@ -86,7 +86,7 @@ def _findings(network: Network, slow: Mapping[Cable, Lag]) -> Iterator[Job]:
             many, usual = _many_slow(network.name(guid)), [left.pop(cable).usual.link for cable in cables]
             seen = [f"{network.component(cable.near, cable.far).name} at {cable.link}" for cable in cables]
             result = warn(
-                many.summary, code=many.code, action=many.action, observed=seen, expected=usual[0], advice=many.advice
+                many.summary, code="many-slow", action=many.action, observed=seen, expected=usual[0], advice=many.advice
             )
             task = f"check the port speeds of {network.name(guid)}, then the cables: {', '.join(seen)}"
             yield Job(result.within(network.group(guid)), [End(guid, 0)], task)

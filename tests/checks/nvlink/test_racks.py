@@ -84,6 +84,16 @@ def test_two_racks_may_have_one_clique_id():
     assert not found(domain, tray(1), tray(2), tray(3, rack=2), tray(4, rack=2), rack_trays=2)
 
 
+@pytest.mark.parametrize("serials", [("N/A", "1821", "1821"), ("91", "92", "93")])
+def test_trays_that_share_no_serial_are_still_one_rack(serials):
+    def rack(clique):
+        changes = [{"platformInfo/chassis_serial_number": serial} for serial in serials]
+        return tray(1, clique=clique, changes=changes[0]), tray(2, changes=changes[1]), tray(3, changes=changes[2])
+
+    assert found(domain, *rack(1), rack_trays=3) == set()
+    assert found(domain, *rack(2), rack_trays=3) == {("fail", "outside-clique", "t1")}
+
+
 def test_a_split_is_the_racks_fault_unless_it_is_declared():
     halves = [tray(1), tray(2), tray(3, clique=2), tray(4, clique=2)]
     assert found(domain, *halves) == {("fail", "split", "t1 t2 t3 t4")}
