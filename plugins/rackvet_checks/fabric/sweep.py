@@ -8,10 +8,10 @@ from typing import NamedTuple, TypeVar
 
 from rackvet.api import Blind, Evidence, Form, Probe
 from rackvet_checks.common.blind import last_words
+from rackvet_checks.infiniband.subnet_manager import DEVICES
 
 T = TypeVar("T")
 
-DEVICES = ("mlx5_[0-9]", "mlx5_[0-9][0-9]", "smi[0-9]", "smi[0-9][0-9]")  # as sudoers matches them
 WANTED = "It has to be the whole output of: ibnetdiscover"
 _LANE_GBPS = {"SDR": 2.5, "DDR": 5, "QDR": 10, "FDR10": 10.3, "FDR": 14, "EDR": 25, "HDR": 50, "NDR": 100, "XDR": 200}
 _SILENCE = re.compile(r"timed out|bad status|recv failed|rpc failed|query failed", re.IGNORECASE)

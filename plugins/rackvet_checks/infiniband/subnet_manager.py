@@ -28,10 +28,10 @@ from rackvet.api import (
     warn,
 )
 from rackvet_checks.common.blind import as_unknown
-from rackvet_checks.fabric.sweep import DEVICES
 from rackvet_checks.sources.ib_sysfs import ADAPTER_FUNCTIONS, IB_SYSFS, Port, cluster_ports, compute_ports
 from rackvet_checks.sources.rows import rows_before_end
 
+DEVICES = ("mlx5_[0-9]", "mlx5_[0-9][0-9]", "smi[0-9]", "smi[0-9][0-9]")  # as sudoers matches them
 _REPLY = re.compile(r"sm guid 0x([0-9a-f]+), activity count \d+ priority \d+ state (\d) SMINFO_[A-Z]+")
 _MASTER, _STANDBY = "3", "2"
 
