@@ -35,7 +35,10 @@ class Audited:
 
     def _outcomes(self, plan, names):
         plan = replace(plan, nodes=tuple(node for node in plan.nodes if node.name in names))
-        memories = {name: outcome.memories for name, outcome in self.baseline.items()}
+
+        def memories(name):
+            return self.baseline[name].memories if name in self.baseline else {}
+
         return audit_nodes(plan, self.settings, None, memories, lambda node, record: None, LongRun("run"))[0]
 
     def again(self, names, hang=None):
