@@ -41,7 +41,8 @@ _DUMP = re.compile(rb'(?s)\W*\{.*"(?:pg_config|pg_status|collective_seq_id)"')
 _JOB_OUTPUT = re.compile(
     rb"Traceback \(most recent|NCCL WARN|\[rank\d+\]|slurmstepd|srun: |CUDA error|CUDA_ERROR_|Watchdog caught"
     rb"|torch[./]distributed|(?:mpirun|prterun|mpiexec) (?:noticed|detected|has)|lost communication with|/job:jax_"
-    rb"|lm loss|\bloss[ :=]{1,3}\d|(?m:^)[A-Z]\w+Error: "
+    rb"|lm loss|\bloss[ :=]{1,3}\d|(?m:^|\] )[\w.]{0,99}[A-Za-z](?:Error|Exception)\w{0,30}: |BrokenProcessPool"
+    rb"|Got completion |NCCL error|exitcode  : "
 )
 _FULL_AT_THE_START = {
     "name": "full-at-start",

@@ -94,7 +94,7 @@ def _of_the_job(peers: Sequence[Peer[Witness]], so_far: SoFar) -> Reading | None
     if ras and not is_at_work and not (reading and (reading.cause == "application" or reading.accused)):
         known = digest.attempts[-1] if digest else Attempt()
         return read_attempt(replace(known, clues=list(ras)), job, aliases)
-    if reading and job and (reading.cause == "none" or reading.code == "not-recognised"):
+    if reading and job and (reading.cause == "none" or reading.code in ("not-recognised", "stopped")):
         return BY_STATE.get(job.state, replace(reading, cause="none"))
     return reading
 

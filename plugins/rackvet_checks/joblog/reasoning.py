@@ -69,11 +69,15 @@ def read_attempt(attempt: Attempt, job: SchedulerJob | None, aliases: Mapping[st
         clues = _before_the_end(clues, end)
     elif not _of(clues, "node", *_ROOTS, *_VICTIMS) and (_of(clues, "exit") or (job and job.state == "FAILED")):
         clues = [*(clue for clue in attempt.clues if clue.outlived), *clues]
+    elif not (job and job.state in ("COMPLETED", "RUNNING")):  # a dying process flushes its steps after its error
+        clues = [*(clue for clue in attempt.clues if clue.outlived and clue.cause == "node"), *clues]
     for rule in (_hard_fault, _first_error, _missing, _network, _lagging, _only_fallout):
         if reading := rule(clues, places):
             return replace(reading, derived=places.derived)
     if end:
         return Reading("scheduler", end.name, end.says, [end], advice=end.advice)
+    if stopped := _of(clues, "stopped"):
+        return Reading("undecided", "stopped", stopped[0].says, stopped[:1], advice=stopped[0].advice)
     if note := next(iter(_of(clues, "ignore")), None):
         return Reading("none", note.name, note.says, advice=note.advice)
     return Reading("none", "no-error", f"the output shows no error{' after its last step' * attempt.has_steps}")
@@ -165,6 +169,24 @@ def _hard_fault(clues: Sequence[Clue], places: Places) -> Reading | None:
     return Reading("node", first.name, summary, proof, accused, advice, ranks, where)
 
 
+def _without_side_effects(roots: Sequence[Clue], clues: Sequence[Clue]) -> list[Clue]:
+    """An exception is not the cause if it was raised in handling a lost peer, or if a signal ended the processes."""
+    ended = _of(clues, "exit")
+    is_signalled = bool(ended) and all(clue.status.startswith((*_KILLED, *_CRASHED)) for clue in ended)
+    lost = {clue.writer: clue for clue in reversed(clues) if clue.cause in _VICTIMS or clue.name == "outside-error"}
+    handlers = {
+        clue.writer: clue
+        for clue in clues
+        if clue.name == "chained" and clue.writer in lost and lost[clue.writer].precedes(clue)
+    }
+    return [
+        clue
+        for clue in roots
+        if clue.name != "exception"
+        or not (is_signalled or (clue.writer in handlers and handlers[clue.writer].precedes(clue)))
+    ]
+
+
 def _first_error(clues: Sequence[Clue], places: Places) -> Reading | None:
     """A timeout, or a transfer without an answer, comes long after its cause, so what follows one is not the cause."""
     late = {clue.file: clue for clue in reversed(_of(clues, "fabric", "waited", "missing"))}.values()
@@ -172,7 +194,7 @@ def _first_error(clues: Sequence[Clue], places: Places) -> Reading | None:
     cuts = {clue.file: clue.line for clue in late}
     roots = [
         clue
-        for clue in _of(clues, *_ROOTS)
+        for clue in _without_side_effects(_of(clues, *_ROOTS), clues)
         if clue.name == "host-memory" or (clue.line < cuts.get(clue.file, clue.line + 1) and clue.time <= earliest)
     ]
     if not roots:
@@ -216,7 +238,8 @@ def _network(clues: Sequence[Clue], places: Places) -> Reading | None:
         return None
     proof, says = list(pairs.values()), next(iter(pairs.values())).says
     hosts = _common_hosts(list(pairs)) if unanswered else _gone_hosts(list(pairs), clues, places)
-    if not hosts and not unanswered:
+    is_only_flushed = len(pairs) == 1 and proof[0].name == "transfer-failed"  # the writer's own set-up does that too
+    if is_only_flushed or not (hosts or unanswered):
         return None
     if not hosts:
         advice = "Look at the switches with `rackvet run fabric`. Right after the start, look at NCCL's settings."

@@ -17,25 +17,14 @@ CUES = (
     *(b"error", b"fail", b"time", b"exit", b"cancel", b"kill", b"exception", b"fault", b"fatal", b"memory", b"nccl"),
     *(b"connect", b"lost", b"rank", b"node", b"collective", b"/job:", b"assert", b"gpu", b"cuda", b"file", b"host"),
     *(b"step", b"iter", b"loss", b"epoch", b"it/s", b"s/it", b"barrier", b"term", b"sig", b"stop", b"critical"),
-    *(
-        b'": {',
-        b"dumped",
-        b"found",
-        b"space",
-        b"quota",
-        b"mismatch",
-        b"illegal",
-        b"driver",
-        b"retry",
-        b"pipe",
-        b"bus",
-        b"xid",
-    ),
+    *(b'": {', b"dumped", b"found", b"space", b"quota", b"mismatch", b"illegal", b"driver", b"retry", b"pipe", b"bus"),
+    *(b"xid", b"traceback", b"completion", b"async", b"daemon", b"interrupt", b"process", b"alloc", b"device"),
 )
 # Output whose lines all differ, such as generated text, gets only these once it has shown that many shapes.
 SURE_CUES = (
     *(b"error", b"fail", b"timeout", b"timed out", b"cancelled", b"killed", b"exception", b"fatal", b"exit", b"/job:"),
     *(b"nccl warn", b"init complete", b"host  ", b"rank  ", b"collective", b"gpu is lost", b"segm", b"daemon", b"loss"),
+    *(b"completion", b"traceback", b"off the bus", b"device handle", b"connection closed"),
 )
 SHAPES_WITH_ALL_CUES = 20000
 LONGEST_LINE = 4000

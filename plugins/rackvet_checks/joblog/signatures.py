@@ -22,6 +22,7 @@ Cause = Literal[
     "fallout",  # follows from something elsewhere, and names nobody
     "exit",  # a launcher saw a process end
     "vague",  # counts only if nothing else does
+    "stopped",  # the job was ended; it counts only if not even the scheduler says why
     "ignore",
 ]
 

@@ -5,7 +5,7 @@
 # Advice and passing trouble
 - name: advice
   cause: ignore
-  match: '^\s*(?:For debugging consider|Compile with `TORCH_USE|CUDA kernel errors might be|Search for `cuda|Exception raised from |frame #\d|File "[^"]*", line \d|raise |except |assert )|Exception ignored|\b[A-Z]\w+Warning: (?!CUDA init)|\bNCCL INFO (?!.{0,300}(?:NCCL WARN|Error: ))|[Rr]etrying|will retry|Unable to register cu\w+ factory|NO_OTHER_FAILURES|error_file:|To enable traceback|^\s*wandb: |DUE TO TASK FAILURE'
+  match: '^\s*(?:For debugging consider|Compile with `TORCH_USE|CUDA kernel errors might be|Search for `cuda|Exception raised from |frame #\d|File "[^"]*", line \d|raise |except |assert )|Exception ignored|\b[A-Z]\w+Warning: (?!CUDA init)|\bNCCL INFO (?!.{0,300}(?:NCCL WARN|Error: ))|^(?!.*[Uu]ncorrectable).*(?:[Rr]etrying|will retry)|Unable to register cu\w+ factory|NO_OTHER_FAILURES|error_file:|To enable traceback|^\s*wandb: |DUE TO TASK FAILURE'
 
 # The scheduler (Slurm: slurmstepd/req.c, srun)
 - name: node-failure
@@ -31,7 +31,7 @@
 # The node's hardware and driver (CUDA: driver_types.h, cuda.h; NCCL: net_ib; Megatron: rerun_state_machine.py)
 - name: ecc
   cause: node
-  match: '[Uu]ncorrectable ECC error|cudaErrorECCUncorrectable|CUDA_ERROR_ECC_UNCORRECTABLE'
+  match: '[Uu]ncorrectable ECC error(?!s?(?: count)? *[:=] *\d+$)|cudaErrorECCUncorrectable|CUDA_ERROR_ECC_UNCORRECTABLE'
   says: a GPU had an uncorrectable ECC error
 - name: gpu-lost
   cause: node
@@ -132,11 +132,14 @@
 
 # What launchers say of a process that has ended (torchrun, srun, DeepSpeed's launch.py, Open MPI, MPICH's Hydra)
 - name: stopped
-  cause: ignore
-  match: 'ChildFailedError|SignalException|KeyboardInterrupt|death signal|closing signal|SIGTERM|tasks? [\d,-]+: Terminated|Job step aborted|Force Terminated|traceback : Signal|ProcessRaisedException:\s*$|CalledProcessError.{0,40}(?:python|torchrun|deepspeed)'
+  cause: stopped
+  match: 'ChildFailedError|SignalException|KeyboardInterrupt|death signal|closing signal|tasks? [\d,-]+: Terminated|Job step aborted|Force Terminated|ProcessRaisedException:\s*$|CalledProcessError.{0,40}(?:python|torchrun|deepspeed)'
+  says: the job was stopped, and the output does not show by what
+  advice: The scheduler's record of the job, or the output of its other nodes, may tell.
+- {name: signal, cause: ignore, match: 'SIGTERM|traceback : Signal'}
 - name: process-ended
   cause: exit
-  match: 'srun: error: (?P<host>[\w.-]+): tasks? (?P<tasks>[\d,-]+): (?P<status>[A-Z].{0,40})|failed \(exitcode: (?P<status2>-?\d+)\)|^\s*exitcode  : (?P<status3>-?\d+)|exits with return code = (?P<status4>-?\d+)|process rank (?P<rank>\d+) with PID \d+ on node (?P<host2>[\w.-]+) exit(?:ed on signal (?P<status5>\d+ \([\w ]+\)))?|pdsh@\S+ (?P<host3>[\w.-]+): ssh exited with|terminated with signal (?P<status6>SIG\w+)|BAD TERMINATION OF ONE OF YOUR|MPI_ABORT was invoked|detected that one or more processes exited|\d+ (?P<status7>Killed) '
+  match: 'srun: error: (?P<host>[\w.-]+): tasks? (?P<tasks>[\d,-]+): (?P<status>[A-Z].{0,40})|failed \(exitcode: (?P<status2>-?\d+)\)|^\s*exitcode  : (?P<status3>-?\d+)|exits with return code = (?P<status4>-?\d+)|process rank (?P<rank>\d+) with PID \d+ on node (?P<host2>[\w.-]+) exit(?:ed on signal (?P<status5>\d+ \([\w ]+\)))?|pdsh@\S+ (?P<host3>[\w.-]+): ssh exited with|terminated with (?:signal|exit code) (?P<status6>SIG\w+|\d+)|BAD TERMINATION OF ONE OF YOUR|MPI_ABORT was invoked|detected that one or more processes exited|\d+ (?P<status7>Killed) '
   says: a process ended with no message that tells why
 
 # The job's own errors
@@ -160,9 +163,14 @@
   match: 'an illegal memory access was encountered|CUDA_ERROR_ILLEGAL_ADDRESS|cudaErrorIllegalAddress|misaligned address'
   says: a kernel made an illegal memory access
   advice: That is nearly always the code. Suspect the GPU only if it happens on the same one in other jobs.
+- name: no-gpu
+  cause: undecided
+  match: 'invalid device (?:ordinal|id)|Invalid device id|[Nn]o (?:CUDA |supported )?(?:GPUs?|gpu backend|NVIDIA driver)(?: are| is| were)? (?:found|available|detected|on your).{0,3}(?:$|system|!)|(?:Error|Exception): .{0,200}(?:CUDA (?:is )?(?:not |un)available|is_available\(\) is False|[Nn]o (?:CUDA |visible )?GPUs?\b|device < num_gpus|your machine only has|[Nn]ot enough GPUs|available GPUs|Unable to initialize backend|NVIDIA driver)|lib(?:cuda|nvidia-ml)\.so\.1: cannot open'
+  says: the job did not find a GPU that it asked for
+  advice: A lost GPU or driver does that, and so does a wrong request. `nvidia-smi` on the node would settle it.
 - name: wrong-build
   cause: application
-  match: 'no kernel image is available|invalid device ordinal|invalid configuration argument|error while loading shared libraries|command not found|execve\(\): |can.t open file|: No such file or directory$'
+  match: 'no kernel image is available|invalid configuration argument|error while loading shared libraries|command not found|execve\(\): |can.t open file|: No such file or directory$'
   says: the job's software does not fit or was not found
 - name: diverged
   cause: application
@@ -177,17 +185,17 @@
 # Either the job or the node
 - name: gpu-error
   cause: undecided
-  match: 'unspecified launch failure|Invalid access of peer GPU memory|busy or unavailable|CUDA (?:unknown )?error|Cuda failure|CUDA_ERROR_[A-Z]|CUDA (?:driver )?initialization|CUDA driver version is insufficient|unsupported display driver|No CUDA GPUs are available|no CUDA-capable device|CU(?:BLAS|DNN)_STATUS_(?!SUCCESS)|cuDNN error|NVRM: Xid'
+  match: 'unspecified launch failure|Invalid access of peer GPU memory|busy or unavailable|CUDA (?:unknown )?error|Cuda failure|CUDA_ERROR_[A-Z]|CUDA (?:driver )?initialization|CUDA driver version is insufficient|unsupported display driver|No CUDA GPUs are available|no CUDA-capable device|CU(?:BLAS|DNN)_STATUS_(?!SUCCESS)|cuDNN error|NVRM: Xid|(?i:cuda runtime error|error \[CUDA\])|cu(?:FFT|solver|sparse|rand) error|CUDA(?:Runtime|Driver)Error|cudaError[A-Z]'
   says: a GPU call failed in a way that either the code or the node can cause
   advice: An Xid in the node's kernel log would settle it.
 - name: storage
   cause: undecided
-  match: 'Input/output error|Stale file handle|Transport endpoint is not connected|Cannot send after transport endpoint|Read-only file system'
+  match: 'Input/output error|Stale file handle|Transport endpoint is not connected|Cannot send after transport endpoint|Read-only file system|Host is down|Remote I/O error|unexpected pos \d+ vs|PytorchStreamWriter failed'
   says: a file system gave an error
   advice: Look at the node's mounts and at the file server.
 - name: crash
   cause: undecided
-  match: '[Bb]us error|Segmentation fault|SIGSEGV|SIGBUS|Illegal instruction|is killed by signal|worker \(pid.{0,40} exited unexpectedly'
+  match: '[Bb]us error|Segmentation fault|SIGSEGV|SIGBUS|Illegal instruction|is killed by signal|worker \(pid.{0,40} exited unexpectedly|BrokenProcessPool'
   says: a process crashed or was killed
   advice: The code, a lack of memory, a file server and the hardware can all do that. The node's kernel log may tell.
 - name: nccl-error
@@ -196,8 +204,12 @@
   says: a collective failed
 - name: outside-error
   cause: vague
-  match: '^\s*[\w.]*(?:Error|Exception): .{0,300}(?:CUDA error|NVML|[Tt]ime[d ]*out|[Cc]onnection|INTERNAL:|UNAVAILABLE:|UNKNOWN:)|^\s*[\w.]*(?:Timeout|Connection|NVML)\w*Error'
+  match: '^\s*[\w.]*(?:Error|Exception): .{0,300}(?:CUDA error|NVML|NVLink|NVSHMEM|RDMA|\bibv_|\bUCX\b|[Tt]ime[d ]*out|[Cc]onnection|INTERNAL:|UNAVAILABLE:|UNKNOWN:|No route to host|[Uu]nreachable|name resolution|\bdied\b|root cause)|^\s*[\w.]*(?:Timeout|Connection|NVML|Died|Dead|Crashed|Unavailable|Internal|Unknown|Lost)\w*Error|^\s*EOFError'
   says: the job raised an error that may not be its own
+- name: chained
+  cause: stopped
+  match: 'During handling of the above exception|The above exception was the direct cause'
+  says: the output has an error that no signature knows
 - name: exception
   cause: application
   match: '^\s*(?:\w+\.)*(?:[A-Z]\w*(?:Error|Exception)|Exception|StopIteration)(?:: \S|: *$)|^\s*(?:AssertionError|NotImplementedError|StopIteration)\s*$|\.py: error: '

@@ -31,7 +31,29 @@ JAX = "jaxlib.xla_extension.XlaRuntimeError"
 
 KINDS = {
     "a healthy job": (RUNS, "none"),
-    "an error that it outlived": ([*start(), f"[rank3]: {ECC}", *steps()], "none"),
+    "an error that it outlived": ([*start(), f"[rank3]: {KEY_ERROR}", *steps()], "none"),
+    "ECC that it long outlived": ([*start(), f"[rank3]: {ECC}", *steps(300)], "none"),
+    "ECC before a flush of steps, with no launcher": ([*start(), f"[rank3]: {ECC}", *steps()], "node dgx01"),
+    "ECC in a line about trying again": ([*RUNS, f"[rank19]: {ECC}; will retry"], "node dgx03"),
+    "a count of no ECC errors": ([*RUNS, "Uncorrectable ECC errors: 0"], "none"),
+    "an exception's module is no host": ([f"engine.v1.errors.EngineError: {ECC}"], "node"),
+    "a GPU is no host": ([f"GPU3: {ECC}"], "node"),
+    "a stop that nothing explains": ([*RUNS, exited(2, "Terminated")], "undecided"),
+    "a traceback that was cut": ([*RUNS, "Traceback (most recent call last):"], "undecided"),
+    "one flushed transfer": ([unanswered(1, 3, "status=5 opcode=0 len=0 vendor err 249")], "undecided"),
+    "an exception, and then a kill": ([*RUNS, KEY_ERROR, *root_cause(2, 9, -9)], "undecided"),
+    "an exception in handling a lost peer": (
+        ["RuntimeError: NCCL communicator was aborted", "During handling of the above exception, ...", KEY_ERROR],
+        "undecided",
+    ),
+    "an exception in handling its own": (
+        [KEY_ERROR, "During handling of the above exception, ...", "ValueError: no labels"],
+        "application",
+    ),
+    "an exception behind vLLM's logger": (
+        [f"(Worker rank=1 pid=12) ERROR 04-01 10:00:00 [executor.py:470] {KEY_ERROR}"],
+        "application",
+    ),
     "ECC behind a rank": ([*RUNS, f"[rank19]: {ECC}", *VICTIMS], "node dgx03"),
     "ECC after its victims": ([*RUNS, *VICTIMS, f"[rank19]: {ECC}"], "node dgx03"),
     "ECC behind srun's label": ([f" 2: {ECC}", exited(1), exited(3)], "node dgx03"),
@@ -159,3 +181,24 @@ def test_secrets_and_control_codes_stay_out_of_the_report():
     assert "hunter22" not in (kept := str(recording.record("inspected")))
     assert "abcdef123" not in kept
     assert recording.run.ending["cause"] == "application"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "RuntimeError: ProcessGroupNCCL is only supported with GPUs, no GPUs found!",
+        "RuntimeError: Found no NVIDIA driver on your system.",
+        "RuntimeError: CUDA error: invalid device ordinal",
+        "RuntimeError: cuda runtime error (999) : unknown error",
+        "AssertionError: CUDA is not available",
+        "ImportError: libcuda.so.1: cannot open shared object file: No such file or directory",
+        "OSError: [Errno 113] No route to host",
+        "OSError: [Errno 112] Host is down",
+        "ray.exceptions.NodeDiedError: the task failed",
+        "torch.multiprocessing.spawn.ProcessExitedException: process 3 terminated with exit code 1",
+    ],
+)
+def test_an_exception_that_a_node_can_cause_is_not_put_down_to_the_user(tmp_path, error):
+    log = written(tmp_path / "job.out", [error])
+    assert answer(log) == "undecided"
+    assert rackvet("inspect", log, "--format", "json").json["ending"]["cause"] == "undecided"
