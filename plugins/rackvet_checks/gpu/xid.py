@@ -15,6 +15,7 @@ from rackvet_checks.sources.kernel_patterns import Kind
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 
 FALLOUT = (RECOVERY_ACTION, *NVLINK)
+OUTLAST_A_REBOOT = ("inspect", "replace")
 
 
 def _across_the_rack(peers: Sequence[Peer[LinkTrouble]]) -> Iterator[Result]:
@@ -37,11 +38,14 @@ def gpu_xid(node: NodeView, *, window: Duration = 86400, classes: Mapping[int, X
     The same link failing on three or more trays of an NVL72 rack within a minute is one finding about that rack
     [rack-link].
 
-    In a saved log of several boots, an Xid that would fail only warns if the node has booted since [earlier-boot].
+    In a saved log of several boots, an Xid that would fail only warns if the dates show that the node has booted since
+    [earlier-boot]. No reboot mends the classes `inspect` and `replace`, so those still fail.
     """
     events = this_boot(node, *GPU_KINDS, Kind.GPU_UUID, Kind.GPU_SERIAL)
     yield from keep(node, (event for event in events if event.code or event.kind is not Kind.XID))
-    xids = [_unless_started_since(node, xid) for xid in gpu_errors(events, classes)]
+    before = gpu_errors(earlier_boots(node, *GPU_KINDS), classes)
+    xids = [xid for xid in before if xid.category in OUTLAST_A_REBOOT]
+    xids += [_unless_started_since(node, xid) for xid in gpu_errors(events, classes)]
     # Only a GPU's latest recovery action holds.
     latest = {xid.event.device: xid for xid in xids if xid.code == RECOVERY_ACTION}
     by_gpu = defaultdict(list)
@@ -60,8 +64,8 @@ def gpu_xid(node: NodeView, *, window: Duration = 86400, classes: Mapping[int, X
     }
     yield from name_gpus(results, identities, node.profile["gpus"] or 0)
     yield from _failed_links(node, [xid for xid in xids if xid.serious])
-    before = gpu_errors(earlier_boots(node, *GPU_KINDS), classes)
-    yield from of_earlier_boots(node, [xid for xid in before if xid.serious and xid.event.device not in by_gpu])
+    failing = {xid.event.device for xid in xids if xid.serious}
+    yield from of_earlier_boots(node, [xid for xid in before if xid.serious and xid.event.device not in failing])
     require_readable(node, Kind.XID)
     yield Measure(None, {"xids": sum(xid.event.count for xid in xids if xid.event.kind is Kind.XID)})
     if past := ", ".join(dict.fromkeys(f"Xid {xid.code} on {xid.event.device}" for xid in before if xid.code)):

@@ -126,7 +126,9 @@ def parse_kernel_log(evidence: Evidence) -> list[Event]:
 def _read_saved(text: str) -> list[Event]:
     """Logs repeat each other, so a message counts as often as in the log that has it most."""
     logs = list(logs_in(text))
-    has_journal = any(log.is_journal and is_kernel_log(log.latest) for log in logs)
+    if not any(is_kernel_log(log.latest) for log in logs):  # nothing shows that the node is well now
+        logs = [replace(log, earlier="", latest=log.earlier + log.latest) for log in logs]
+    has_journal = any(log.is_whole_boot for log in logs)
     earlier: dict[str, _Repeats] = {}
     latest: dict[str, _Repeats] = {}
     for log in sorted(logs, key=lambda log: log.is_file):
