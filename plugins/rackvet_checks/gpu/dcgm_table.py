@@ -48,7 +48,7 @@ def _rows(text: str) -> Iterator[tuple[str, str, str]]:
     for line in map(str.strip, text.splitlines()):
         if heading := re.match(_CATEGORY, line):
             category = heading[1]
-        elif row := _ROW.fullmatch(line):
+        elif row := _ROW.match(line):
             name, cell = row[1].strip(), row[2].rstrip()
             if rows and not name and not _RESULT.match(cell):
                 rows[-1][2].append(cell.ljust(_WIDTH))

@@ -18,7 +18,6 @@ from rackvet.api import (
     Peer,
     Result,
     check,
-    is_shortened,
     ok,
     on_node,
     skip,
@@ -150,7 +149,7 @@ def ports(node: NodeView, *, roce: bool = False) -> Outcomes:
             yield unknown("a compute port's rate could not be read", component=port.component, command=_ibstat(port))
         elif port.lanes == 1 and not (rate or roce):
             yield _about(port).warn("one-lane", "a link runs on one lane", RESEAT)
-    if (device := unread_device(node)) and not is_shortened(node.evidence(IB_SYSFS).stdout):
+    if device := unread_device(node):
         raise Blind(f"the listing breaks off at {device}", "Give all of ibstat's output. If it ends so, read dmesg.")
     if is_cut and len(found) < (count or 0):
         raise Blind(f"the listing shows {len(found)} of {count} compute ports", "Give all of ibstat's output.")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rackvet.api import Blind, Component, Evidence, Form, NodeView, Probe, is_shortened
-from rackvet_checks.sources.ibstat import IBSTAT, IBSTATUS, as_sysfs
+from rackvet_checks.sources.ibstat import DEVINFO, IBSTAT, IBSTATUS, as_sysfs
 from rackvet_checks.sources.pci import ADDRESS
 
 INFINIBAND = "InfiniBand"
@@ -210,5 +210,10 @@ done
 echo end
 """,
     parse_ports,
-    forms=(IBSTAT, Form("grep -rs . /sys/class/infiniband/*/", r"\S{0,200}/infiniband/[\w.-]+/\S{1,100}:"), IBSTATUS),
+    forms=(
+        IBSTAT,
+        Form("grep -rs . /sys/class/infiniband/*/", r"\S{0,200}/infiniband/[\w.-]+/\S{1,100}:"),
+        IBSTATUS,
+        DEVINFO,
+    ),
 )

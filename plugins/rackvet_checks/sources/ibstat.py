@@ -1,17 +1,19 @@
-"""What ibstat and ibstatus print, turned into the lines of sysfs, so that all give one record."""
+"""What ibstat, ibstatus and ibv_devinfo print, turned into the lines of sysfs, so that all give one record."""
 
 import re
 
-from rackvet.api import Form
+from rackvet.api import Form, is_shortened
 
-_DEVICE = r"CA:? '([\w.-]{1,64})' *$|Infiniband device '([\w.-]{1,64})' port (\d{1,3}) status:"
+_DEVICE = r"(?:CA:? '|hca_id:\s+)([\w.-]{1,64})'? *$|Infiniband device '([\w.-]{1,64})' port (\d{1,3}) status:"
 IBSTAT = Form(
     "ibstat", r"CA:? '[\w.-]+' *$|ibpanic: .*stat of IB device", typed=r"ibstat(?: output| +mlx\S*.*| *\|.*)?$"
 )
 IBSTATUS = Form("ibstatus", r"Infiniband device '[\w.-]+' port \d+ status:", typed=r"ibstatus\b")
+DEVINFO = Form("ibv_devinfo", r"hca_id:[ \t]+[\w.-]+ *$", typed=r"ibv_devinfo(?: -[vdi]\b.*)?$")
 
 _STATES = {"Down": "1: DOWN", "Initializing": "2: INIT", "Armed": "3: ARMED", "Active": "4: ACTIVE"}
 _OF_THE_ADAPTER = {"Firmware version": "fw_ver", "Node GUID": "node_guid", "System image GUID": "sys_image_guid"}
+_OF_THE_ADAPTER |= {name: name for name in _OF_THE_ADAPTER.values()}
 _FIELD = re.compile(r"([A-Za-z][\w ]{0,30}):\s*(.*)")
 
 
@@ -21,7 +23,7 @@ def _port_file(key: str, value: str) -> tuple[str, str] | None:
         "Physical state": ("phys_state", f"0: {value}"),
         "Rate": ("rate", f"{value.partition(' ')[0]} Gb/sec ("),
         "Link layer": ("link_layer", value),
-        "state": ("state", value),
+        "state": ("state", re.sub(r"PORT_(\w+) \((\d)\)", r"\2: \1", value)),
         "phys state": ("phys_state", value),
         "rate": ("rate", value),
         "link_layer": ("link_layer", value),
@@ -44,7 +46,7 @@ def _read(text: str) -> tuple[dict[str, dict[str, str]], list[_Port]]:
             device = ""
         elif device and (field := _FIELD.match(line)):
             key, value = field.groups()
-            if number := re.fullmatch(r"Port (\d{1,3})", key):
+            if number := re.fullmatch(r"[Pp]ort (\d{1,3}) ?", f"{key} {value}"):
                 ports.append((device, number[1], {}))
             elif key in _OF_THE_ADAPTER:
                 guid = ":".join(re.findall("....", value[2:])) if value.startswith("0x") else None
@@ -56,7 +58,7 @@ def _read(text: str) -> tuple[dict[str, dict[str, str]], list[_Port]]:
 
 def as_sysfs(text: str) -> tuple[str, str | None] | None:
     """The lines of the ports that are described in full, and the name of a device that is not. None for other text."""
-    if "CA" not in text and "Infiniband device" not in text:  # spares the audit of a large cluster the loop
+    if not any(word in text for word in ("CA", "Infiniband device", "hca_id")):  # spares a large audit the loop
         return None
     adapters, ports = _read(text)
     if not adapters:
@@ -70,4 +72,4 @@ def as_sysfs(text: str) -> tuple[str, str | None] | None:
     ]
     unread = sorted(adapters.keys() - {device for device, _, _ in whole}) or [port[0] for port in ports[len(whole) :]]
     panic = re.search(r"stat of IB device '([\w.-]{1,64})' failed", text)
-    return "".join(lines), panic[1] if panic else next(iter(unread), None)
+    return "".join(lines), panic[1] if panic else None if is_shortened(text) else next(iter(unread), None)

@@ -186,3 +186,20 @@ def test_a_job_log_gets_the_answer_of_triage_and_hides_no_other_fault(tmp_path):
     assert (alone.code, alone.json["ending"], alone.json["suspects"]) == (0, triage.json["ending"], [])
     both = pasted(tmp_path, log.read_text() + DCGM)
     assert (both["ending"]["cause"], GPU_2 in problems(both)) == ("application", True)
+
+
+def test_an_adapter_that_ibstat_could_not_read_keeps_an_excerpt_from_passing(tmp_path):
+    panic = "ibpanic: [4711] main: stat of IB device 'mlx5_8' failed: No such file or directory\n"
+    assert pasted(tmp_path, f"...\n{IBSTAT}")["verdict"] == "pass"
+    assert pasted(tmp_path, f"...\n{IBSTAT}{panic}")["verdict"] == "unknown"
+
+
+def test_ibv_devinfo_proves_a_port_down_but_has_no_rate_to_pass_on(tmp_path):
+    listing = "hca_id:\tmlx5_0\n\t\tport:\t1\n\t\t\tstate:\t\t{}\n\t\t\tlink_layer:\t\tInfiniBand\n"
+    down = pasted(tmp_path, listing.format("PORT_DOWN (1)"), "--profile", "dgx-h100")
+    assert [subject for status, _, subject in problems(down) if status == "fail"] == ["mlx5_0"]
+    assert pasted(tmp_path, listing.format("PORT_ACTIVE (4)"))["verdict"] == "unknown"
+
+
+def test_a_remark_beside_a_row_of_dcgms_table_does_not_lose_the_row(tmp_path):
+    assert problems(pasted(tmp_path, re.sub(r"(?m)^\| Warning.*", r"\g<0> <-- here", DCGM))) == {GPU_2}
