@@ -6,6 +6,7 @@ import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from rackvet.config.plugins import load_checks
 from rackvet.engine import judge
@@ -18,6 +19,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the constants of whichever modules are loaded, so a seed would depend on the order of the tests.
+providers._get_local_constants = lambda: providers._local_constants
 
 # In the background of a script, Ctrl-C is ignored, and the programs that the tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

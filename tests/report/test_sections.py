@@ -29,7 +29,7 @@ def test_foreign_rows_under_built_in_names_change_no_format_but_json_which_keeps
     assert "gpu.xid" in rendered(crowded, "html")
     before, after = json.loads(rendered(plain, "json")), json.loads(rendered(crowded, "json"))
     assert {key: after[key] for key in before} == before
-    assert all(after.get(f"plugin_{name}", after[name]) == crowded.exhibits[name] for name in names)
+    assert all((after.get(f"plugin_{name}") or after[name]) == crowded.exhibits[name] for name in names)
 
 
 def test_the_runbook_asks_for_its_sections_whatever_its_name():

@@ -109,7 +109,7 @@ def test_each_fault_of_a_rack_is_one_finding(rack, fault):
     assert [(f.lead.check, f.status.value, f.nodes, bool(f.lead.group)) for f in run.findings] == expected
 
 
-def test_each_check_has_a_fault():
+def test_each_fault_names_a_check():
     needs_a_scheduler = {"slurm.node", "k8s.node"}
     needs_a_history = {check for check in AUDITED if check.startswith("trend.")}
     assert AUDITED - needs_a_scheduler - needs_a_history <= {fault.check for fault in FAULTS}

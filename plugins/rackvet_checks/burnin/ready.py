@@ -38,17 +38,17 @@ BUSY_ADVICE = (
 
 def _parse_idle(evidence: Evidence) -> str:
     """The node's own host name, if it has one to read."""
-    first, _, host_name = evidence.stdout.partition("\n")
-    if first != "idle":
+    words = [line for line in evidence.stdout.splitlines() if " " not in line]
+    if "idle" not in words:
         raise Blind("the node was not seen to be idle")
-    return host_name.strip()
+    return next((word for word in words if word != "idle"), "")
 
 
 # The first intrusive probe of a run also holds the node for the rest of that run, unless all of them are brief.
 IDLE = running_nvidia_smi(
     Probe(
         "idle",
-        'echo idle; cat "$SYSROOT/proc/sys/kernel/hostname"',
+        'cat "$SYSROOT/proc/sys/kernel/hostname"; echo idle',
         _parse_idle,
         timeout=60,
         busy_command=GPU_USERS,
