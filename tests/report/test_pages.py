@@ -295,7 +295,7 @@ def test_the_certificate_claims_only_what_is_so(opened):
 
 def test_every_printed_sheet_of_a_certificate_names_its_node(opened):
     sheets = opened("certificate", "#sheet=dgx02").printed()
-    first = next(number for number, sheet in enumerate(sheets) if "Burn-in certificate" in sheet)
+    (first,) = (number for number, sheet in enumerate(sheets) if "Burn-in certificate" in sheet)
     named = [[n for n in range(1, 5) if f"system serial SYS-dgx0{n}" in sheet] for sheet in sheets[first:]]
     assert named == sorted(named)
     assert all(len(nodes) == 1 and named.count(nodes) > 1 for nodes in named), named
@@ -305,7 +305,7 @@ def test_every_printed_sheet_of_a_certificate_names_its_node(opened):
 # Every page
 
 
-@pytest.mark.parametrize("name", ["audit"])
+@pytest.mark.parametrize("name", ["audit", "stats"])
 def test_a_page_of_simulated_nodes_says_so(opened, name):
     assert opened(name).text("header .simulated").startswith("Simulated")
 

@@ -3,6 +3,7 @@
 import base64
 import os
 import subprocess
+import unicodedata
 from contextlib import contextmanager
 from importlib.resources import files
 
@@ -91,7 +92,8 @@ class Page:
         """The text of each sheet."""
         pdf = base64.b64decode(self.driver.print_page())
         done = subprocess.run([program("pdftotext"), "-", "-"], input=pdf, capture_output=True, check=True)
-        return [" ".join(sheet.split()) for sheet in done.stdout.decode().split("\f")[:-1]]
+        text = unicodedata.normalize("NFKC", done.stdout.decode())  # Firefox prints ligatures
+        return [" ".join(sheet.split()) for sheet in text.split("\f")[:-1]]
 
     def inaccessible(self):
         """What axe-core objects to."""

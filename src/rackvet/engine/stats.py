@@ -48,6 +48,7 @@ def gather_stats(database: Database, period: Span, nodes: Collection[str] | None
         "until": _utc(period[1]),
         "runs": sum(started >= period[0] for started, sighting in sightings if sighting.seen),
         "nodes": len(fleet.seen),
+        "simulated": any(sighting.is_simulated for _, sighting in sightings),
         **fleet.totals(unfit),
         "incidents": len(begun),
         "time_to_repair_hours": _time_to_repair(current),

@@ -33,6 +33,7 @@ class Sighting:
     judged: Mapping[str, list[str]] = field(default_factory=dict)  # by node set, the checks that gave a verdict there
     seen: str = ""  # the nodes that failed, or on which most checks that applied could tell
     gpus: Mapping[str, int] = field(default_factory=dict)  # by node set, how many each should have
+    is_simulated: bool = False
 
 
 def sighting_of(run: Run, profiles: Mapping[str, Profile]) -> Sighting:
@@ -60,6 +61,7 @@ def sighting_of(run: Run, profiles: Mapping[str, Profile]) -> Sighting:
         {fold(nodes): sorted(checks) for checks, nodes in alike.items()},
         fold(node for node, status in run.statuses.items() if status is not Status.SKIP and node not in is_unclear),
         {fold(nodes): count for count, nodes in by_count.items()},
+        run.is_simulated,
     )
 
 

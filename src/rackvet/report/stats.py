@@ -7,7 +7,7 @@ from typing import Any
 
 from rackvet.model.duration import format_duration
 from rackvet.report.history import table
-from rackvet.report.wording import counted
+from rackvet.report.wording import SIMULATED, counted
 
 Stats = Mapping[str, Any]
 _MOST_ROWS = 15
@@ -139,6 +139,7 @@ def html(stats: Stats) -> str:
     return (
         page.render(
             stats=stats,
+            simulated=SIMULATED * stats["simulated"],
             title=title(stats),
             period=period(stats),
             totals=totals(stats),
