@@ -1,6 +1,7 @@
 """The BlueField cards, as the host sees them."""
 
-from rackvet.api import Action, Component, NodeView, NotShown, Outcomes, check, fail, ok, on_node, skip, warn
+from rackvet.api import Action, Component, NodeView, NotShown, Outcomes, check, ok, on_node, skip
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.ib_sysfs import IB_SYSFS
 from rackvet_checks.sources.pci import MELLANOX, PCI_DEVICES
 
@@ -21,38 +22,24 @@ def ready(node: NodeView) -> Outcomes:
         yield skip("the node has no DPU")
         return
     if len(cards) < wanted:
-        yield fail(
-            f"{len(cards)} of {wanted} DPUs are on the PCI bus",
-            code="missing",
-            action=Action.INSPECT_HARDWARE,
-            observed=len(cards),
-            expected=wanted,
-            advice="Power-cycle the node, since a reboot may not reset a DPU. If it is still missing, call the vendor.",
-            command=on_node("lspci -d 15b3:"),
-            explains=("net.interfaces",),
-        )
+        bus = Reporter(Action.INSPECT_HARDWARE, command=on_node("lspci -d 15b3:"), explains=("net.interfaces",))
+        advice = "Power-cycle the node, since a reboot may not reset a DPU. If it is still missing, call the vendor."
+        yield bus.shortfall("missing", len(cards), wanted, "DPUs are on the PCI bus", advice)
     ports = node.read(IB_SYSFS)
     if ports and node.now is None and not any(port.address for port in ports):
         raise NotShown("ibstat does not say which card a port is on")
     linked = {port.card for port in ports if port.linked}
     for card in cards:
-        dpu = Component("dpu", card, address=card)
+        report = Reporter(Action.CHECK_FABRIC, component=Component("dpu", card, address=card))
         if not any(port.card == card for port in ports):
-            yield warn(
+            yield report.warn(
+                "no-driver",
                 "a DPU is on the bus, but its driver has not started",
+                "Its Arm system may not have finished booting. See the kernel log, then power-cycle the node.",
                 action=Action.REBOOT,
-                code="no-driver",
-                component=dpu,
-                advice="Its Arm system may not have finished booting. See the kernel log, then power-cycle the node.",
                 command=on_node(f"sudo dmesg | grep {card}"),
             )
         elif card not in linked and len(linked.intersection(cards)) < wanted:
-            yield warn(
-                "a DPU has no link on any port",
-                action=Action.CHECK_FABRIC,
-                code="no-link",
-                component=dpu,
-                advice="Check its cables and switch ports. If it is unused, lower dpus in the profile.",
-                command=on_node("ibstat"),
-            )
+            advice = "Check its cables and switch ports. If it is unused, lower dpus in the profile."
+            yield report.warn("no-link", "a DPU has no link on any port", advice, command=on_node("ibstat"))
     yield ok(f"{len(cards)} DPUs are ready")

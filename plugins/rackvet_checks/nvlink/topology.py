@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from itertools import combinations
 
-from rackvet.api import Action, Duration, NodeView, Outcomes, Result, check, fail, ok, on_node, skip, warn
+from rackvet.api import Action, Duration, NodeView, Outcomes, Result, check, ok, on_node, skip
 from rackvet_checks.common.gpus import has_no_gpu, naming_gpus
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.nvlink.booting import BOOT_GRACE, allow_for_boot
 from rackvet_checks.nvlink.matrix import TOPOLOGY, Topology
 from rackvet_checks.nvlink.status import in_mig_mode, require_all_gpus, unbridged
@@ -12,7 +13,7 @@ from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 from rackvet_checks.sources.pci import PCI_DEVICES
 
 _FEWEST_THROUGH_A_SWITCH = 12  # an A100's links; the GPUs of a mesh share theirs out among their peers
-_SHOW = on_node("nvidia-smi topo -m")
+_REPORT = Reporter(Action.INSPECT_HARDWARE, command=on_node("nvidia-smi topo -m"))
 
 
 @check("nvlink.topology", probes=[TOPOLOGY, NVIDIA_SMI, PCI_DEVICES])
@@ -63,17 +64,15 @@ def _short_of_switch(matrix: Topology, gpus: list[str], wanted: int) -> list[Res
     blamed = {gpu: next(pair for pair in short if gpu in pair) for gpu in cut_off}
     blamed |= {" to ".join(pair): pair for pair in short if not set(pair) & set(cut_off)}
     return [
-        fail(
+        _REPORT.fail(
+            "short-path",
             f"the path to {'the other GPUs' if subject in cut_off else 'a peer'} is not NV{wanted}",
-            code="short-path",
-            action=Action.INSPECT_HARDWARE,
+            "Collectives slow down or fall back to PCIe. Read `nvidia-smi nvlink -s` and Fabric Manager's log, "
+            "and reboot the drained node. If that does not help, send the vendor the output of "
+            "`sudo nvidia-bug-report.sh`.",
             subject=subject,
             observed=matrix.paths[one][other],
             expected=f"NV{wanted}",
-            advice="Collectives slow down or fall back to PCIe. Read `nvidia-smi nvlink -s` and Fabric Manager's log, "
-            "and reboot the drained node. If that does not help, send the vendor the output of "
-            "`sudo nvidia-bug-report.sh`.",
-            command=_SHOW,
             explains=("dcgm.diag",),
         )
         for subject, (one, other) in blamed.items()
@@ -84,15 +83,13 @@ def _short_of_mesh(matrix: Topology, gpus: list[str], models: Mapping[str, str])
     totals = matrix.totals(gpus)
     most = {gpu: max(totals[other] for other in gpus if models.get(other) == models.get(gpu)) for gpu in gpus}
     return [
-        warn(
+        _REPORT.warn(
+            "fewer-links",
             "fewer NVLinks to its peers than the other GPUs have",
-            code="fewer-links",
-            action=Action.INSPECT_HARDWARE,
+            "Unless the machine is built that way, a link is down or an NVLink bridge is loose.",
             subject=gpu,
             observed=total,
             expected=most[gpu],
-            advice="Unless the machine is built that way, a link is down or an NVLink bridge is loose.",
-            command=_SHOW,
         )
         for gpu, total in totals.items()
         if total < most[gpu]
@@ -104,13 +101,11 @@ def _far_from_hcas(node: NodeView, matrix: Topology, gpus: list[str]) -> Outcome
     by_design = matrix.nics and node.profile["compute_ports"] and node.profile["gpu_pcie_width"]
     if by_design or 2 * len(far) < len(gpus):
         for gpu in far:
-            yield warn(
+            yield _REPORT.warn(
+                "no-near-hca",
                 "no HCA on its PCIe switch",
-                code="no-near-hca",
-                action=Action.INSPECT_HARDWARE,
+                "This GPU's network traffic crosses the CPU, which slows every multi-node job. Its HCA has "
+                "probably dropped off the bus: compare `lspci -d 15b3:` with a good node, and power-cycle.",
                 subject=gpu,
                 expected="PIX or PXB",
-                advice="This GPU's network traffic crosses the CPU, which slows every multi-node job. Its HCA has "
-                "probably dropped off the bus: compare `lspci -d 15b3:` with a good node, and power-cycle.",
-                command=_SHOW,
             )
