@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from rackvet.config.plugins import load_checks
 from rackvet.config.selection import Selection
 from rackvet.config.settings import Settings, load_settings
 from rackvet.engine.build_run import new_run
@@ -110,9 +111,8 @@ def test_each_fault_of_a_rack_is_one_finding(rack, fault):
 
 
 def test_each_fault_names_a_check():
-    needs_a_scheduler = {"slurm.node", "k8s.node"}
-    needs_a_history = {check for check in AUDITED if check.startswith("trend.")}
-    assert AUDITED - needs_a_scheduler - needs_a_history <= {fault.check for fault in FAULTS}
+    """A check need not have a fault, but a fault that names no check would never be planted here."""
+    assert {fault.check for fault in known_faults().values()} <= load_checks(None).keys()
 
 
 @pytest.mark.slow
