@@ -67,7 +67,7 @@ def _judge_rate(node: NodeView, what: str, count: Callable[[Gpu], int | None], p
             )
     yield Remember({"boot_id": node.boot_id, "gpus": readings})
     compared = any(len(kept) > 1 for kept in readings.values())
-    yield ok(f"{what} are not mounting") if compared else skip("baseline recorded; a rate needs a second run")
+    yield ok(f"{what} are not mounting") if compared else skip("a rate needs an earlier run to compare with")
 
 
 @gpu_check("gpu.pcie_replays", measure=lambda gpu: {"pcie_replays": gpu.pcie.replays})

@@ -59,5 +59,5 @@ def hardware_changes(node: NodeView) -> Outcomes:
     if compared:
         yield ok("no serial or firmware has changed")
     else:
-        yield skip("baseline recorded; a change needs a second run" if parts else "the node has no GPU or RDMA adapter")
+        yield skip("a change needs an earlier run to compare with" if parts else "the node has no GPU or RDMA adapter")
     node.read(IB_SYSFS)

@@ -19,7 +19,7 @@ def last_of(*runs):
 
 
 def test_the_first_run_records_a_baseline():
-    assert last_of({}).summary.startswith("baseline recorded")
+    assert last_of({}).summary.startswith("a change needs an earlier run")
     assert last_of({}, {}).status == "pass"
 
 

@@ -48,7 +48,7 @@ def import_nhc(path: Path) -> Imported:
     if not body:
         raise ConfigError("\n".join([*remarks, f"{path}: no line carries over; NHC's lines read `target || check`"]))
     head = [
-        f"# Imported from {plain(path.name)}. Review it before use. Add `extends: audit` to run the audit too.",
+        f"# Imported from {plain(path.name)}. Review it before use. Add `extends: preflight` for rackvet's checks.",
         "schema: 1",
         "name: nhc",
         "checks:",
