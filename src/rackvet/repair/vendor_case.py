@@ -11,7 +11,7 @@ from rackvet.model.errors import ConfigError
 from rackvet.model.journal import Deed
 from rackvet.model.nodeset import fold, natural_key
 from rackvet.model.parts import Component, Measure
-from rackvet.model.recording import Recording
+from rackvet.model.recording import NodeRecord, Recording
 from rackvet.model.result import Result, Status
 from rackvet.repair.rules import action_of, rules
 from rackvet.report.digests import legible
@@ -130,7 +130,12 @@ def _evidence(recording: Recording, results: Sequence[Result], parts: Sequence[C
         failing = [part for result in results if result.check == check and (part := _part_of(result, parts))]
         outputs = {key: "\n".join(legible(key, e)[1]) for key, e in record.evidence.items()}
         evidence = {key: replace(e, stdout=excerpt(outputs[key], failing, parts)) for key, e in record.evidence.items()}
-        yield explain(replace(recording, record={node: replace(record, evidence=evidence)}.__getitem__), node, check)
+        yield explain(_with_record(recording, node, replace(record, evidence=evidence)), node, check)
+
+
+def _with_record(recording: Recording, node: str, record: NodeRecord) -> Recording:
+    """The others stay, since a healthy node shows which lines are odd."""
+    return replace(recording, record=lambda name: record if name == node else recording.record(name))
 
 
 def _part_of(result: Result, parts: Sequence[Component]) -> Component | None:
