@@ -287,7 +287,7 @@ def test_the_certificate_claims_only_what_is_so(opened):
     ]
     assert "SKIP gpu.burn gpu_burn is not installed" in page.text("[data-node=dgx03]")
     assert page.texts(".skipped") == ["ib.ports: no InfiniBand"]
-    assert page.text("[data-node=dgx01] .limit") == "661.3 set by its peers"
+    assert page.text("[data-node=dgx01] .limit") == "661.3 set by its peers, over the floor of 500.0"
     assert "the higher of those two limits counts" in page.text("[data-node=dgx01]")
     assert "system serial SYS-dgx01" in page.text("[data-node=dgx01]")
     assert opened("certificate", "#sheet=dgx02").each("#certificate [open]", "part.dataset.node") == ["dgx02"]

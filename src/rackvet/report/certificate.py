@@ -68,7 +68,7 @@ def limit_of(figures: Sequence[Figure]) -> tuple[float | None, str]:
         return floor, "the floor; the peers' limit was not stored"
     least = max(figure["least"] for figure in figures)
     if least > (floor or 0):
-        return least, "set by its peers"
+        return least, "set by its peers" + (f", over the floor of {floor:,.1f}" if floor else "")
     return floor, "the floor" if floor else "nothing: it has no floor, and no peers to hold it to"
 
 

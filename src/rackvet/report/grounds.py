@@ -4,12 +4,14 @@ A check does not say which lines it read. A line is marked if no healthy node or
 what the result says: the observed value, and the numbers and words of the summary.
 """
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from rackvet.model.parts import Component
 from rackvet.model.probe import Evidence
 from rackvet.model.recording import Recording
 from rackvet.model.result import Result, Status
@@ -49,8 +51,8 @@ class Output:
             ends = []  # they could be taken for the failing part's
         kept = sorted(list(dict.fromkeys((*sorted(self.marked), *sorted(near), *ends)))[:most])
         for before, at in zip([-1, *kept], [*kept, len(self.lines)], strict=True):
-            if gap := sum(bool(line.strip()) for line in self.lines[before + 1 : at]):
-                others = " about other parts" if set(self.about[before + 1 : at]) == {About.THEIRS} else ""
+            if gap := at - before - 1 - self.lines[before + 1 : at].count(""):
+                others = " about other parts" * (self.about[before + 1 : at].count(About.THEIRS) >= gap)
                 yield "gap", f"({gap:,} line{'s' * (gap > 1)}{others} left out)"
             if at < len(self.lines):
                 yield "marked" if at in self.marked else "line", self.lines[at]
@@ -80,12 +82,7 @@ class Grounds:
         outputs = []
         for key, evidence in self._evidence(node, check):
             source, lines = legible(key, evidence)
-            filled = [line for line in lines if line.strip()]
-            sorted_out = iter(sort_out(filled, parts))
-            about = [About.NEITHER]
-            for line in lines:
-                about.append(next(sorted_out) if line.strip() else about[-1])
-            outputs.append(Output(key, evidence, source, lines, about[1:], bool(parts)))
+            outputs.append(Output(key, evidence, source, lines, _about(lines, parts), bool(parts)))
         odd = [self._odd_lines(output, check) for output in outputs] if problems else []
         for result in problems[:_MOST_MARKS]:
             _mark(outputs, odd, result)
@@ -104,10 +101,23 @@ class Grounds:
         if healthy and (healthy, output.key) not in self._usual_lines:
             evidence = self._record(healthy).evidence.get(output.key)
             self._usual_lines[healthy, output.key] = set(legible(output.key, evidence)[1] if evidence else ())
-        places = list(enumerate(zip(output.lines, output.about, strict=True)))
-        theirs = {line for _, (line, about) in places if about is About.THEIRS}
+        last = dict(zip(output.lines, itertools.count()))
+        theirs = set()
+        if output.is_for_parts:
+            theirs = {line for line, about in zip(output.lines, output.about, strict=True) if about is About.THEIRS}
         usual = self._usual_lines.get((healthy or "", output.key), set())
-        return sorted({line: at for at, (line, _) in places if line not in theirs and line not in usual}.values())
+        return sorted(last[line] for line in last.keys() - theirs - usual)
+
+
+def _about(lines: Sequence[str], parts: Sequence[Component]) -> list[About]:
+    """A blank line goes with the line before it."""
+    if not parts:
+        return [About.NEITHER] * len(lines)
+    sorted_out = iter(sort_out([line for line in lines if line.strip()], parts))
+    about = [About.NEITHER]
+    for line in lines:
+        about.append(next(sorted_out) if line.strip() else about[-1])
+    return about[1:]
 
 
 def _mark(outputs: Sequence[Output], odd: Sequence[Sequence[int]], result: Result) -> None:
