@@ -117,6 +117,8 @@ TABLE = [
     ("ibstat/h100-some-down-1.txt", ROCE, "fail; ib.ports check-fabric mlx5_5, mlx5_11"),
     ("ibstat/h100-*", Inspect("ib-sysfs", "--profile", "dgx-h100"), "pass"),
     ("ibstat*/*", PORTS, "pass"),
+    ("ibv_devinfo/*-ethernet-only.txt", PORTS, "unknown"),
+    ("ibv_devinfo/*", PORTS, "unknown; ib.ports fix-config mlx5_0"),  # it gives no rate
     ("ipmitool/sdr-*-drive-states.txt", SDR, "warn; bmc.sensors inspect-hardware HDD1, HDD2, HDD5, HDD6"),
     ("ipmitool/sdr-*", SDR, "pass"),
     ("ipmitool/sensor-*-ok.txt", SDR, "pass"),
@@ -218,7 +220,7 @@ TABLE = [
     ),
 ]
 NOT_READ = {
-    "no probe runs this command": "dcgmi-other/* fabric-manager/* ibdev2netdev/* ibv_devinfo/* lsmod/* perfquery/*",
+    "no probe runs this command": "dcgmi-other/* fabric-manager/* ibdev2netdev/* lsmod/* perfquery/*",
     "the probe runs it with other options": "ipmitool/* nvidia-smi-csv/* nvidia-smi-misc/*",
     "only the node's script reads it": "versions/nvcc-*",
     "one resource, which the BMC tests put into a tree": "redfish/supermicro-power.json redfish/error-403-*",
