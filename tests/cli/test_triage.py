@@ -34,6 +34,12 @@ def site():
         yield running.cluster
 
 
+@pytest.fixture(autouse=True)
+def _own_history(tmp_path, monkeypatch):
+    """A triage reads the history, so one test's faults would be the next one's suspects."""
+    monkeypatch.setenv("RACKVET_STATE_DIR", str(tmp_path / "state"))
+
+
 @contextmanager
 def planted(cluster, *faults):
     for node, fault in faults:
