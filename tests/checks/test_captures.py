@@ -247,6 +247,7 @@ def test_a_capture_reads_as_its_manifest_says(tmp_path, row):
     assert found == dict.fromkeys(found, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted({read.probe for _, read, _ in TABLE if isinstance(read, Inspect)}))
 def test_the_output_of_any_other_command_is_refused_with_the_one_that_is_wanted(name):
     steps = (

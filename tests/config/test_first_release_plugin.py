@@ -1,7 +1,11 @@
 """A plugin and a runbook as they were written for the first release, with positional arguments and no codes."""
 
+import pytest
+
 from tests.support.commands import rackvet
 from tests.support.offline import write
+
+pytestmark = pytest.mark.slow
 
 PLUGIN = """
 from rackvet.api import *

@@ -154,10 +154,12 @@ def test_a_missing_inventory_is_named(tmp_path, refusal):
     assert "hosts.ini does not exist" in refusal(read_inventory, tmp_path / "hosts.ini")
 
 
+@pytest.mark.slow
 def test_a_failing_script_is_quoted(write, refusal):
     assert "the CMDB is down" in refusal(read_inventory, script(write, "echo the CMDB is down >&2; exit 1"))
 
 
+@pytest.mark.slow
 def test_an_interrupt_ends_the_script_too(write, monkeypatch, tmp_path):
     pid_file = tmp_path / "pid"
 

@@ -288,6 +288,7 @@ def test_a_bad_var_is_refused(load, refusal):
     assert "write a list as [a, b]" in refusal(load, "extends: base.yml", names="[a")
 
 
+@pytest.mark.slow
 def test_lint_reports_every_file_and_exits_2(cli, write):
     write("bad.yml", "checks:\n- use: node.reachabel")
     done = cli("lint", "bad.yml", "gone.yml", "audit")

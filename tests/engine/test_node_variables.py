@@ -40,6 +40,7 @@ def test_a_groups_variables_reach_only_its_nodes_in_the_run_and_in_its_replay(ru
     assert "echo b" in rackvet("explain", "last", "n2", "other").out
 
 
+@pytest.mark.slow
 def test_a_run_of_some_checks_is_replayed_with_a_groups_variables(run):
     assert failures(run('rackvet_vars={"want": "b"}', "--only", "same")) == [("n2", "same")]
     assert failures(rackvet("replay", "last", "--format", "json")) == [("n2", "same")]

@@ -34,6 +34,7 @@ def shown(recording, check, kind):
     return [text.strip() for excerpt in excerpts for found, text in excerpt if found == kind]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "check", "marked"),
     [

@@ -38,6 +38,7 @@ def test_markdown(crash):
     assert text.endswith("`--exclude=dgx03`\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format_name", ["text", "markdown", "html"])
 def test_with_no_suspect_it_points_to_the_application(format_name):
     text = rendered(Case().recording(), format_name)

@@ -135,6 +135,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lines", "expected"), KINDS.values(), ids=KINDS)
 def test_each_kind_of_ending(tmp_path, lines, expected):
     assert answer(written(tmp_path / "job.out", lines)) == expected
@@ -183,6 +184,7 @@ def test_secrets_and_control_codes_stay_out_of_the_report():
     assert recording.run.ending["cause"] == "application"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "error",
     [

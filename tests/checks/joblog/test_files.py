@@ -116,12 +116,14 @@ def test_a_file_that_cannot_be_read_is_refused_with_the_cause(tmp_path, content,
     assert (done.code, message in done.err) == (2, True), done.err
 
 
+@pytest.mark.slow
 def test_a_flood_of_one_error_hides_no_other():
     flood = "".join(f"[rank{n}]: ERROR: request {n} was refused\n" for n in range(20000))
     found = reading(f"{flood}2: {ECC}\n{exited(3)}\n".encode())
     assert [one.host for one in found.accused] == ["dgx03"]
 
 
+@pytest.mark.slow
 def test_damaged_files_give_no_traceback_and_no_false_pass():
     random = Random(16)
     samples = ["\n".join(lines[-45:]).encode() for lines, _ in KINDS.values() if lines]

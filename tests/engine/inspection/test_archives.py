@@ -97,6 +97,7 @@ def test_a_cut_archive_gives_what_it_holds_and_cannot_pass(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_a_bomb_and_deep_nesting_are_refused(tmp_path):
     nested = XID.encode()
     for _ in range(6):

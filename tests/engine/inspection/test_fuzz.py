@@ -49,6 +49,7 @@ def judged(folder, texts):
     return [[result for result in results if result["node"] == f"n{number}"] for number in range(len(texts))]
 
 
+@pytest.mark.slow
 def test_no_check_passes_while_its_fault_is_shown(tmp_path):
     random = Random(1)
     cases = [(cut, fault, check) for text, fault, check in FAULTY for _ in range(15) for cut in damaged(text, random)]
@@ -59,6 +60,7 @@ def test_no_check_passes_while_its_fault_is_shown(tmp_path):
         assert not (fault in text and [s for s in passed if not s.endswith("in the part shown")]), text
 
 
+@pytest.mark.slow
 def test_no_cut_makes_a_healthy_node_unfit(tmp_path):
     random = Random(2)
     texts = [cut for text in (QUERY, TABLE, ROWS) for _ in range(20) for cut in damaged(text, random)]
@@ -66,6 +68,7 @@ def test_no_cut_makes_a_healthy_node_unfit(tmp_path):
         assert not [result for result in results if result["status"] in ("warn", "fail")], text
 
 
+@pytest.mark.slow
 def test_noise_breaks_nothing(tmp_path):
     random = Random(3)
     texts = [scrambled(text, random) for text, _, _ in FAULTY for _ in range(25)]

@@ -56,6 +56,7 @@ def test_several_commands_in_a_ticket(tmp_path):
     assert [row["what"] for row in report["unrecognised"]] == ["the output of `uptime`"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "options", "expected"),
     [
@@ -180,6 +181,7 @@ def test_a_file_that_is_not_recognised_keeps_the_rest_from_passing_in_every_form
         assert all(words in text for words in ("Not recognised", "110 GB/s", "Not settled"))
 
 
+@pytest.mark.slow
 def test_a_job_log_gets_the_answer_of_triage_and_hides_no_other_fault(tmp_path):
     log = DATA / "h200" / "job-bad-index.log"
     triage, alone = (rackvet(*command, log, "--format", "json") for command in (("triage", "--log"), ("inspect",)))
