@@ -136,6 +136,8 @@ def parse_report(evidence: Evidence) -> Report:
         if line.startswith('{"stage"') and line.endswith("}"):
             record = json.loads(line)
             stages[record["stage"].replace("-", "_")].append(record)
+    for records in stages.values():  # each GPU has its own process, so their lines arrive in any order
+        records.sort(key=lambda record: record.get("gpu", 0))
     if len(stages["begin"]) != 1:
         said = "".join(f": {line[:160]}" for line in evidence.stderr.strip().splitlines()[-1:])
         raise Blind(
