@@ -70,6 +70,7 @@ def healthy(tmp_path_factory):
     return second_run(Cluster.create(tmp_path_factory.mktemp("healthy"), 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("profile", MODELS)
 def test_a_healthy_node_passes_all_that_applies(tmp_path, profile):
     not_passed = {result.check: result.status for result in audit(tmp_path, profile=profile) if result.status != "pass"}

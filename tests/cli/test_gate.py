@@ -154,6 +154,7 @@ def test_a_slow_check_is_no_failure_and_hides_none(tmp_path):
     assert "slow" not in done.out
 
 
+@pytest.mark.slow
 def test_settings_that_never_arrive_spend_the_budget(tmp_path):
     os.mkfifo(tmp_path / "config.yml")
     done = installed("gate", "--budget=1s", "--config", tmp_path / "config.yml")

@@ -63,6 +63,7 @@ def test_a_brief_run_minds_a_hold_but_leaves_none(leases_of, node, tmp_path):
     assert load(brief, node) == "not run: another intrusive test holds the node"
 
 
+@pytest.mark.slow
 def test_the_hold_of_a_controller_that_died_ends_by_itself(leases_of, node, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(node_lease, "LEASE_SECONDS", -int(LOAD.timeout) - 30)

@@ -77,6 +77,7 @@ VERDICTS = {  # what that release gave
 }
 
 
+@pytest.mark.slow
 def test_they_give_the_verdicts_that_they_gave(tmp_path, monkeypatch):
     monkeypatch.setenv("RACKVET_STATE_DIR", str(tmp_path / "state"))
     monkeypatch.setenv("RACKVET_CONFIG", write(tmp_path / "config.yml", "plugins: site\ninventory: hosts.ini"))

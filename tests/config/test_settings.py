@@ -71,6 +71,7 @@ def test_a_near_miss_is_not_quietly_ignored(refusal, written, words):
     assert words in refusal(open_runbook, "audit", Settings(**written), {})
 
 
+@pytest.mark.slow
 def test_one_shipped_runbook_s_variables_are_no_near_miss_for_another():
     known = [open_runbook(name, Settings(), {}).document["vars"] for name in shipped_runbooks()]
     site = Settings(vars={"scratch": "/raid"})

@@ -9,6 +9,7 @@ def repair(*options):
     return rackvet("repair", "last", "--apply", *options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "action"), [("slurm", "inspect-hardware"), ("none", "replace-hardware")])
 def test_a_node_that_waits_for_a_technician_is_not_switched_on(make_site, kind, action):
     site = make_site(1, kind)
@@ -25,6 +26,7 @@ def test_a_node_that_waits_for_a_technician_is_not_switched_on(make_site, kind, 
     assert repair("--allow", "power-cycle", "--take-over").code == 0
 
 
+@pytest.mark.slow
 def test_the_repair_of_another_fault_does_not_resume_an_escalated_node(site, scheduler):
     for _ in range(3):
         site.audit("dgx01")

@@ -56,6 +56,7 @@ def test_busy_nodes_go_last_and_keep_their_jobs(site, scheduler, maintain):
     assert (maintain("--apply").code, played(site)[3:], scheduler.drained) == (0, ["dgx01"], {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["fail", "unknown", "error"])
 @pytest.mark.parametrize("kind", ["slurm", "none"])
 def test_a_broken_canary_stops_the_rollout_each_time_until_it_is_mended(
@@ -128,6 +129,7 @@ def test_a_node_that_was_resumed_as_it_was_killed_is_not_played_again(site, sche
     assert (maintain("--apply").code, played(site)) == (0, site.names)
 
 
+@pytest.mark.slow
 def test_a_finished_rollout_is_repeated_only_when_asked_or_changed(site, scheduler, maintain):
     counts = []
     for more in ([], [], ["--again"], ["-e", "driver=580"]):

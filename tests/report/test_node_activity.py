@@ -30,6 +30,7 @@ def test_a_report_says_what_each_node_was_doing(format_name):
     assert "--exclude=dgx[03,05]" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format_name", FOR_PEOPLE)
 def test_a_scheduler_s_words_stay_text(format_name):
     state = replace(DRAINED, reason=HOSTILE, by=HOSTILE)

@@ -180,6 +180,7 @@ def test_a_message_is_bounded_and_says_what_it_left_out():
     assert len(json.dumps(message)) < 100_000
 
 
+@pytest.mark.slow
 def test_run_notifies_and_keeps_its_exit_code_and_its_run(web, tmp_path):
     (tmp_path / "config.yml").write_text(f"webhooks: ['{web.url('a')}']")
     (tmp_path / "flag.yml").write_text(f"schema: 1\nname: flag\nchecks: [{{id: flag, run: test -e {tmp_path}/flag}}]")

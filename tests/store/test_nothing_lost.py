@@ -128,6 +128,7 @@ def test_a_damaged_notification_does_not_hold_up_the_others(tmp_path):
     assert waiting_messages(database, "hook") == {2: {"title": "second"}}
 
 
+@pytest.mark.slow
 def test_a_silence_covers_its_part_even_when_lost_but_not_the_replacement(site):
     site.run(part="broken A")
     rackvet(*SILENCE)

@@ -26,6 +26,7 @@ def rows(node):
 CHECKS = "[{use: site.rows}, {use: trend.errors}]"
 
 
+@pytest.mark.slow
 def test_a_run_warns_of_a_gpu_that_moved_and_its_replay_needs_no_history(site, monkeypatch):
     write(site.folder / "plugins" / "rows.py", PLUGIN)
     for days, rows in enumerate(["A=0 B=0 C=0", "A=1 B=0 C=0", "A=2 B=0 C=0"]):

@@ -66,6 +66,7 @@ def test_no_device_is_not_an_empty_log():
     assert only(judged(events, evidence)).status == "skip"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("check", "path"), FAULTY)
 @given(share=st.floats(0, 1), random=st.integers().map(Random))
 def test_cut_or_scrambled_output_never_passes(check, path, share, random):

@@ -167,6 +167,7 @@ def test_an_html_error_page_is_a_refused_login(serve, tree):
     assert (result.status, result.summary) == ("unknown", "the BMC refused the login")
 
 
+@pytest.mark.slow
 def test_requests_are_capped(serve, tree):
     for number in range(1000):
         tree[CHASSIS]["Members"].append(tree.add(f"{CHASSIS}/Card{number}", ChassisType="Card"))

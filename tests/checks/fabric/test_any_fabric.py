@@ -57,6 +57,7 @@ def blamed(run):
     return {(result.short_code, result.subject) for result in run.results if result.status.is_problem}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", SIZES)
 def test_each_fault_is_named_and_nothing_else(size):
     for seed in range(3 if size < 100 else 1):

@@ -23,6 +23,7 @@ def audit(sim, files=(), without=(), **params):
     return judge(rdma, collect(rdma, sim, **params), **params)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("profile", MODELS)
 def test_a_healthy_node_passes(sim_node, profile):
     assert statuses(audit(sim_node(profile=profile))) == {"pass"}

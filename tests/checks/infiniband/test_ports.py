@@ -30,6 +30,7 @@ def blamed(results):
     return [(result.node, result.status.value, result.subject) for result in results if result.status.is_problem]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("profile", MODELS)
 def test_a_healthy_node_passes(sim_node, profile):
     result = only(judge(ports, collect(ports, sim_node(profile=profile))))

@@ -63,6 +63,7 @@ def test_warnings_around_a_reply_are_ignored():
     assert statuses(judge(subnet_manager, node("a", f"{warning} {master(1)}\n{warning}"))) == {"pass"}
 
 
+@pytest.mark.slow
 def test_a_dead_manager_is_one_finding_and_blames_no_node(tmp_path):
     cluster = Cluster.create(tmp_path, 3)
     for name in cluster.names:

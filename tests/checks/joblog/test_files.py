@@ -47,6 +47,7 @@ def reading(*blocks):
     return read_digest(probe.parse(Evidence("", probe.digest([GivenFile("rank0", iter(blocks))]))), None, {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", CAPTURES)
 def test_a_capture_reads_as_its_manifest_says(path):
     ranks = rackvet("triage", "--log", capture_path(path), "--format", "json").json["ending"]["ranks"]
@@ -98,6 +99,7 @@ def test_a_log_as_people_save_it(tmp_path, saved):
     assert answer(tmp_path / "log") == "node dgx03"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "message"),
     [

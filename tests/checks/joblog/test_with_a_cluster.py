@@ -29,6 +29,7 @@ def outcome(case, job=FAILED):
     return report["ending"]["cause"], named, case.recording(job).run.exit_code()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("lines", "expected"),
     [
@@ -50,6 +51,7 @@ def test_the_output_alone_gives_nothing_to_act_on():
     assert (run.statuses["dgx02"].value, own_problems(run, "dgx02")) == ("fail", [])
 
 
+@pytest.mark.slow
 def test_a_fault_on_a_node_clears_the_user():
     assert outcome(with_output([KEY_ERROR], incident("xid-79"))) == ("node", ["dgx02"], 1)
 
@@ -62,6 +64,7 @@ def test_a_job_at_work_has_outlived_its_errors():
     assert outcome(with_output([f"dgx02: {ECC}"], has_ended=False), job_of()) == ("none", [], 0)
 
 
+@pytest.mark.slow
 def test_a_requeued_job_is_judged_by_the_attempt_that_failed():
     job = replace(job_of(state="REQUEUED", ended=200), restarts=1, is_earlier_attempt=True)
     first = [*start(), *steps(), f"[rank19]: {ECC}", cancelled(" DUE TO JOB REQUEUE")]

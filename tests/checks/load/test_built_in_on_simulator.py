@@ -127,6 +127,7 @@ def test_figures_of_two_engines_are_no_peers():
     assert [(row["engine"], row["status"]) for row in exhibit.rows][-1] == ("b", "pass")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("described", "status", "words"),
     [

@@ -37,6 +37,7 @@ def test_a_busy_node_is_not_loaded(sim_node):
     assert "the node is in use" in result(burn, sim_node("gpu-leftover")).summary
 
 
+@pytest.mark.slow
 def test_mig_and_missing_tools_are_skips(sim_node):
     assert "MIG" in result(all_reduce, sim_node("mig-left-on")).summary
     missing = result(bandwidth, sim_node(), tool="/no such/nvbandwidth")
@@ -44,6 +45,7 @@ def test_mig_and_missing_tools_are_skips(sim_node):
     assert missing.summary.startswith("/no such/nvbandwidth was not found; build")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("check", [all_reduce, bandwidth, burn], ids=lambda check: check.name)
 def test_a_stray_line_anywhere_changes_no_verdict(sim_node, check):
     node, key = collect(check, sim_node("slow-gpu", "slow-host-copy")), step(check).probes[0].key

@@ -61,6 +61,7 @@ def test_healthy_gpus_pass_and_are_measured(healthy):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "code", "observed"),
     [
@@ -175,6 +176,7 @@ def test_a_hang_that_is_no_one_gpus_fails_the_node(results, call, summary):
     assert (told(result), result.summary) == (("fail", "hangs", None), summary)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("described", "code"),
     [
@@ -242,6 +244,7 @@ def test_a_soak_that_is_asked_for_has_to_be_there(healthy):
     assert only(judge(selftest, view({"gpu-selftest:60s": healthy}), duration=60)).short_code == "unfinished"
 
 
+@pytest.mark.slow
 def test_gpus_with_no_way_to_each_other_fail_only_where_there_should_be_nvlink(results):
     assert statuses(results(description(every={"peer": 0}))) == {"pass"}
     assert told(only(results(description(own={2: {"peer": 0}}), profile="dgx-h100"))) == ("fail", "no-work", "GPU 2")

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.pastes import inspected, problems
 
+pytestmark = pytest.mark.slow
+
 LOST = "NVRM: Xid (PCI:0000:5c:00): 79, pid=1, GPU has fallen off the bus."
 NO_SPARE_ROW = "NVRM: Xid (PCI:0000:5c:00): 64, pid=1, Row Remapper Error"
 APPLICATION = "NVRM: Xid (PCI:0000:5c:00): 13, pid=1, Graphics Exception"

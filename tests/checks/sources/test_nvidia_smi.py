@@ -164,6 +164,7 @@ def second_run(first, second):
     return [result for check, node in views.items() for result in judge(check, node) if result.status.is_problem]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("profile", MODELS)
 def test_a_healthy_simulated_node_has_no_problem(sim_node, profile):
     node = everything_on(sim_node(profile=profile))

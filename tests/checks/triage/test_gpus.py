@@ -7,6 +7,7 @@ from tests.support.required import capture
 from tests.support.triage import GARBAGE, HUNG, MISSING, Case, incident, job_of, kinds, problems, suspects
 
 
+@pytest.mark.slow
 def test_a_healthy_job_has_no_finding():
     report = Case().report()
     assert (report["verdict"], report["findings"], report["suspects"], report["exclude"]) == ("pass", [], [], None)

@@ -20,6 +20,7 @@ def ended():
     return Case(has_ended=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("skewed", ["dgx01", "dgx03"])
 @pytest.mark.parametrize("seconds", [90, -90])
 def test_a_wrong_clock_does_not_change_which_fault_came_first(skewed, seconds):

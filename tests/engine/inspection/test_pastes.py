@@ -36,6 +36,7 @@ def test_the_text_gives_the_record_of_the_xml():
     assert view({"nvidia-smi": re.sub(r"(?m)^ +", "", QUERY)}).read(NVIDIA_SMI) == text
 
 
+@pytest.mark.slow
 def test_text_and_xml_give_the_same_verdicts_and_the_table_claims_less():
     text, xml, table = (inspected(DATA / "h200" / f"nvidia-smi{end}") for end in ("-q.txt", "-q-x.xml", "-busy.txt"))
     assert [(r["check"], r["status"]) for r in text["results"]] == [(r["check"], r["status"]) for r in xml["results"]]
@@ -172,6 +173,7 @@ def test_a_node_that_did_not_answer_is_unknown(tmp_path):
     assert statuses == {"dgx01": "pass", "dgx02": "unknown"}
 
 
+@pytest.mark.slow
 def test_a_file_that_is_not_recognised_keeps_the_rest_from_passing_in_every_format(tmp_path):
     (tmp_path / "notes").write_text("<b>it broke</b>\n")
     pages = [tmp_path / f"out.{extension}" for extension in ("html", "md", "xml", "csv", "prom")]
@@ -190,12 +192,14 @@ def test_a_job_log_gets_the_answer_of_triage_and_hides_no_other_fault(tmp_path):
     assert (both["ending"]["cause"], GPU_2 in problems(both)) == ("application", True)
 
 
+@pytest.mark.slow
 def test_an_adapter_that_ibstat_could_not_read_keeps_an_excerpt_from_passing(tmp_path):
     panic = "ibpanic: [4711] main: stat of IB device 'mlx5_8' failed: No such file or directory\n"
     assert pasted(tmp_path, f"...\n{IBSTAT}")["verdict"] == "pass"
     assert pasted(tmp_path, f"...\n{IBSTAT}{panic}")["verdict"] == "unknown"
 
 
+@pytest.mark.slow
 def test_ibv_devinfo_proves_a_port_down_but_has_no_rate_to_pass_on(tmp_path):
     listing = "hca_id:\tmlx5_0\n\t\tport:\t1\n\t\t\tstate:\t\t{}\n\t\t\tlink_layer:\t\tInfiniBand\n"
     down = pasted(tmp_path, listing.format("PORT_DOWN (1)"), "--profile", "dgx-h100")
