@@ -2,6 +2,8 @@
 
 import pytest
 
+from rackvet.config import selection
+from rackvet.config.inventory import Inventory
 from rackvet.repair.checking import Examiner
 from rackvet.store.database import Database
 from tests.support.commands import rackvet
@@ -150,6 +152,20 @@ def test_a_fault_that_shows_only_beside_peers_is_not_cleared_alone(site, schedul
     assert ("only beside other nodes" in resume().out, resume("-w", "dgx[02-03]").code) == (True, 1)
     site.mend("dgx01")
     assert (resume("-w", "dgx[02-03]").code, scheduler.drained) == (0, {})
+
+
+@pytest.mark.parametrize(("group", "peers", "is_resumed"), [(3, "4-5", False), (3, "2-3", True), (1, "4-5", True)])
+def test_only_peers_with_the_nodes_own_variables_vouch_for_it(make_site, monkeypatch, group, peers, is_resumed):
+    site = make_site(5)
+    scheduler = site.fake_scheduler()
+    hosts = {name: {"rackvet_vars": {"pin": "new"}} if name in site.names[:group] else {} for name in site.names}
+    monkeypatch.setattr(selection, "read_inventory", lambda path: Inventory(hosts))
+    site.plant("dgx01", status="odd")
+    site.audit()
+    rackvet("drain", "last", "--apply")
+    site.mend("dgx01")
+    done = resume("-i", "hosts.ini", "-w", f"dgx0[{peers}]")
+    assert ("only beside other nodes" in done.out, bool(scheduler.drained)) == (not is_resumed, not is_resumed)
 
 
 def test_the_audit_alone_does_not_resume_a_node_that_failed_another_runbook(site, scheduler):

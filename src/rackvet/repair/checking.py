@@ -1,7 +1,7 @@
 """Looking at a node again: whether its fault is still there, and whether it is fit to go back."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +9,7 @@ from pathlib import Path
 from rackvet.collect.ansible import Ansible
 from rackvet.collect.ssh_config import SshConfig
 from rackvet.config.document import Document
+from rackvet.config.inventory import Inventory
 from rackvet.config.selection import Selection, select_nodes
 from rackvet.config.settings import Settings
 from rackvet.engine.audit import run_plan
@@ -16,6 +17,7 @@ from rackvet.engine.plan import Plan, make_plan, open_runbook
 from rackvet.model.choices import Choices
 from rackvet.model.errors import ConfigError
 from rackvet.model.journal import Fault
+from rackvet.model.node import Node
 from rackvet.model.nodeset import expand, fold
 from rackvet.model.probe import IDENTITY, LOGIN, Blind
 from rackvet.model.recording import Recording
@@ -71,7 +73,7 @@ class Examiner:
         node = self.nodes[candidate.node]
         whole = make_plan(self.runbook, [node], self.inventory, Choices(), self._settings)
         lacking = "it was also drained for this check of another runbook; use `rackvet resume --runbook`"
-        found = obstacles(run, self.runbook, candidate.node, faults) + [
+        found = obstacles(run, self.runbook, candidate.node, faults, alike=self._alike(candidate.node)) + [
             Result(Status.UNKNOWN, lacking, node=candidate.node, check=check)
             for check in unchecked(whole.steps_for(node), earlier)
         ]
@@ -99,11 +101,18 @@ class Examiner:
         if not any(fault.by_peers for fault in faults) or any(self.steps[check].is_intrusive for check in checks):
             return []
         blamed = {result.node for result in run.results if result.status.is_problem and result.check in checks}
-        alike = [node for node, profile in run.profiles.items() if profile == run.profiles[candidate.node]]
-        peers = [node for node in alike if node not in blamed and node != candidate.node]
-        cohort = self.nodes[candidate.node].cohort  # software is compared only among nodes with the same variables
-        peers.sort(key=lambda node: (self.nodes[node].cohort != cohort, run.statuses[node].is_problem))
-        return peers[: 2 * _FEWEST_PEERS]
+        same_model = [node for node, profile in run.profiles.items() if profile == run.profiles[candidate.node]]
+        peers = [node for node in same_model if node not in blamed and node != candidate.node]
+        closest = self._alike(candidate.node)
+        labels = self.nodes[candidate.node].labels.items()  # a check may compare only within one, such as a rack
+
+        def distance(node: str) -> tuple[bool, int, bool]:
+            return node not in closest, len(labels - self.nodes[node].labels.items()), run.statuses[node].is_problem
+
+        return sorted(peers, key=distance)[: 2 * _FEWEST_PEERS]
+
+    def _alike(self, node: str) -> set[str]:
+        return alike_nodes(self._recording.run, self.nodes.values(), Inventory(), node)
 
 
 def look_at(plan: Plan, settings: Settings, warn: Callable[[str], None]) -> Recording:
@@ -129,6 +138,7 @@ def obstacles(
     node: str,
     faults: Sequence[Fault],
     is_excused: Callable[[Result], bool] = lambda _: False,
+    alike: Collection[str] = (),
 ) -> list[Result]:
     """What keeps a node out of service, the worst first. A silence excuses nothing here."""
     names = {step.id: step.check.name for step in runbook.steps}
@@ -146,8 +156,8 @@ def obstacles(
     ]
     causes = [result for result in found if id(result) in leads]
     found = sorted(causes or found, key=lambda result: -result.status.rank)
-    summary = f"the fault shows only beside other nodes, and fewer than {_FEWEST_PEERS} were checked with it"
-    alone = sorted({fault.check for fault in faults if not has_peers(run, node, fault)})
+    summary = f"the fault shows only beside other nodes, and fewer than {_FEWEST_PEERS} like it were checked with it"
+    alone = sorted({fault.check for fault in faults if not has_peers(run, node, fault, alike)})
     return found + [Result(Status.UNKNOWN, summary, node=node, check=check) for check in alone]
 
 
@@ -155,9 +165,19 @@ def _is_about(result: Result, node: str) -> bool:
     return node in result.group.nodes if result.group and not result.node else result.node in (node, None)
 
 
-def has_peers(run: Run, node: str, fault: Fault) -> bool:
+def alike_nodes(run: Run, checked: Iterable[Node], inventory: Inventory, node: str) -> set[str]:
+    """Those that the node is compared with, or could be: they have its `rackvet_vars`, and no other profile."""
+    kinds = {other.name: (run.profiles.get(other.name), other.cohort) for other in checked}
+    written = {name: variables.get("rackvet_vars") for name, variables in inventory.hosts.items()}
+    left_out = {name for name in written.keys() - kinds.keys() if written[name] == written.get(node)}
+    return {name for name in kinds if kinds[name] == kinds[node] and name != node} | left_out
+
+
+def has_peers(run: Run, node: str, fault: Fault, alike: Collection[str] = ()) -> bool:
     """Whether the run judged as many other nodes as it takes to see this fault."""
     judged = {r.node for r in run.results if r.check == fault.check and r.status not in (Status.SKIP, Status.UNKNOWN)}
+    if len(alike) >= _FEWEST_PEERS:  # with fewer, no audit could outvote it either
+        judged &= set(alike)
     return not fault.by_peers or len(judged - {node, None}) >= _FEWEST_PEERS
 
 

@@ -10,7 +10,7 @@ from rackvet.model.journal import Deed, Fault
 from rackvet.model.node import Node
 from rackvet.model.nodeset import fold
 from rackvet.model.recording import Recording
-from rackvet.repair.checking import describe, obstacles, unchecked
+from rackvet.repair.checking import alike_nodes, describe, obstacles, unchecked
 from rackvet.repair.drain_ownership import DrainOwnership
 from rackvet.repair.hook_record import sealed_drain
 from rackvet.repair.journal_writer import Journal, Stopped
@@ -105,7 +105,8 @@ def resume(
         raise KeyboardInterrupt
     for node in faults:
         with operation.attending(node):
-            if found := obstacles(run, plan.runbook, node, faults[node]):
+            alike = alike_nodes(run, nodes, plan.inventory, node)
+            if found := obstacles(run, plan.runbook, node, faults[node], alike=alike):
                 raise Stopped(f"{holder.still_held}: {describe(found)}; see `rackvet report {run.id}`")
             holder.release(node, f"it passed {run.runbook}", run.id)
             operation.say(node, f"resumed: it passed {run.runbook} in run {run.id}")
