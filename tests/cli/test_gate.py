@@ -3,6 +3,7 @@ import subprocess
 import sys
 import syslog
 import time
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -14,6 +15,7 @@ from tests.support.offline import write
 from tests.support.required import wait_until
 
 AMPLE = "--budget=2m"
+COPY_VARS = Path(__file__).parents[2] / "examples/maintenance/copy-vars.yml"
 
 
 @pytest.fixture(autouse=True)
@@ -86,6 +88,57 @@ def test_observing_exits_0(gate):
 )
 def test_only_the_jobs_own_gpus_have_to_be_idle(gate, environment, code):
     assert gate("--only=gpu.idle", faults=["gpu-leftover"], **environment)[0] == code
+
+
+@pytest.mark.parametrize(
+    ("options", "environment", "start"),
+    [
+        ([], {}, "pass"),
+        (["--hook=health-check"], {}, "pass"),
+        (["--hook=prolog"], {}, "would fail"),
+        ([], {"KUBERNETES_SERVICE_HOST": "set in every pod"}, "would fail"),
+    ],
+)
+def test_observing_from_cron_takes_no_running_job_for_leftovers(gate, options, environment, start):
+    _, line = gate("--observe", "--only=gpu.idle", "--only=gpu.count", *options, faults=["gpu-leftover"], **environment)
+    assert line.startswith(start)
+
+
+@pytest.mark.parametrize(
+    ("own", "start"),
+    [
+        (None, "fail: pin"),
+        ("", "fail: pin"),
+        ("\ufeffrackvet_vars:\r\n  pin: new\r\n", "pass: "),
+        ("rackvet_vars: {pin: 590.10}", "not checked: "),
+        ("[new]", "not checked: "),
+    ],
+)
+def test_a_nodes_own_variables_win_over_the_settings(tmp_path, own, start):
+    if own is not None:
+        (tmp_path / "own.yml").write_bytes(own.encode())
+    settings = write(tmp_path / "config.yml", "{local_vars: own.yml, vars: {pin: old}}")
+    runbook = write(tmp_path / "site.yml", "checks: [{id: pin, run: echo new, expect: {equals: '{{ pin }}'}}]")
+    done = rackvet("gate", AMPLE, "--config", settings, "--runbook", runbook)
+    assert done.out.startswith(f"rackvet gate: {start}")
+
+
+@pytest.mark.slow
+def test_the_example_playbook_makes_the_gate_agree_with_the_audit(sim_node, tmp_path):
+    own = tmp_path / "etc" / "local_vars.yml"
+    environment = as_local(sim_node("driver-drift"), local_vars=str(own), vars={"driver": "550.54.15"})
+    lines = ["[new]", "n1 ansible_connection=local", "[new:vars]", 'rackvet_vars={"driver": "570.86.15"}']
+    lines += [f"ansible_python_interpreter={sys.executable}", f"ansible_remote_tmp={tmp_path}"]
+    inventory = write(tmp_path / "hosts.ini", "\n".join(lines))
+
+    def gate():
+        with mock.patch.dict(os.environ, environment):
+            return rackvet("gate", AMPLE, "--only=gpu.driver").code
+
+    assert gate() == 1
+    play = [Path(PROGRAM).with_name("ansible-playbook"), "-i", inventory, COPY_VARS, "-e", "ansible_become=false"]
+    subprocess.run([*play, "-e", f"local_vars={own}"], check=True, stdin=subprocess.DEVNULL, capture_output=True)
+    assert gate() == 0
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import os
 import time
 from typing import TYPE_CHECKING
 
@@ -60,9 +61,10 @@ def command(budget: float, hook: str | None, observe: bool, runbook: str, load: 
         from rackvet.engine.gate import check_this_node
         from rackvet.model.deadline import OutOfTime, time_limit
 
+        job_gpus = None if no_jobs else _job_gpus(hook, observe)
         try:
             with time_limit(ends - time.monotonic()):  # a plugin's regular expression would stall keep_gate's timer
-                return check_this_node(runbook, choices, site_settings(), ends, no_jobs=no_jobs, load=load)
+                return check_this_node(runbook, choices, site_settings(), ends, job_gpus, load)
         except OutOfTime:
             raise ConfigError("the budget was spent") from None
 
@@ -74,3 +76,11 @@ def command(budget: float, hook: str | None, observe: bool, runbook: str, load: 
     if hook and not observe:
         return keep_gate(look_and_act, ends + _ACTING_SECONDS, observe=False)
     return keep_gate(look, ends, observe=observe)
+
+
+def _job_gpus(hook: str | None, observe: bool) -> list[int] | None:
+    """None where a job is taken to have the whole node. A health check runs beside jobs, and has no GPU of its own."""
+    if os.environ.keys() & {"SLURMD_NODENAME", "SLURM_JOB_ID"}:
+        return [int(word) for word in os.environ.get("SLURM_JOB_GPUS", "").split(",") if word.isdecimal()]
+    is_on_a_timer = observe and not hook and "KUBERNETES_SERVICE_HOST" not in os.environ  # as from cron
+    return [] if is_on_a_timer or hook == "health-check" else None

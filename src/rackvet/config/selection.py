@@ -1,10 +1,13 @@
 """Which nodes a command is about."""
 
+import os
 import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from rackvet.config.document import read_document
 from rackvet.config.host_vars import make_node
 from rackvet.config.inventory import Inventory, read_inventory
 from rackvet.config.settings import Settings
@@ -33,8 +36,10 @@ def select_nodes(
     path = selection.inventory or (None if selection.local else settings.inventory)
     inventory = read_inventory(path) if path else Inventory()
 
+    defaults = settings.host_vars | (_local_vars(settings.local_vars) if selection.local and not path else {})
+
     def node(name: str) -> Node:
-        return make_node(name, {**settings.host_vars, **inventory.hosts.get(name, {})})
+        return make_node(name, defaults | inventory.hosts.get(name, {}))
 
     if selection.local:
         return inventory, [replace(node(socket.gethostname().partition(".")[0]), local=True)]
@@ -72,6 +77,17 @@ def select_nodes(
             f"the inventory {path} has no node" if empty else "the selection has no node; check -w and -x"
         )
     return inventory, [node(name) for name in sorted(names, key=natural_key)]
+
+
+def _local_vars(path: Path) -> dict[str, Any]:
+    """This machine's copy of its variables in the inventory, which the gate has no time to read."""
+    if not os.path.lexists(path):
+        return {}
+    document = read_document(path)
+    document.refuse_misread(())
+    if not isinstance(document.data or {}, dict):
+        raise document.error((), "the file has to be a mapping of host variables, such as `rackvet_vars`")
+    return document.data or {}
 
 
 def expand_all(nodesets: Sequence[str], groups: Mapping[str, Sequence[str]], cluster: ClusterState | None) -> set[str]:

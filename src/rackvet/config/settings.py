@@ -87,6 +87,7 @@ class Settings(Strict):
     host_vars: Annotated[dict[str, Any], AfterValidator(_files_beside_the_file)] = Field(
         default_factory=dict, repr=False
     )
+    local_vars: SitePath = Path("/etc/rackvet/local_vars.yml")
     transport: Annotated[Literal["ssh", "openssh", "ansible", "srun", "clush"], BeforeValidator(lowered)] = "ssh"
     ssh_config: SitePath | None = None
     scheduler: Annotated[Literal["slurm", "kubernetes", "none"] | None, BeforeValidator(lowered)] = None

@@ -1,6 +1,5 @@
 """Checking this machine alone, in a few seconds, and telling its own definite failures from everything else."""
 
-import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -48,13 +47,15 @@ class Decision:
 
 
 def check_this_node(
-    runbook: str, choices: Choices, settings: Settings, ends: float, *, no_jobs: bool = False, load: str | None = None
+    runbook: str, choices: Choices, settings: Settings, ends: float, job_gpus: list[int] | None, load: str | None
 ) -> Decision:
     """`ends` is on the time.monotonic() clock. Nothing is stored, and no scheduler is asked.
 
-    `load` names the one check that may load the node, once no other has failed.
+    `job_gpus` have to be idle; None leaves that to the runbook. `load` names the one check that may load the node, once
+    no other has failed.
     """
-    settings = settings.model_copy(update={"vars": {**settings.vars, **({} if no_jobs else _job_variables())}})
+    if job_gpus is not None:
+        settings = settings.model_copy(update={"vars": {**settings.vars, "job_gpus": job_gpus}})
     inventory, (node,) = select_nodes(Selection(local=True), settings)
     document = read_document(find_runbook(runbook))
     if load:
@@ -97,13 +98,6 @@ def _memories(plan: Plan) -> dict[str, Any]:
             recalled.load(Database(patience=_GRACE, warn=lambda message: None))
             return recalled.for_checks(plan.nodes[0].name)
     return {}
-
-
-def _job_variables() -> dict[str, list[int]]:
-    """In a hook of Slurm's, other jobs may be running. A health check has no job, and so no GPU of its own."""
-    if not os.environ.keys() & {"SLURMD_NODENAME", "SLURM_JOB_ID"}:
-        return {}
-    return {"job_gpus": [int(word) for word in os.environ.get("SLURM_JOB_GPUS", "").split(",") if word.isdecimal()]}
 
 
 def _suits_the_gate(step: Step, load: str | None) -> bool:
