@@ -115,6 +115,15 @@ def test_a_value_shows_its_age_when_it_is_old_or_was_not_given_again():
     assert "gpu.vbios is not known for dgx05" in rackvet("query", "--where", "gpu.vbios=1").err
 
 
+def test_since_gives_each_change_among_runs_that_repeat_one_another():
+    for number, remapped in enumerate((0, 0, 2, 2, 2, 0, 0), 1):
+        store_run(number, *fleet(remapped_rows=remapped, temperature=number))
+    found = rows("gpu.remapped_rows", "gpu.vbios", "--since", "30d", keys=("node", "part", "measured"))
+    assert len(found) == 3 * len(NODES) + 2
+    odd = [(when, remapped) for node, part, when, remapped, _ in found if (node, part) == ("dgx02", "GPU 1")]
+    assert odd == [(f"{day(number):%FT%TZ}", remapped) for number, remapped in ((1, 0), (3, 2), (6, 0))]
+
+
 def test_at_a_run_or_a_date_and_since():
     first = store_run(1.5, *fleet())
     store_run(2.5, *fleet(remapped_rows=1))

@@ -6,12 +6,14 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from rackvet.model.parts import NODE_KIND, Component, Measure, Reading
 from rackvet.store.database import Database
 
 FIXED = ("id", "serial", "address")  # the series holds these itself
+_AMONG = "series IN (SELECT value FROM json_each(?))"
 
 
 @dataclass(eq=False, slots=True)
@@ -81,22 +83,38 @@ def changed_readings(
         wanted = (at for at, name in enumerate(series.names) if f"{series.part.kind}.{name}".lower() in fields)
         alike[tuple(wanted)].append(series.number)
 
-    def rows(positions: tuple[int, ...], numbers: list[int]) -> sqlite3.Cursor:
-        values = " || ".join(f"quote(json_extract(readings, '$[{at}]'))" for at in positions) or "0"
-        return store.execute(
-            f"SELECT seq, series, {values}, readings FROM runs CROSS JOIN readings ON readings.run = seq"
-            " WHERE seq > ? AND seq <= ? AND series IN (SELECT value FROM json_each(?)) ORDER BY seq",
-            [after, last_run, json.dumps(numbers)],
-        )
-
     by_number = {series.number: series for series in every}
     places: dict[object, list[Any]] = defaultdict(lambda: [None, None])
     last_in_place = {s.number: places[s.node, s.part.kind, s.part.name] for s in every}
-    for run, number, values, readings in heapq.merge(*(rows(*group) for group in alike.items())):
-        last = last_in_place[number]
-        if last[1] != values or last[0] != number:
-            last[:] = number, values
+    columns = heapq.merge(*(_columns(store, *group, after, last_run) for group in alike.items()))
+    before = None
+    for run, found in groupby(columns, key=lambda row: row[0]):
+        if (now := [row[1:] for row in found]) == before:
+            continue
+        before, changed = now, []
+        for numbers, values in now:
+            for number, value in zip(json.loads(numbers), json.loads(values), strict=True):
+                last = last_in_place[number]
+                if last[1] != value or last[0] != number:
+                    last[:] = number, value
+                    changed.append(number)
+        query = f"SELECT series, readings FROM readings WHERE run = ? AND {_AMONG} ORDER BY series"
+        for number, readings in store.execute(query, [run, json.dumps(changed)]):
             yield run, by_number[number], readings
+
+
+def _columns(
+    store: sqlite3.Connection, positions: Sequence[int], numbers: Sequence[int], after: int, last_run: int
+) -> Iterator[tuple[int, str, str]]:
+    """Each run, with its series and their values as two JSON arrays. A row for each value takes twice as long."""
+    paths = ", ".join(f"'$[{at}]'" for at in positions)
+    values = f"json_extract(readings, {paths})" if positions else "0"
+    return store.execute(
+        f"SELECT seq, json_group_array(series), json_group_array({values})"
+        " FROM runs CROSS JOIN readings ON readings.run = seq"
+        f" WHERE seq > ? AND seq <= ? AND {_AMONG} GROUP BY seq ORDER BY seq",
+        [after, last_run, json.dumps(numbers)],
+    )
 
 
 def measurements_of(database: Database, run: int) -> tuple[Measure, ...]:
