@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import pkgutil
 import signal
 import sys
@@ -58,6 +59,7 @@ def main() -> NoReturn:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) is not signal.SIG_IGN:  # as under nohup
             signal.signal(ending, signal.default_int_handler)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # or it searches every installed package for them
     gc.set_threshold(50_000)  # imports make many objects and no garbage
     exit_code = _exit_code()
     gc.freeze()  # or Python goes through them all again on its way out

@@ -30,10 +30,9 @@ class ChecksOnDemand(Mapping[str, Check]):
         self._packages = _packages(folder)
         self._declared_in: dict[str, list[str]] = {}
         for package in self._packages:
-            for root in map(Path, getattr(import_module(package), "__path__", ())):
-                for path in root.rglob("[!_.]*.py"):
-                    module = ".".join((package, *path.relative_to(root).with_suffix("").parts))
-                    for name in _DECLARATION.findall(path.read_bytes()):
+            for root in getattr(import_module(package), "__path__", ()):
+                for module, source in _sources(package, root):
+                    for name in _DECLARATION.findall(source):
                         self._declared_in.setdefault(name.decode(), []).append(module)
 
     @cached_property
@@ -48,6 +47,18 @@ class ChecksOnDemand(Mapping[str, Check]):
 
     def __len__(self) -> int:
         return len(self._all)
+
+
+def _sources(package: str, folder: str) -> Iterator[tuple[str, bytes]]:
+    """Without pathlib, which takes several times as long."""
+    for entry in list(os.scandir(folder)) if os.access(folder, os.R_OK) else ():
+        if entry.name.startswith(("_", ".")):
+            continue
+        if entry.is_dir(follow_symlinks=False):
+            yield from _sources(f"{package}.{entry.name}", entry.path)
+        elif entry.name.endswith(".py"):
+            with open(entry, "rb", buffering=0) as file:  # noqa: PTH123
+                yield f"{package}.{entry.name.removesuffix('.py')}", file.read()
 
 
 def _packages(folder: Path | None) -> list[str]:
