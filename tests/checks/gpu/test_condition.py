@@ -1,6 +1,6 @@
 import pytest
 
-from rackvet_checks.gpu.condition import gpu_pcie, gpu_power, gpu_temperature, gpu_throttle
+from rackvet_checks.gpu.temperature import gpu_pcie, gpu_power, gpu_temperature, gpu_throttle
 from tests.support.judging import judge, only
 from tests.support.smi import node_with, verdicts
 

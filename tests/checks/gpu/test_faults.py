@@ -1,6 +1,6 @@
 import pytest
 
-from rackvet_checks.gpu.faults import gpu_memory, gpu_recovery
+from rackvet_checks.gpu.memory import gpu_memory, gpu_recovery
 from tests.support.judging import judge, only
 from tests.support.smi import node_with, verdicts
 

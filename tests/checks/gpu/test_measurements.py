@@ -1,10 +1,10 @@
 import pytest
 
 from rackvet.testing import run_check
-from rackvet_checks.gpu.condition import gpu_pcie, gpu_power, gpu_temperature
 from rackvet_checks.gpu.count import gpu_count
 from rackvet_checks.gpu.driver import gpu_driver
 from rackvet_checks.gpu.error_rates import gpu_ecc_rate, gpu_pcie_replays
+from rackvet_checks.gpu.temperature import gpu_pcie, gpu_power, gpu_temperature
 from tests.support.h200 import IDLE
 from tests.support.smi import report
 

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from rackvet_checks.host.capacity import cpu, memory
+from rackvet_checks.host.cpu import cpu, memory
 from tests.support.judging import collect, judge, only, statuses, view
 
 

@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from rackvet.api import Blind, Evidence, unknown
 from rackvet.engine.judge import judge_node
 from rackvet.model.check import NotCollected
-from rackvet_checks.gpu.condition import gpu_pcie, gpu_power, gpu_temperature, gpu_throttle
 from rackvet_checks.gpu.count import gpu_count
 from rackvet_checks.gpu.driver import gpu_driver
 from rackvet_checks.gpu.error_rates import gpu_ecc_rate, gpu_pcie_replays
-from rackvet_checks.gpu.faults import gpu_memory, gpu_recovery
 from rackvet_checks.gpu.idle import gpu_idle
+from rackvet_checks.gpu.memory import gpu_memory, gpu_recovery
 from rackvet_checks.gpu.mig import gpu_mig
 from rackvet_checks.gpu.settings import gpu_settings
+from rackvet_checks.gpu.temperature import gpu_pcie, gpu_power, gpu_temperature, gpu_throttle
 from rackvet_checks.host.hardware_changes import hardware_changes
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 from rackvet_sim.hardware import MODELS
