@@ -32,7 +32,7 @@ from rackvet_checks.burnin.ready import BASELINE, IDLE
 from rackvet_checks.common.gpus import about, has_no_gpu
 from rackvet_checks.gpu.xid_classes import gpu_errors
 from rackvet_checks.host.kernel import is_adapter_error
-from rackvet_checks.infiniband.counters import COUNTERS, FEWEST_EVENTS
+from rackvet_checks.infiniband.counter_limits import COUNTERS, FEWEST_EVENTS
 from rackvet_checks.nvlink.error_counts import NVLINK_ERRORS
 from rackvet_checks.nvlink.status import lacks_nvlink
 from rackvet_checks.sources.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, compute_ports

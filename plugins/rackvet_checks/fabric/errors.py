@@ -26,7 +26,7 @@ from rackvet_checks.common.blind import last_words
 from rackvet_checks.fabric.network import Member, Network
 from rackvet_checks.fabric.survey import PROBES, Job, aimed, ask, take_part, take_survey
 from rackvet_checks.fabric.sweep import SWEEP, End, met_silence, subnet_probe
-from rackvet_checks.infiniband.counters import COUNTERS, HOUR, CounterName, Limit, Rise, rises, saturated
+from rackvet_checks.infiniband.counter_limits import COUNTERS, HOUR, CounterName, Limit, Rise, rises, saturated
 
 _NAMES = {
     "LinkDownedCounter": "link_downed",

@@ -16,7 +16,8 @@ from rackvet.api import (
     skip,
 )
 from rackvet_checks.common.gpus import gpu_check
-from rackvet_checks.software.cuda import TOOLKITS, Support, loaded_driver, support, unserved
+from rackvet_checks.software.cuda import TOOLKITS
+from rackvet_checks.software.cuda_support import Support, loaded_driver, support, unserved
 from rackvet_checks.sources.nvidia_module import KERNEL_MODULE
 from rackvet_checks.sources.rows import rows_before_end
 

@@ -24,7 +24,7 @@ from rackvet.api import (
     warn,
 )
 from rackvet_checks.common.gpus import has_no_gpu
-from rackvet_checks.gpu.temperature import SLOWDOWNS
+from rackvet_checks.gpu.throttle import SLOWDOWNS
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 from rackvet_checks.sources.pci import PCI_DEVICES
 from rackvet_checks.triage.gpu_sample import activity_sample, gpu_sample

@@ -22,7 +22,7 @@ from rackvet.api import (
     skip,
     warn,
 )
-from rackvet_checks.infiniband.counters import COUNTERS
+from rackvet_checks.infiniband.counter_limits import COUNTERS
 from rackvet_checks.sources.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, Port, compute_ports
 from rackvet_checks.triage.gpu_sample import gpu_sample
 from rackvet_checks.triage.host_sample import ERRORS, FLAPS, counter_sample

@@ -7,8 +7,11 @@ import pytest
 from rackvet.api import Evidence
 from rackvet.model.findings import find_causes, group_findings
 from rackvet_checks.gpu.count import gpu_count
-from rackvet_checks.gpu.memory import gpu_memory, gpu_recovery
-from rackvet_checks.gpu.temperature import gpu_pcie, gpu_temperature, gpu_throttle
+from rackvet_checks.gpu.memory import gpu_memory
+from rackvet_checks.gpu.pcie import gpu_pcie
+from rackvet_checks.gpu.recovery import gpu_recovery
+from rackvet_checks.gpu.temperature import gpu_temperature
+from rackvet_checks.gpu.throttle import gpu_throttle
 from rackvet_checks.gpu.xid import gpu_xid
 from rackvet_checks.infiniband.ports import ports
 from rackvet_checks.nvlink.fabric import fabric

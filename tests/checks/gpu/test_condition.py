@@ -1,6 +1,9 @@
 import pytest
 
-from rackvet_checks.gpu.temperature import gpu_pcie, gpu_power, gpu_temperature, gpu_throttle
+from rackvet_checks.gpu.pcie import gpu_pcie
+from rackvet_checks.gpu.power import gpu_power
+from rackvet_checks.gpu.temperature import gpu_temperature
+from rackvet_checks.gpu.throttle import gpu_throttle
 from tests.support.judging import judge, only
 from tests.support.smi import node_with, verdicts
 

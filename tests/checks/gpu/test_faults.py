@@ -1,6 +1,7 @@
 import pytest
 
-from rackvet_checks.gpu.memory import gpu_memory, gpu_recovery
+from rackvet_checks.gpu.memory import gpu_memory
+from rackvet_checks.gpu.recovery import gpu_recovery
 from tests.support.judging import judge, only
 from tests.support.smi import node_with, verdicts
 

@@ -4,7 +4,9 @@ from rackvet.testing import run_check
 from rackvet_checks.gpu.count import gpu_count
 from rackvet_checks.gpu.driver import gpu_driver
 from rackvet_checks.gpu.error_rates import gpu_ecc_rate, gpu_pcie_replays
-from rackvet_checks.gpu.temperature import gpu_pcie, gpu_power, gpu_temperature
+from rackvet_checks.gpu.pcie import gpu_pcie
+from rackvet_checks.gpu.power import gpu_power
+from rackvet_checks.gpu.temperature import gpu_temperature
 from tests.support.h200 import IDLE
 from tests.support.smi import report
 

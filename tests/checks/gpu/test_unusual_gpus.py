@@ -7,7 +7,10 @@ from rackvet_checks.gpu.count import gpu_count
 from rackvet_checks.gpu.driver import gpu_driver
 from rackvet_checks.gpu.error_rates import gpu_ecc_rate, gpu_pcie_replays
 from rackvet_checks.gpu.idle import gpu_idle
-from rackvet_checks.gpu.temperature import gpu_pcie, gpu_power, gpu_temperature, gpu_throttle
+from rackvet_checks.gpu.pcie import gpu_pcie
+from rackvet_checks.gpu.power import gpu_power
+from rackvet_checks.gpu.temperature import gpu_temperature
+from rackvet_checks.gpu.throttle import gpu_throttle
 from tests.checks.gpu.test_condition import BUSY, CARD, WIDTH
 from tests.checks.gpu.test_driver import BANNER, LOADED, files
 from tests.support.h200 import IDLE

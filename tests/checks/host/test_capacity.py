@@ -2,7 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from rackvet_checks.host.cpu import cpu, memory
+from rackvet_checks.host.cpu import cpu
+from rackvet_checks.host.memory import memory
 from tests.support.judging import collect, judge, only, statuses, view
 
 

@@ -8,14 +8,14 @@ from rackvet.api import Evidence
 from rackvet.config.params import validate_params
 from rackvet.model.check import Check
 from rackvet_checks.gpu import sxid, xid
-from rackvet_checks.host import clock, cpu, disk, kernel, mounts, nvme, raid, reboot, services
+from rackvet_checks.host import clock, cpu, disk, kernel, memory, mounts, nvme, raid, reboot, services
 from rackvet_sim import cluster
 from rackvet_sim.hardware import MODELS
 from rackvet_sim.parts.host import storage, system
 from rackvet_sim.parts.sources import kernel as kernel_part
 from tests.support.judging import collect, judge, measured, statuses, view
 
-MODULES = (xid, sxid, clock, cpu, disk, kernel, mounts, nvme, raid, reboot, services)
+MODULES = (xid, sxid, clock, cpu, disk, kernel, memory, mounts, nvme, raid, reboot, services)
 CHECKS = {value.name: value for module in MODULES for value in vars(module).values() if isinstance(value, Check)}
 DECLARED = {**system.DECLARED, **storage.DECLARED}
 FAULTS = [fault for part in (system, storage, kernel_part) for fault in part.FAULTS]
@@ -87,7 +87,7 @@ def test_no_evidence_is_unknown(healthy, name, evidence):
 
 def test_a_healthy_node_is_measured(healthy):
     assert measured(cpu.cpu, healthy) == {None: {"cpus": 224}}
-    assert round(measured(cpu.memory, healthy)[None]["memory_gib"], -1) == 2020
+    assert round(measured(memory.memory, healthy)[None]["memory_gib"], -1) == 2020
     drives = measured(nvme.nvme, healthy)
     assert (len(drives), drives["nvme0"]["media_errors"]) == (10, 0)
 

@@ -1,7 +1,8 @@
 import pytest
 from pydantic import ValidationError
 
-from rackvet_checks.software.cuda import TOOLKITS, Support, alignment, support
+from rackvet_checks.software.cuda import TOOLKITS, alignment
+from rackvet_checks.software.cuda_support import Support, support
 from tests.support.judging import collect, judge, only, step, view
 from tests.support.required import capture, capture_path
 

@@ -14,10 +14,14 @@ from rackvet_checks.gpu.count import gpu_count
 from rackvet_checks.gpu.driver import gpu_driver
 from rackvet_checks.gpu.error_rates import gpu_ecc_rate, gpu_pcie_replays
 from rackvet_checks.gpu.idle import gpu_idle
-from rackvet_checks.gpu.memory import gpu_memory, gpu_recovery
+from rackvet_checks.gpu.memory import gpu_memory
 from rackvet_checks.gpu.mig import gpu_mig
+from rackvet_checks.gpu.pcie import gpu_pcie
+from rackvet_checks.gpu.power import gpu_power
+from rackvet_checks.gpu.recovery import gpu_recovery
 from rackvet_checks.gpu.settings import gpu_settings
-from rackvet_checks.gpu.temperature import gpu_pcie, gpu_power, gpu_temperature, gpu_throttle
+from rackvet_checks.gpu.temperature import gpu_temperature
+from rackvet_checks.gpu.throttle import gpu_throttle
 from rackvet_checks.host.hardware_changes import hardware_changes
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
 from rackvet_sim.hardware import MODELS
