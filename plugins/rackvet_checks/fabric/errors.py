@@ -25,7 +25,7 @@ from rackvet.api import (
 from rackvet_checks.common.blind import last_words
 from rackvet_checks.fabric.network import Member, Network
 from rackvet_checks.fabric.survey import PROBES, Job, aimed, ask, take_part, take_survey
-from rackvet_checks.fabric.sweep import SWEEP, End, met_silence, subnet_probe
+from rackvet_checks.fabric.sweep import SWEEP, End, Sweep, met_silence, subnet_probe
 from rackvet_checks.infiniband.counter_limits import COUNTERS, HOUR, CounterName, Limit, Rise, rises, saturated
 
 _NAMES = {
@@ -40,6 +40,8 @@ _NAMES = {
 _ZEROS: dict[str, int] = dict.fromkeys(COUNTERS, 0)
 _FORGET_AFTER = 30 * 86400
 _PARTIAL = Blind("some ports did not answer for their counters", "Run the check again in a minute.", code="partial")
+
+Counts = dict[str, Mapping[str, int]]  # of one device: by port number, then by counter
 
 
 @dataclass(frozen=True)
@@ -78,17 +80,13 @@ def judge_errors(peers: Sequence[Peer[Member]], remembered: Any, limits: Mapping
             unsure = readings
             continue
         unsure = _PARTIAL if readings.is_partial else unsure
-        # A port with no errors is not listed, and neither is one that did not answer.
-        devices: dict[int, dict[str, Any]] = {} if readings.is_partial else {guid: {} for guid in sweep.devices}
-        for end, counts in readings.ports.items():
-            devices.setdefault(sweep.port_guids.get(end.guid, end.guid), {})[str(end.port)] = counts
-        for guid, ports in devices.items():
+        for guid, ports in _by_device(sweep, readings).items():
             since, before = kept.get(str(guid), (None, {}))
             found = [] if since is None else list(_rises(network, guid, before, ports, now - since, limits))
             jobs += found
             compared += since is not None
-            is_reset = any(n > ports.get(p, {}).get(name, 0) for p, old in before.items() for name, n in old.items())
-            if since is None or not (readings.is_partial or 0 <= now - since < HOUR) or found or is_reset:
+            is_baseline_good = since is not None and (readings.is_partial or 0 <= now - since < HOUR)
+            if found or not is_baseline_good or _was_reset(before, ports):
                 kept[str(guid)] = (now, before | ports if readings.is_partial else ports)
     yield Remember(kept)
     worst = {
@@ -99,6 +97,18 @@ def judge_errors(peers: Sequence[Peer[Member]], remembered: Any, limits: Mapping
     yield from survey.hand_out(
         list(_blame_switches(network, list(worst.values()))), lambda _: passed if compared else baseline, unsure
     )
+
+
+def _by_device(sweep: Sweep, readings: Readings) -> dict[int, Counts]:
+    """A port with no errors is not listed, and neither is one that did not answer."""
+    devices: dict[int, Counts] = {} if readings.is_partial else {guid: {} for guid in sweep.devices}
+    for end, counts in readings.ports.items():
+        devices.setdefault(sweep.port_guids.get(end.guid, end.guid), {})[str(end.port)] = counts
+    return devices
+
+
+def _was_reset(before: Counts, now: Counts) -> bool:
+    return any(count > now.get(port, {}).get(name, 0) for port, old in before.items() for name, count in old.items())
 
 
 @check("fabric.errors", probes=[ERRORS, *PROBES], rounds=judge_errors, passive=True)
@@ -140,12 +150,7 @@ def _blame_switches(network: Network, jobs: Sequence[Job]) -> Iterator[Job]:
 
 
 def _rises(
-    network: Network,
-    guid: int,
-    before: Mapping[str, Mapping[str, int]],
-    ports: Mapping[str, Mapping[str, int]],
-    seconds: float,
-    limits: Mapping[CounterName, Limit],
+    network: Network, guid: int, before: Counts, ports: Counts, seconds: float, limits: Mapping[CounterName, Limit]
 ) -> Iterator[Job]:
     for number, counts in ports.items():
         end, old, new = End(guid, int(number)), _ZEROS | dict(before.get(number, {})), _ZEROS | dict(counts)

@@ -1,6 +1,6 @@
 """What the fabric's checks share: choosing who sweeps, and handing out the results."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -122,9 +122,10 @@ def take_survey(peers: Sequence[Peer[Member]], *, storage: bool = False) -> Gene
     survey = Survey(network)
     for sweep in (peer.fact.saved for peer in peers if peer.fact.saved):
         network.add(sweep)
-        survey.trouble = (
-            _PARTIAL if sweep.is_partial else None if any(map(network.is_switch, sweep.devices)) else _ISOLATED
-        )
+        if sweep.is_partial:
+            survey.trouble = _PARTIAL
+        elif not any(map(network.is_switch, sweep.devices)):
+            survey.trouble = _ISOLATED
     linked = [(node, port) for node, member in network.members.items() for port in member.ports if port.linked]
     failed: dict[str, Blind] = {}
     for node, port in sorted(linked, key=_fitness(network)):
@@ -147,6 +148,14 @@ def take_survey(peers: Sequence[Peer[Member]], *, storage: bool = False) -> Gene
             if answer.is_partial and port.name in member.compute:
                 survey.trouble = _PARTIAL
 
+    _note_the_unseen(survey, linked, failed, storage=storage)
+    return survey
+
+
+def _note_the_unseen(
+    survey: Survey, linked: Sequence[tuple[str, Port]], failed: Mapping[str, Blind], *, storage: bool
+) -> None:
+    network = survey.network
     has_tools = any(member.has_tools for member in network.members.values())
     why = survey.trouble or next(iter(failed.values()), _ISOLATED if has_tools else _NO_TOOLS)
     seen = {network.adapters[end][:2] for end in network.links if end in network.adapters}
@@ -157,7 +166,6 @@ def take_survey(peers: Sequence[Peer[Member]], *, storage: bool = False) -> Gene
             survey.trouble = why if is_compute else survey.trouble
     if not network.cables:
         survey.trouble = why
-    return survey
 
 
 def _fitness(network: Network) -> Callable[[tuple[str, Port]], tuple[bool, bool, bool]]:

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import yaml
@@ -47,6 +48,8 @@ class Topology:
 
 
 def parse_topology(evidence: Evidence) -> list[Topology]:
+    if evidence.exit_status:
+        raise Blind(f"Slurm's topology cannot be read: {evidence.stderr.strip()[:160]}", code="bad-topology")
     text = evidence.stdout
     is_yaml = bool(re.search(r"^\s*-\s+\{?\s*topology\s*:", text, re.MULTILINE))
     try:
@@ -90,7 +93,7 @@ for folder in "${SLURM_CONF%/*}" /run/slurm/conf /etc/slurm /etc/slurm-llnl /usr
   done
 done
 """,
-    lambda evidence: parse_topology(evidence) if not evidence.exit_status else _unreadable(evidence),
+    parse_topology,
     variant="node",
 )
 
@@ -102,10 +105,6 @@ def _parse_checksum(evidence: Evidence) -> str | None:
 
 
 HAS_FILE = Probe("slurm-topology-sum", f"({ON_NODE.command}) 2>&1 | cksum", _parse_checksum)
-
-
-def _unreadable(evidence: Evidence) -> list[Topology]:
-    raise Blind(f"Slurm's topology cannot be read: {evidence.stderr.strip()[:160]}", code="bad-topology")
 
 
 @dataclass(frozen=True)
@@ -134,7 +133,7 @@ def judge_topology(peers: Sequence[Peer[Member]], file: str | None) -> Rounds:
             survey = yield from take_survey(peers)
             real = {host: unit.name for unit in infer(survey.network).units for host in unit.hosts}
             what, blind = "leaf switches", survey.trouble
-        wrong, problem = ({}, None) if blind else _compare(topology, real, what)
+        wrong, problem = (set(), None) if blind else _compare(topology, real, what)
         if problem:
             yield problem
         for peer in peers:
@@ -175,44 +174,47 @@ def _domains(trays: Mapping[str, Tray]) -> dict[str, str]:
     return {node: str(t.domain) for node, t in joined.items() if in_domain[t.domain] > 1 or in_rack[t.rack] == 1}
 
 
-def _compare(topology: Topology, real: Mapping[str, str], what: str) -> tuple[dict[str, str], Result | None]:
-    """Where each misplaced node belongs. A group of Slurm's stands for the real one that has most of its nodes."""
+def _as_slurm_names_them(real: Mapping[str, str], listed: set[str]) -> dict[str, str]:
+    """Slurm may know a node by its short name."""
     short = {node.partition(".")[0]: group for node, group in real.items()}
+    known = {node: real.get(node) or short[node] for node in listed if node in real or node in short}
+    return known | {node: group for node, group in real.items() if listed.isdisjoint({node, node.partition(".")[0]})}
+
+
+def _left_out(real: Mapping[str, str], listed: set[str]) -> set[str]:
+    """Login and storage hosts are on the fabric too, so a node counts only beside listed ones named like it."""
+    kinds = {re.sub(r"\d+", "", node) for node in listed}
+    return {node for node in real.keys() - listed if re.sub(r"\d+", "", node.partition(".")[0]) in kinds}
+
+
+def _compare(topology: Topology, real: Mapping[str, str], what: str) -> tuple[set[str], Result | None]:
+    """The misplaced nodes. A group of Slurm's stands for the real one that has most of its nodes."""
     listed = {node for nodes in topology.groups.values() for node in nodes}
-    real = {node: real.get(node) or short[node] for node in listed if node in real or node in short} | {
-        node: group for node, group in real.items() if node not in listed and node.partition(".")[0] not in listed
-    }
-    votes = Counter((name, real[node]) for name, nodes in topology.groups.items() for node in nodes if node in real)
+    real = _as_slurm_names_them(real, listed)
+    entries = [(name, node) for name, nodes in topology.groups.items() for node in nodes if node in real]
     meant: dict[str, str] = {}
     homes: dict[str, str] = {}
-    for (name, group), _ in votes.most_common():
+    for (name, group), _ in Counter((name, real[node]) for name, node in entries).most_common():
         if meant.setdefault(name, group) == group:
             homes.setdefault(group, name)
     # A unit may be listed once for each of its leaves, and a domain may be cut into blocks.
-    placed = {node for name, nodes in topology.groups.items() for node in nodes if real.get(node) == meant.get(name)}
-    strays = {n for name, nodes in topology.groups.items() for n in nodes if n in real and real[n] != meant[name]}
-    # Login and storage hosts are on the fabric too, so a node counts as left out only beside listed ones like it.
-    kinds = {re.sub(r"\d+", "", node) for node in listed}
-    strays |= {node for node in real.keys() - listed if re.sub(r"\d+", "", node.partition(".")[0]) in kinds}
-    if not strays:
-        return {}, None
-    spare = (
-        name for n in range(1, len(real) + len(listed) + 2) if (name := f"{topology.kind}{n}") not in topology.groups
-    )
-    for node in sorted(strays - placed):
-        homes[real[node]] = homes.get(real[node]) or next(spare)
-    wrong = {node: homes[real[node]] for node in sorted(strays)}
+    placed = {node for name, node in entries if real[node] == meant[name]}
+    wrong = {node for name, node in entries if real[node] != meant[name]} | _left_out(real, listed)
+    if not wrong:
+        return wrong, None
+
     corrected = {
         name: [n for n in nodes if n not in wrong or real[n] == meant[name]] for name, nodes in topology.groups.items()
     }
-    for node in sorted(strays - placed):
-        corrected.setdefault(wrong[node], []).append(node)
+    spare = (name for number in count(1) if (name := f"{topology.kind}{number}") not in topology.groups)
+    for node in sorted(wrong - placed):
+        homes[real[node]] = homes.get(real[node]) or next(spare)
+        corrected.setdefault(homes[real[node]], []).append(node)
     lines = [
         topology.line(name, nodes) for name, nodes in corrected.items() if tuple(nodes) != topology.groups.get(name)
     ]
-    above = " A new switch also has to be named under the one above it." * (
-        topology.kind == "switch" and len(corrected) > len(topology.groups)
-    )
+    has_new_switch = topology.kind == "switch" and len(corrected) > len(topology.groups)
+    above = " A new switch also has to be named under the one above it." if has_new_switch else ""
     return wrong, warn(
         f"Slurm's topology does not match the {what} of {fold_nodes(wrong)}",
         code="mismatch",

@@ -22,10 +22,10 @@ from rackvet.api import (
     ok,
     on_node,
     unknown,
-    warn,
 )
 from rackvet_checks.common.gpu_access import CONFINED_ADVICE, GPU_DEVICE_FILES, withheld_gpus
 from rackvet_checks.common.gpus import gpu_check, gpus_on_bus
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Smi, smi_messages, sysfs_address
 
 NO_HANDLE = re.compile(r"Unable to determine the device handle for [^\n]{0,20}?([0-9A-Fa-f]{4,8}:\w\w:\w\w\.\d)")
@@ -102,24 +102,17 @@ def gpu_count(node: NodeView) -> Outcomes:
     A login that a job's device cgroup or a container keeps from some GPUs is unknown [confined], and the other checks
     judge the GPUs that it sees. It still fails if one of those is lost, or if any GPU is gone from the bus.
     """
-    on_bus, smi, withheld = gpus_on_bus(node), node.get(NVIDIA_SMI), withheld_gpus(node)
+    on_bus, withheld = gpus_on_bus(node), withheld_gpus(node)
     expected = node.profile["gpus"] or len(on_bus or ()) or None
-    if smi is None and on_bus is not None and len(on_bus) < (expected or 0):
-        yield _missing(None, len(on_bus), expected)
+    if node.get(NVIDIA_SMI) is None and (fault := _with_no_report(node, on_bus, withheld, expected)):
+        yield fault
         return
-    said = smi_messages(node.evidence(NVIDIA_SMI))
-    lost = {sysfs_address(bus_id) for bus_id in NO_HANDLE.findall(said)}
-    if smi is None and lost:
-        yield _missing(None, None, expected, sorted(lost))
-        return
-    if smi is None and NO_DEVICES.search(said):
-        yield _confined(None, 0, withheld, expected or withheld, on_bus) if withheld else _missing(None, 0, expected)
-        return
-
-    smi = node.read(NVIDIA_SMI)
-    answering = {gpu.address for gpu in smi.present} - lost
-    lost |= {gpu.address for gpu in smi.gpus if gpu.lost}
+    smi, said = node.read(NVIDIA_SMI), smi_messages(node.evidence(NVIDIA_SMI))
+    answering = {gpu.address for gpu in smi.present} - _without_handle(said)
+    lost = {gpu.address for gpu in smi.gpus if gpu.lost} | _without_handle(said)
     found, expected = len(answering), max(expected or 0, len(answering) + len(lost) if lost else 0)
+    counted = "1 GPU" if found == 1 else f"{found} GPUs"
+    undescribed = f"nvidia-smi counts {smi.attached} GPUs but describes {len(smi.gpus)}"
     if lost and (withheld or smi.may_be_cut):
         yield _missing(smi, None, None, sorted(lost))
     elif smi.may_be_cut and smi.attached is None:
@@ -127,23 +120,36 @@ def gpu_count(node: NodeView) -> Outcomes:
             raise Blind(f"the output shows {found} of {expected} GPUs, but may be cut short", "Run nvidia-smi -L.")
         if not all(gpu.is_numbered for gpu in smi.gpus):
             raise NotShown("the excerpt does not say how many GPUs there are")
-        yield ok("1 GPU" if found == 1 else f"{found} GPUs", observed=found)
+        yield ok(counted, observed=found)
         return
     elif smi.may_be_cut and (smi.attached or 0) >= expected:
-        summary = f"nvidia-smi counts {smi.attached} GPUs but describes {len(smi.gpus)}"
-        raise (NotShown if is_shortened(said) else Blind)(summary, "Give all of the output of nvidia-smi -q.")
+        raise (NotShown if is_shortened(said) else Blind)(undescribed, "Give all of the output of nvidia-smi -q.")
     elif withheld and found < expected:
         yield _confined(smi, found, withheld, expected, on_bus)
     elif found < expected:
         yield _missing(smi, found, expected, sorted(lost.union(on_bus or ()) - answering))
     elif smi.attached != len(smi.gpus):
-        raise Blind(f"nvidia-smi counts {smi.attached} GPUs but describes {len(smi.gpus)}", "Run nvidia-smi -L.")
+        raise Blind(undescribed, "Run nvidia-smi -L.")
     elif node.profile["gpus"] is None:
         yield Fact(_for_peers(smi, found))
     elif found > expected:
         summary = f"{found} GPUs, but the {node.profile.name} profile has {expected}"
         advice = "Set rackvet_profile for this node, or correct `gpus` in the profile."
-        yield warn(
-            summary, code="wrong-profile", action=Action.FIX_CONFIG, observed=found, expected=expected, advice=advice
-        )
-    yield ok("1 GPU" if found == 1 else f"{found} GPUs", observed=found, expected=expected or None)
+        yield Reporter(Action.FIX_CONFIG).warn("wrong-profile", summary, advice, observed=found, expected=expected)
+    yield ok(counted, observed=found, expected=expected or None)
+
+
+def _without_handle(said: str) -> set[str]:
+    return {sysfs_address(bus_id) for bus_id in NO_HANDLE.findall(said)}
+
+
+def _with_no_report(node: NodeView, on_bus: Sequence[str] | None, withheld: int, expected: int | None) -> Result | None:
+    """What the bus and nvidia-smi's complaints show."""
+    if on_bus is not None and len(on_bus) < (expected or 0):
+        return _missing(None, len(on_bus), expected)
+    said = smi_messages(node.evidence(NVIDIA_SMI))
+    if lost := _without_handle(said):
+        return _missing(None, None, expected, sorted(lost))
+    if NO_DEVICES.search(said):
+        return _confined(None, 0, withheld, expected or withheld, on_bus) if withheld else _missing(None, 0, expected)
+    return None

@@ -1,23 +1,12 @@
 """The local file systems have room."""
 
+import math
 import shlex
 from typing import Annotated
 
 from pydantic import Field
 
-from rackvet.api import (
-    Action,
-    Component,
-    Measure,
-    NodeView,
-    Outcomes,
-    Probe,
-    check,
-    ok,
-    on_node,
-    skip,
-    unknown,
-)
+from rackvet.api import Action, Component, Measure, NodeView, Outcomes, Probe, check, ok, on_node, skip, unknown
 from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.host.filesystems import MountPoint, parse_survey, survey_command
 
@@ -64,22 +53,22 @@ def disk(
             code, problem = ("read-only", "is read-only") if mount.read_only else ("io-error", "gives I/O errors")
             yield report.fail(code, f"{path} {problem}", BROKEN_ADVICE)
         elif answer.startswith("blocks ") and not mount.read_only:
-            percent, resource = _fullest(answer)
-            yield Measure(part, {"used_percent": round(percent, 1)})
-            limit = min(warn_percent, fail_percent) if path in vital else fail_percent
-            if percent >= limit:
-                command = on_node(f"sudo du -xh{' --inodes' * (resource == 'inodes')} -d 2 {shlex.quote(path)}")
-                report = Reporter(Action.FIX_CONFIG, component=part, expected=f"under {limit:g}%", command=command)
-                verdict = report.fail if path in vital and percent >= fail_percent else report.warn
-                summary = f"{path} is running out of {resource}"
-                yield verdict(f"low-{resource}", summary, FULL_ADVICE, observed=f"{percent:.0f}% used")
+            limits = (min(warn_percent, fail_percent), fail_percent) if path in vital else (fail_percent, math.inf)
+            yield from _room(part, answer, *limits)
         elif path in vital:
             yield unknown(f"the free space of {path} could not be read", component=part, observed=answer)
     yield ok("the local file systems have room") if survey.mounts else skip("no local file system is mounted")
 
 
-def _fullest(answer: str) -> tuple[float, str]:
+def _room(part: Component, answer: str, warn_at: float, fail_at: float) -> Outcomes:
     """As df counts: the blocks reserved for root are neither used nor available."""
     blocks, free, available, inodes, free_inodes = (int(word) for word in answer.split() if word.isdigit())
     space = 100 * (blocks - free) / (blocks - free + available or 1)
-    return max((space, "space"), (100 * (inodes - free_inodes) / (inodes or 1), "inodes"))
+    percent, resource = max((space, "space"), (100 * (inodes - free_inodes) / (inodes or 1), "inodes"))
+    yield Measure(part, {"used_percent": round(percent, 1)})
+    if percent >= warn_at:
+        du = "sudo du -xh --inodes" if resource == "inodes" else "sudo du -xh"
+        report = Reporter(Action.FIX_CONFIG, component=part, command=on_node(f"{du} -d 2 {shlex.quote(part.name)}"))
+        verdict = report.fail if percent >= fail_at else report.warn
+        summary, seen = f"{part.name} is running out of {resource}", f"{percent:.0f}% used"
+        yield verdict(f"low-{resource}", summary, FULL_ADVICE, observed=seen, expected=f"under {warn_at:g}%")

@@ -6,10 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rackvet.api import (
-    Blind,
-    Evidence,
-)
+from rackvet.api import Blind, Evidence
 
 MountPoint = Annotated[str, Field(pattern=r"^/[^\t\n\\\x00]*$")]
 

@@ -28,8 +28,7 @@ def _parts(node: NodeView) -> Iterator[Part]:
         yield Part("GPU", gpu.address, gpu.component, gpu.serial or gpu.uuid, gpu.vbios)
     for port in node.get(IB_SYSFS) or ():
         if port.number == 1:
-            adapter = Component("adapter", port.device, id=port.guid, address=port.address)
-            yield Part("adapter", port.address or port.device, adapter, port.guid, port.firmware)
+            yield Part("adapter", port.address or port.device, port.adapter, port.guid, port.firmware)
 
 
 @check("hardware.changes", probes=[NVIDIA_SMI, IB_SYSFS, PCI_DEVICES])

@@ -8,18 +8,7 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, with_config
 
-from rackvet.api import (
-    Action,
-    Component,
-    Evidence,
-    Measure,
-    NodeView,
-    Outcomes,
-    Probe,
-    ok,
-    on_node,
-    unknown,
-)
+from rackvet.api import Action, Component, Evidence, Measure, NodeView, Outcomes, Probe, ok, on_node, unknown
 from rackvet_checks.common.declared import declared_check
 from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.rows import rows_before_end

@@ -33,7 +33,9 @@ DIMM_ADVICE = (
 
 def parse_memory(evidence: Evidence) -> float:
     """In GiB. NUMA nodes without CPUs are left out: on Grace systems they are the GPUs' memory."""
-    rows = rows_before_end(evidence, r"[\w/]*?(\w+)/(\w+):(.*?) *", "the memory could not be read from /sys and /proc")
+    rows = rows_before_end(
+        evidence, r"(?:\w+/)*(\w+)/(\w+):(.*?) *", "the memory could not be read from /sys and /proc"
+    )
     with_cpus = {folder for folder, file, _ in rows if file == "cpulist"}
     kib = {folder: int(size[1]) for folder, _, text in rows if (size := re.search(r"MemTotal: +(\d+) kB$", text))}
     total = kib.pop("proc")

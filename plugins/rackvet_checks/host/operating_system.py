@@ -1,6 +1,7 @@
 """The operating system's release."""
 
-from rackvet.api import Action, Blind, Measure, NodeView, Outcomes, check, fail, ok, on_node, warn
+from rackvet.api import Action, Blind, Measure, NodeView, Outcomes, check, ok, on_node
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.os_release import RELEASE
 from rackvet_checks.sources.versions import Version, version_key
 
@@ -19,16 +20,11 @@ def operating_system(node: NodeView, *, min_dgx_os: Version | None = None) -> Ou
     if not (release.dgx_os or release.distribution):
         raise Blind("the operating system does not name itself", "Restore /etc/os-release on the node.")
     system = f"DGX OS {release.dgx_os}" if release.dgx_os else release.distribution
-    too_old = min_dgx_os and release.dgx_os and version_key(f"{release.dgx_os}.0") < version_key(min_dgx_os)
-    if too_old or (min_dgx_os and node.profile.product and not release.dgx_os):
-        yield (fail if too_old else warn)(
-            f"runs {system}, not DGX OS {min_dgx_os} or newer",
-            code="too-old" if too_old else "not-dgx-os",
-            action=Action.FIX_CONFIG,
-            observed=system,
-            expected=f"DGX OS {min_dgx_os} or newer",
-            advice="Drain the node, and upgrade or reimage it.",
-            command=on_node("cat /etc/dgx-release /etc/os-release"),
-            explains=("fleet.versions",),
-        )
+    wanted, show = f"DGX OS {min_dgx_os} or newer", on_node("cat /etc/dgx-release /etc/os-release")
+    report = Reporter(Action.FIX_CONFIG, observed=system, expected=wanted, command=show, explains=("fleet.versions",))
+    summary, advice = f"runs {system}, not {wanted}", "Drain the node, and upgrade or reimage it."
+    if min_dgx_os and release.dgx_os and version_key(f"{release.dgx_os}.0") < version_key(min_dgx_os):
+        yield report.fail("too-old", summary, advice)
+    elif min_dgx_os and node.profile.product and not release.dgx_os:
+        yield report.warn("not-dgx-os", summary, advice)
     yield ok(f"runs {system}", observed=f"kernel {release.kernel}" if release.kernel else None)

@@ -3,20 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from rackvet.api import (
-    Action,
-    Blind,
-    Component,
-    Evidence,
-    Form,
-    NodeView,
-    Outcomes,
-    Probe,
-    check,
-    ok,
-    on_node,
-    skip,
-)
+from rackvet.api import Action, Blind, Component, Evidence, Form, NodeView, Outcomes, Probe, check, ok, on_node, skip
 from rackvet_checks.common.reporter import Reporter
 
 NO_DRIVER = "no md driver"

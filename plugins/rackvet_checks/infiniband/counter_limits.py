@@ -6,13 +6,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, NonNegativeFloat, with_config
 
-from rackvet.api import (
-    Action,
-    Result,
-    fail,
-    format_duration,
-    warn,
-)
+from rackvet.api import Action, Result, fail, format_duration, warn
 
 HOUR = 3600
 FEWEST_EVENTS = 3

@@ -4,18 +4,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rackvet.api import (
-    Measure,
-    NodeView,
-    Outcomes,
-    Remember,
-    Result,
-    check,
-    ok,
-    on_node,
-    skip,
-    unknown,
-)
+from rackvet.api import Measure, NodeView, Outcomes, Remember, Result, check, ok, on_node, skip, unknown
 from rackvet_checks.infiniband.counter_limits import COUNTERS, HOUR, CounterName, Limit, rises, saturated
 from rackvet_checks.sources.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, Port, compute_ports
 

@@ -10,7 +10,7 @@ from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, compute_ports
 from rackvet_checks.sources.nvidia_module import KERNEL_MODULE
 from rackvet_checks.sources.pci import ADDRESS, PCI_DEVICES, PciDevice
-from rackvet_checks.sources.rows import rows_before_end
+from rackvet_checks.sources.rows import lines_before_end, rows_before_end
 from rackvet_checks.sources.versions import find_version, version_key
 
 CONNECTX_8 = "1023"
@@ -74,11 +74,11 @@ echo end
 
 def parse_acs(evidence: Evidence) -> dict[str, bool]:
     """For each bridge, whether ACS sends traffic between its peers up to the CPU."""
-    *lines, last = evidence.stdout.splitlines() or [""]
-    if last != "end" or "<access denied>" in evidence.stdout:
-        raise Blind("the bridges' ACS settings could not be read", "lspci shows them only to root.")
+    unread = "the bridges' ACS settings could not be read", "lspci shows them only to root."
+    if "<access denied>" in evidence.stdout:
+        raise Blind(*unread)
     bridges: dict[str, bool] = {}
-    for line in lines:
+    for line in lines_before_end(evidence, *unread):
         if line.startswith("ACSCtl:"):
             bridges[next(reversed(bridges))] = any(bit in line for bit in ("SrcValid+", "ReqRedir+", "CmpltRedir+"))
         elif ADDRESS.fullmatch(line):

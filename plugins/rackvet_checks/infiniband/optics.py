@@ -82,7 +82,8 @@ def _link(text: str) -> Link | Blind:
         )
     except (ValueError, KeyError, TypeError, AttributeError):
         if "sudo refused" in text:
-            return Blind("mlxlink needs root, and sudo refused", "See `rackvet doctor --sudoers`.", code="sudo-refused")
+            advice = "`rackvet doctor fabric --sudoers` prints the rule."
+            return Blind("mlxlink needs root, and sudo refused", advice, code="sudo-refused")
         return Blind("the output of mlxlink was not recognised", WANTED, code="not-recognised")
 
 
@@ -181,8 +182,9 @@ def _error_rate(module: Component, link: Link, code: str, key: str, limit: float
 def _gauges(module: Component, link: Link) -> Iterator[Result]:
     for key, (code, words, unit, margin) in GAUGES.items():
         lanes, low, high = link.gauge(key) or ([], 0, 0)
-        lanes = lanes[: link.lanes]
-        room, value = min(((min(lane - low, high - lane), lane) for lane in lanes), default=(margin, 0))
+        if not (in_use := lanes[: link.lanes]):
+            continue
+        room, value = min((min(lane - low, high - lane), lane) for lane in in_use)  # of the lane nearest to a limit
         if room < margin:
             advice = "Check the airflow at the back of the node, and the other modules." if unit == "C" else CLEAN
             summary = f"a module's {words} is {'outside' if room < 0 else 'near'} its limits"

@@ -21,19 +21,24 @@ from rackvet.api import (
     Result,
     ToolMissing,
     check,
-    fail,
     ok,
     on_node,
     skip,
-    warn,
 )
 from rackvet_checks.common.blind import as_unknown
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.ib_sysfs import ADAPTER_FUNCTIONS, IB_SYSFS, Port, cluster_ports, compute_ports
 from rackvet_checks.sources.rows import rows_before_end
 
 DEVICES = ("mlx5_[0-9]", "mlx5_[0-9][0-9]", "smi[0-9]", "smi[0-9][0-9]")  # as sudoers matches them
 _REPLY = re.compile(r"sm guid 0x([0-9a-f]+), activity count \d+ priority \d+ state (\d) SMINFO_[A-Z]+")
 _MASTER, _STANDBY = "3", "2"
+_REPORT = Reporter(Action.CHECK_FABRIC)
+_SILENCE_ADVICE = (
+    "Running jobs go on, but a link that drops will not come back; do not drain or reboot nodes. Check OpenSM or UFM "
+    "on its host or switch, and the links to it. A failover takes about a minute, and a manager protected by an M_Key "
+    "ignores these queries."
+)
 
 Replies = dict[tuple[str, int], str]  # by device and port
 
@@ -122,21 +127,17 @@ def judge_subnets(peers: Sequence[Peer[Answer]], max_masters: int) -> Iterator[R
         sides = defaultdict(set)
         for peer in (peer for place in split for peer in place if peer.fact.master):
             sides[peer.fact.master].add(peer.node)
-        yield fail(
+        yield _REPORT.fail(
+            "several-masters",
             "nodes on one fabric answer to different master subnet managers",
-            code="several-masters",
-            action=Action.CHECK_FABRIC,
+            "The fabric is probably split, so jobs that span both sides will fail; a cable in the wrong fabric "
+            "looks the same. Compare `ibswitches` on a node of each side. For separate fabrics, raise max_masters.",
             subject="masters",
             observed={master: _some(nodes) for master, nodes in sorted(sides.items())},
-            advice="The fabric is probably split, so jobs that span both sides will fail; a cable in the wrong fabric "
-            "looks the same. Compare `ibswitches` on a node of each side. For separate fabrics, raise max_masters.",
         )
     if alone := sorted({peer.fact.master for peer in peers if peer.fact.master and peer.fact.lacks_standby}):
         advice = "If this master dies, no link that drops will come back. Start a second one at a lower priority."
-        summary = "a subnet manager has no standby"
-        yield warn(
-            summary, code="no-standby", action=Action.CHECK_FABRIC, subject="standby", observed=alone, advice=advice
-        )
+        yield _REPORT.warn("no-standby", "a subnet manager has no standby", advice, subject="standby", observed=alone)
 
 
 def _silence(peers: Sequence[Peer[Answer]], *, dead: bool) -> Iterator[Result]:
@@ -144,28 +145,21 @@ def _silence(peers: Sequence[Peer[Answer]], *, dead: bool) -> Iterator[Result]:
     silent = [peer for peer in peers if not peer.fact.master]
     nodes = {peer.node for peer in silent}
     observed = {"nodes": _some(nodes), "ports": sorted({peer.fact.port.name for peer in silent})}
+    explains = () if all(peer.fact.port.active for peer in silent) else ("ib.ports",)
+    report = Reporter(Action.CHECK_FABRIC, subject="master", observed=observed, explains=explains)
     if len(nodes) == 1 and any(peer.fact.master and peer.node not in nodes for peer in peers):
         for peer in (peer for peer in silent if peer.fact.port.active):  # ib.ports reports the others
-            yield warn(
+            yield _REPORT.warn(
+                "port-unanswered",
                 "a port gets no answer from the subnet manager, though other nodes do",
-                action=Action.CHECK_FABRIC,
-                code="port-unanswered",
+                "Run the check again, since a failover takes a minute. If it stays, trace this port's cable.",
                 component=peer.fact.port.component,
-                advice="Run the check again, since a failover takes a minute. If it stays, trace this port's cable.",
                 command=on_node(f"ibstat {shlex.quote(peer.fact.port.device)}"),
             ).on(peer.node)
+    elif nodes and dead:
+        yield report.fail("no-master", "no master subnet manager answers", _SILENCE_ADVICE)
     elif nodes:
-        yield (fail if dead else warn)(
-            "no master subnet manager answers" if dead else "some nodes cannot reach the subnet manager",
-            action=Action.CHECK_FABRIC,
-            code="no-master" if dead else "unreachable",
-            subject="master",
-            observed=observed,
-            advice="Running jobs go on, but a link that drops will not come back; do not drain or reboot nodes. Check "
-            "OpenSM or UFM on its host or switch, and the links to it. A failover takes about a minute, and a manager "
-            "protected by an M_Key ignores these queries.",
-            explains=() if all(peer.fact.port.active for peer in silent) else ("ib.ports",),
-        )
+        yield report.warn("unreachable", "some nodes cannot reach the subnet manager", _SILENCE_ADVICE)
 
 
 def _some(nodes: set[str]) -> str:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from rackvet.api import Action, Peer, Result, Status, fail, on_node, warn
 from rackvet_checks.common.racks import Tray, by_rack, nodes_of, rack_group
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.nvlink.booting import as_just_booted
 from rackvet_checks.nvlink.imex_probes import Imex, ImexDomain
 
@@ -58,8 +59,8 @@ def judge_domains(peers: Daemons) -> Iterator[Result]:
             sound = [peer for peer in sound if peer.node not in blamed]
         explained = {peer.fact.address for peer in trays} - {peer.fact.address for peer in sound}
         names = {peer.fact.address: peer.node for peer in trays}
-        left = {names.get(m, m): word for p in sound for m, word in p.fact.complaints.items() if m not in explained}
-        if left:
+        complaints = (complaint for peer in sound for complaint in peer.fact.complaints.items())
+        if left := {names.get(member, member): word for member, word in complaints if member not in explained}:
             yield _unexplained(left).within(rack_group(rack, sound))
 
 
@@ -88,7 +89,7 @@ def _channels(rack: str, trays: Daemons) -> Iterator[Result]:
 def _odd_peer_lists(rack: str, trays: Daemons) -> Iterator[Result]:
     """A rack may hold several domains, so a tray is compared only with those that it names or that name it."""
     listing = [peer for peer in trays if peer.fact.peers]
-    problem = fail("", code="peers-differ", action=Action.FIX_CONFIG, advice=f"{JOBS_FAIL} {_ALIGN}")
+    report, advice = Reporter(Action.FIX_CONFIG), f"{JOBS_FAIL} {_ALIGN}"
     undecided = []
     for peer in listing:
         own = peer.fact.peers
@@ -100,10 +101,10 @@ def _odd_peer_lists(rack: str, trays: Daemons) -> Iterator[Result]:
             changes = [f"lacks {p}" for p in usual if p not in own] + [f"adds {p}" for p in own if p not in usual]
             summary = "the list of IMEX peers differs from the other trays'"
             observed = ", ".join(changes[:6]) or "another order"
-            yield replace(problem, summary=summary, observed=observed, command=_SHOW).on(peer.node)
+            yield report.fail("peers-differ", summary, advice, observed=observed, command=_SHOW).on(peer.node)
     if undecided:
         summary = "the trays' lists of IMEX peers differ, with no majority"
-        yield replace(problem, summary=summary).within(rack_group(rack, undecided))
+        yield report.fail("peers-differ", summary, advice).within(rack_group(rack, undecided))
 
 
 def _outcasts(rack: str, trays: Daemons) -> Iterator[Result]:

@@ -3,20 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from rackvet.api import (
-    Action,
-    Blind,
-    Duration,
-    Fact,
-    Measure,
-    NodeView,
-    Outcomes,
-    Peer,
-    Result,
-    ok,
-    on_node,
-    skip,
-)
+from rackvet.api import Action, Blind, Duration, Fact, Measure, NodeView, Outcomes, Peer, Result, ok, on_node, skip
 from rackvet_checks.common.rack_links import LinkTrouble, rack_link_failures
 from rackvet_checks.common.racks import tray_of
 from rackvet_checks.common.reporter import Reporter

@@ -2,17 +2,7 @@
 
 from dataclasses import dataclass
 
-from rackvet.api import (
-    Action,
-    Blind,
-    Evidence,
-    NodeView,
-    Outcomes,
-    Probe,
-    fail,
-    ok,
-    on_node,
-)
+from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, fail, ok, on_node
 from rackvet_checks.common.gpus import gpu_check
 from rackvet_checks.software.cuda_support import Support, loaded_driver, support, unserved
 from rackvet_checks.sources.nvidia_module import KERNEL_MODULE

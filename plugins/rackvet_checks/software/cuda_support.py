@@ -7,16 +7,8 @@ from typing import Any
 
 import yaml
 
-from rackvet.api import (
-    Action,
-    Blind,
-    NodeView,
-    Result,
-    fail,
-    on_node,
-    unknown,
-    warn,
-)
+from rackvet.api import Action, Blind, NodeView, Result, on_node, unknown
+from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.nvidia_module import KERNEL_MODULE
 from rackvet_checks.sources.versions import version_key
 
@@ -66,20 +58,17 @@ def unserved(subject: str, cuda: str, driver: str, verdict: Support, *, fatal: b
         summary = f"{subject} is newer than any in rackvet's table"
         return unknown(summary, code="unlisted", subject=subject, advice="Update rackvet.")
     floor = oldest_driver(cuda)
-    if verdict is Support.COMPAT:
-        code, summary = "needs-compat", f"{subject} runs on driver {driver} only through cuda-compat"
-        advice = "That works only where its compat folder is on the loader's path."
-    else:
-        code, summary = "too-new", f"{subject} is too new for driver {driver}"
-        advice = 'Programs built with it stop with "CUDA driver version is insufficient".'
-    return (fail if fatal and verdict is Support.TOO_NEW else warn)(
-        summary,
-        code=code,
-        action=Action.FIX_CONFIG,
+    cure = f"Upgrade the driver and Fabric Manager to {floor} or newer, or go back to an older CUDA."
+    report = Reporter(
+        Action.FIX_CONFIG,
         subject=subject,
         observed=f"driver {driver}",
         expected=f"driver {floor} or newer",
-        advice=f"{advice} Upgrade the driver and Fabric Manager to {floor} or newer, or go back to an older CUDA.",
         command=on_node("ls -ld /usr/local/cuda*; cat /proc/driver/nvidia/version"),
         explains=("fleet.versions",) if fatal else (),
     )
+    if verdict is Support.COMPAT:
+        advice = f"That works only where its compat folder is on the loader's path. {cure}"
+        return report.warn("needs-compat", f"{subject} runs on driver {driver} only through cuda-compat", advice)
+    advice = f'Programs built with it stop with "CUDA driver version is insufficient". {cure}'
+    return (report.fail if fatal else report.warn)("too-new", f"{subject} is too new for driver {driver}", advice)

@@ -72,12 +72,7 @@ def installed_on(node: NodeView, pins: Pins) -> Iterator[Installed]:
     def known(*versions: str | None) -> set[str]:
         return {version for version in versions if version}
 
-    module, toolkits, smi, release = (
-        node.get(KERNEL_MODULE),
-        node.get(TOOLKITS),
-        node.get(NVIDIA_SMI),
-        node.get(RELEASE),
-    )
+    module, toolkits, release = node.get(KERNEL_MODULE), node.get(TOOLKITS), node.get(RELEASE)
     yield Installed("driver", known(module.version if module else None), "driver", "cat /proc/driver/nvidia/version")
     yield Installed("CUDA", known(toolkits.default if toolkits else None), "cuda", "ls -ld /usr/local/cuda*")
     yield Installed("kernel", known(release.kernel if release else None), "kernel", "uname -r")
@@ -85,6 +80,7 @@ def installed_on(node: NodeView, pins: Pins) -> Iterator[Installed]:
     yield Installed("DCGM", known(node.get(DCGM_VERSION)), "dcgm", "dcgmi --version")
 
     # Firmware is comparable only between devices of one type, and a profile can hold several.
+    smi = node.get(NVIDIA_SMI)
     by_model: dict[str, set[str]] = defaultdict(set)
     for gpu in smi.present if smi else ():
         if gpu.name:

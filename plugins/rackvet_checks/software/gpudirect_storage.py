@@ -4,18 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from rackvet.api import (
-    Action,
-    Blind,
-    Evidence,
-    Form,
-    NodeView,
-    Outcomes,
-    Probe,
-    ok,
-    on_node,
-    unknown,
-)
+from rackvet.api import Action, Blind, Evidence, Form, NodeView, Outcomes, Probe, ok, on_node, unknown
 from rackvet_checks.common.declared import declared_check
 from rackvet_checks.common.reporter import Reporter
 
