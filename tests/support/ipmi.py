@@ -3,8 +3,11 @@
 import os
 import signal
 import socket
+import socketserver
 import subprocess
-from contextlib import contextmanager
+import threading
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from rackvet.model.node import Bmc
 from tests.support.required import free_port, program, wait_until
@@ -86,6 +89,29 @@ class IpmiLab:
     def fail_supply(self, psu):
         self.process.stdin.write(f"sensor_set_bit 0x20 0 {SUPPLIES[psu]} {FAILED} 1 1\n".encode())
         self.wait_for("Failure detected")
+
+    @contextmanager
+    def late_by(self, seconds):
+        """The BMC behind a relay that holds back each of its answers."""
+        address, over = ("127.0.0.1", self.bmc.port), threading.Event()
+
+        class Relay(socketserver.BaseRequestHandler):
+            def handle(self):
+                packet, front = self.request
+                with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as back:
+                    back.settimeout(5)
+                    back.sendto(packet, address)
+                    answer = back.recv(2048)
+                    over.wait(seconds)
+                    front.sendto(answer, self.client_address)
+
+        with socketserver.ThreadingUDPServer(("127.0.0.1", 0), Relay) as relay:
+            threading.Thread(target=relay.serve_forever).start()
+            try:
+                yield replace(self.bmc, port=relay.server_address[1])
+            finally:
+                over.set()
+                relay.shutdown()
 
     def freeze(self):
         os.kill(self.process.pid, signal.SIGSTOP)

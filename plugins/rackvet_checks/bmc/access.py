@@ -1,5 +1,7 @@
 """What both protocols share: why a BMC could not be asked, and how long one may wait for it."""
 
+import errno
+import socket
 import threading
 import time
 from collections.abc import Callable
@@ -11,6 +13,7 @@ from rackvet.api import Bmc, Request
 TIMED_OUT = "timed out"
 STALLED = "it was too busy, or was stopped for a while"
 HEARTBEAT = 0.2  # seconds
+_OUR_OWN_TROUBLE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EACCES, errno.EPERM)
 
 
 class Obstacle(str, Enum):
@@ -58,6 +61,15 @@ def bmc_of(request: Request) -> Bmc:
     return bmc
 
 
+def obstructed_by(error: OSError) -> Obstructed:
+    if isinstance(error, socket.gaierror):
+        return Obstructed(Obstacle.NAME, error.strerror or "")
+    if isinstance(error, TimeoutError):
+        return Obstructed(Obstacle.SILENT, TIMED_OUT)
+    obstacle = Obstacle.CONTROLLER if error.errno in _OUR_OWN_TROUBLE else Obstacle.SILENT
+    return Obstructed(obstacle, (error.strerror or str(error)).lower())
+
+
 def time_left(request: Request) -> float:
     """Stops a little short of the deadline, so that what has been read still gets back."""
     if request.cancelled.is_set():
@@ -77,7 +89,7 @@ def log_in_patiently(request: Request, log_in: Callable[[Request], Session]) -> 
                 return log_in(request)
             except Obstructed as first:
                 now = time.monotonic()
-                if first.detail != TIMED_OUT or request.deadline - now < now - began + 1:
+                if first.obstacle is not Obstacle.SILENT or request.deadline - now < now - began + 1:
                     raise
                 return log_in(request)
         except Obstructed as last:

@@ -1,13 +1,15 @@
 """Running the controller's ipmitool against a BMC. The password travels in its environment only."""
 
+import math
 import os
 import shutil
+import socket
 import subprocess
 import time
 from contextlib import suppress
 
 from rackvet.api import Evidence, Request
-from rackvet_checks.bmc.access import TIMED_OUT, Obstacle, Obstructed, Session, bmc_of, time_left
+from rackvet_checks.bmc.access import TIMED_OUT, Obstacle, Obstructed, Session, bmc_of, obstructed_by, time_left
 from rackvet_checks.bmc.records import NEWEST_EVENTS
 
 LIST_SENSORS = "sdr elist"
@@ -24,24 +26,50 @@ COMPLAINTS = {
     "RAKP 2 HMAC is invalid": Obstacle.DENIED,
     "unauthorized": Obstacle.DENIED,
     "Address lookup for": Obstacle.NAME,
-    "Get Auth Capabilities error": Obstacle.SILENT,  # last: any of the others shows that it answered after all
+    "Get Auth Capabilities error": Obstacle.SLOW,  # last: any of the others shows that it answered in time
 }
+# Get Channel Authentication Capabilities, which is ipmitool's own first packet and holds no user or password.
+HELLO = bytes.fromhex("0600ff07 00 00000000 00000000 09 2018c8 810038 8e02 b7")
+FAIR_WAIT = 5  # seconds; a shorter silence shows nothing
 
 
 def log_in(request: Request) -> Session:
     chosen = bmc_of(request).ipmi_cipher
+    # For a packet. One that is sent again while its answer is on the way looks like a wrong password.
+    patience = max(1, int(time_left(request) / 15), math.ceil(2 * _round_trip(request)))
     *preferred, last = CIPHER_SUITES if chosen is None else (chosen,)
     for cipher in preferred:
         try:
-            return _log_in(request, cipher)
+            return _log_in(request, cipher, patience)
         except Obstructed as obstructed:
             if obstructed.obstacle is not Obstacle.CIPHER:
                 raise
-    return _log_in(request, last)
+    return _log_in(request, last, patience)
 
 
-def _log_in(request: Request, cipher: int) -> Session:
-    patience = max(1, int(time_left(request) / 15))  # for a packet; so ipmitool gives up in under half of the time
+def _round_trip(request: Request) -> float:
+    """The seconds to the BMC's first answer. ipmitool cannot tell one that is late from none."""
+    bmc, began = bmc_of(request), time.monotonic()
+    try:
+        family, kind, _, _, address = socket.getaddrinfo(bmc.host, bmc.port or 623, type=socket.SOCK_DGRAM)[0]
+        with socket.socket(family, kind) as channel:
+            channel.connect(address)
+            channel.settimeout(1)
+            while True:
+                with suppress(TimeoutError):
+                    channel.send(HELLO)
+                    channel.recv(1)
+                    return time.monotonic() - began
+                if time_left(request) < 2:
+                    break
+    except UnicodeError as error:
+        raise Obstructed(Obstacle.NAME, str(error)) from error
+    except OSError as error:
+        raise obstructed_by(error) from error
+    raise Obstructed(Obstacle.SILENT, TIMED_OUT) if time.monotonic() - began > FAIR_WAIT else Obstructed(Obstacle.SLOW)
+
+
+def _log_in(request: Request, cipher: int, patience: int) -> Session:
     answer = _ipmitool(request, cipher, f"-v -N {patience} -R 2 chassis power status")
     for power in ("on", "off"):
         if f"Chassis Power is {power}" in answer.stdout.splitlines():
@@ -50,7 +78,7 @@ def _log_in(request: Request, cipher: int) -> Session:
     for words, obstacle in COMPLAINTS.items():
         for line in complaints:
             if words in line and "insufficient resources" not in line:  # that is a BMC out of sessions
-                raise Obstructed(obstacle, TIMED_OUT if obstacle is Obstacle.SILENT else line.strip("> "))
+                raise Obstructed(obstacle, line.strip("> "))
     raise Obstructed(Obstacle.BAD_ANSWER, "; ".join(complaints[-2:]))
 
 

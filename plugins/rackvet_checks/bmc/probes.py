@@ -167,7 +167,7 @@ def read_or_skip(node: NodeView, probes: Sequence[Probe[T]]) -> T | Result:
 
 
 def too_slow(explains: tuple[str, ...] = ()) -> Result:
-    advice = "It accepts connections, and jobs do not depend on it. Give bmc.reachable a longer `timeout` in the "
+    advice = "It is on the network, and jobs do not depend on it. Give bmc.reachable a longer `timeout` in the "
     advice += "runbook. If it used to be quicker, `sudo ipmitool mc reset cold` on the node restarts only the BMC."
     return warn(Obstacle.SLOW.value, code="slow", action=Action.WATCH, advice=advice, explains=explains)
 

@@ -54,9 +54,9 @@ def reachable(node: NodeView) -> Outcomes:
     """The BMC answers the controller, by Redfish or IPMI, and tells the node's power state.
 
     A BMC that does not answer fails, since nobody could power-cycle the node [silent]; if none of three or more
-    answers, the controller's route is blamed instead [all-silent]. One that connects but takes longer than the check's
-    `timeout`, 25 seconds unless set, warns [slow]. The password is tried once a run, and is sent only after the
-    certificate is verified, unless bmc_verify_tls is false.
+    answers, the controller's route is blamed instead [all-silent]. One that takes a connection or answers a packet, but
+    needs longer than the check's `timeout`, 25 seconds unless set, only warns [slow]. The password is tried once a run,
+    and is sent only after the certificate is verified, unless bmc_verify_tls is false.
 
     It is unknown if the controller stalled or could not ask [controller], or for trouble with the login [denied], the
     certificate [untrusted], the name [name], the inventory [settings] [no-password], ipmitool [no-ipmitool], the

@@ -1,9 +1,7 @@
 """Reading Redfish resources over one TLS connection, within limits, from one host only."""
 
-import errno
 import json
 import re
-import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rackvet.api import Bmc, Request
-from rackvet_checks.bmc.access import TIMED_OUT, Obstacle, Obstructed, bmc_of, time_left
+from rackvet_checks.bmc.access import TIMED_OUT, Obstacle, Obstructed, bmc_of, obstructed_by, time_left
 
 if TYPE_CHECKING:
     import httpx
@@ -24,7 +22,6 @@ MAX_BYTES = 16 * 2**20  # a probe
 MAX_PAGES = 20  # a collection
 CONNECT_SHARE = 0.4  # of the probe's time, which leaves room for a second try
 EXPAND = "?$expand=.($levels=1)"  # a collection's members in one request
-_OUR_OWN_TROUBLE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EACCES, errno.EPERM)
 
 
 class HttpError(Obstructed):
@@ -50,6 +47,7 @@ class Client:
         self._requests_left = MAX_REQUESTS
         self._bytes_left = MAX_BYTES
         self._expands = True
+        self._steps: set[str] = set()  # of a connection, as httpx's trace names them
         self._connect_seconds = max(10, CONNECT_SHARE * time_left(request))
 
     def get(self, target: str) -> Resource:
@@ -119,15 +117,24 @@ class Client:
             url = home.join(target)
             if (url.scheme, url.userinfo, url.netloc) != (home.scheme, b"", home.netloc):
                 raise Obstructed(Obstacle.BAD_ANSWER, "it points to another host")
-            with self._http.stream("GET", url, timeout=timeout) as response:
+            with self._http.stream("GET", url, timeout=timeout, extensions={"trace": self._note}) as response:
                 body = b"".join(map(self._counted, response.iter_raw()))
         except httpx.InvalidURL as error:
             raise Obstructed(Obstacle.BAD_ANSWER, "it has a malformed link") from error
-        except (httpx.ReadTimeout, httpx.WriteTimeout) as error:  # the handshake showed that it is there
-            raise Obstructed(Obstacle.SLOW) from error
         except httpx.HTTPError as error:
-            raise _obstructed_by(error) from error
+            raise self._unless_heard(_obstructed_by(error)) from error
         return response.status_code, response.headers["Location"] if response.has_redirect_location else None, body
+
+    def _note(self, step: str, _: object) -> None:
+        self._steps.add(step)
+
+    def _unless_heard(self, obstructed: Obstructed) -> Obstructed:
+        """A BMC that has taken a connection is not silent. It may be slow, or too busy to keep one."""
+        if obstructed.detail == TIMED_OUT and "connection.connect_tcp.complete" in self._steps:
+            return Obstructed(Obstacle.SLOW)
+        if obstructed.obstacle is Obstacle.SILENT and "connection.start_tls.complete" in self._steps:
+            return Obstructed(Obstacle.BAD_ANSWER, obstructed.detail)
+        return obstructed
 
     def _counted(self, chunk: bytes) -> bytes:
         time_left(self._request)
@@ -217,13 +224,8 @@ def _obstructed_by(error: BaseException) -> Obstructed:
         cause = cause.__cause__ or cause.__context__
     if isinstance(cause, ssl.SSLCertVerificationError):
         return Obstructed(Obstacle.UNTRUSTED, getattr(cause, "verify_message", str(cause)))
-    if isinstance(cause, socket.gaierror):
-        return Obstructed(Obstacle.NAME, cause.strerror or "")
-    if isinstance(cause, TimeoutError):
-        return Obstructed(Obstacle.SILENT, TIMED_OUT)
     if isinstance(cause, ssl.SSLEOFError) or "disconnected" in str(error):
         return Obstructed(Obstacle.SILENT, "connection dropped")
     if not isinstance(cause, OSError) or isinstance(cause, ssl.SSLError):
         return Obstructed(Obstacle.BAD_ANSWER, str(error))
-    obstacle = Obstacle.CONTROLLER if cause.errno in _OUR_OWN_TROUBLE else Obstacle.SILENT
-    return Obstructed(obstacle, (cause.strerror or str(cause)).lower())
+    return obstructed_by(cause)

@@ -6,8 +6,11 @@ from dataclasses import replace
 
 import pytest
 
+from rackvet_checks.bmc.reachable import reachable
 from tests.support.bmc import audit, problems
 from tests.support.ipmi import PASSWORD, ipmi_lab
+from tests.support.judging import judge, only
+from tests.support.redfish import ask
 
 pytestmark = pytest.mark.slow
 
@@ -56,12 +59,18 @@ def test_a_refused_login_is_unknown(lab, settings, summary):
 @pytest.mark.parametrize(
     ("seconds", "status", "code"),
     [(12, "fail", "silent"), (0.6, "warn", "slow")],
-    ids=["ipmitool gives up", "the deadline comes first"],
+    ids=["it had a fair wait", "the deadline comes first"],
 )
 def test_a_silent_bmc(lab, seconds, status, code):
     lab.freeze()
     result = audit(lab.bmc, seconds=seconds)[0]
     assert (result.status, result.short_code) == (status, code)
+
+
+@pytest.mark.parametrize(("delay", "seconds", "status"), [(1.5, 29, "pass"), (8, 14, "warn")])
+def test_a_bmc_whose_every_answer_is_late_neither_fails_nor_seems_to_refuse(lab, delay, seconds, status):
+    with lab.late_by(delay) as bmc:
+        assert only(judge(reachable, ask(replace(bmc, ipmi_cipher=3), reachable, seconds=seconds))).status == status
 
 
 def test_commands_only_read_and_hold_no_password(lab, monkeypatch):

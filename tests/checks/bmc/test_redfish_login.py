@@ -89,10 +89,26 @@ def test_a_name_that_is_not_found_is_unknown(serve, tree, monkeypatch):
     assert (login(bmc).status, login(bmc).summary) == ("unknown", "the BMC's name was not found")
 
 
-def test_a_port_that_accepts_and_says_nothing_fails(serve, tree):
+def test_a_bmc_that_takes_the_connection_but_is_late_with_the_handshake_only_warns(serve, tree):
     with socket.create_server(("127.0.0.1", 0)) as mute:
-        result = login(replace(serve(tree).bmc, port=mute.getsockname()[1]), seconds=1.5)
+        result = login(replace(serve(tree).bmc, port=mute.getsockname()[1]), seconds=0.6)
+    assert (result.status, result.short_code) == ("warn", "slow")
+
+
+def test_a_bmc_that_takes_no_connection_fails(serve, tree):
+    """Linux ignores further clients while a listener's queue is full."""
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as full, socket.create_connection(full.getsockname()):
+        result = login(replace(serve(tree).bmc, port=full.getsockname()[1]), seconds=1.5)
     assert (result.status, result.observed) == ("fail", "timed out")
+
+
+def test_a_bmc_that_hangs_up_after_the_handshake_is_not_silent(serve, tree):
+    def hang_up(target):
+        raise ConnectionResetError
+
+    server = serve({**tree, SYSTEMS: hang_up})
+    result = login(server.bmc)
+    assert (result.status, result.observed, len(server.requests)) == ("unknown", "connection dropped", 1)
 
 
 def test_a_login_that_outlived_its_own_deadline_blames_the_controller():

@@ -63,8 +63,9 @@ def test_a_controller_that_was_stopped_blames_no_bmc(held, request):
         assert controller.stdout.read() == "bmc.reachable/controller\n"
 
 
-def test_silence_gets_a_second_try():
-    silences = [Obstructed(Obstacle.SILENT, TIMED_OUT)]
+@pytest.mark.parametrize("detail", [TIMED_OUT, "connection dropped"])
+def test_silence_gets_a_second_try(detail):
+    silences = [Obstructed(Obstacle.SILENT, detail)]
 
     def log_in(request):
         if silences:
