@@ -1,7 +1,9 @@
 """The shipped selftest on the demo cluster, and a burn-in on nodes that have none of the tools."""
 
+import json
 import re
 import shlex
+import signal
 import subprocess
 from pathlib import Path
 
@@ -11,12 +13,14 @@ from rackvet.config.selection import Selection
 from rackvet.config.settings import Settings
 from rackvet.engine.plan import prepare
 from rackvet.model.choices import Choices
+from rackvet_sim.cluster import Cluster
 from tests.cli.test_burn_in import in_demo
 from tests.support.commands import PROGRAM, rackvet
 from tests.support.gate import as_local
 from tests.support.payload import redescribe
 from tests.support.required import CHECKOUT, SYSTEM_PATH, wait_until
 from tests.support.slurm import running_slurm
+from tests.support.sshd import Sshd
 
 pytestmark = pytest.mark.slow
 NO_TOOLS = [f"--var={tool}=absent" for tool in ("nvbandwidth", "all_reduce_perf", "all_reduce_perf_mpi", "gpu_burn")]
@@ -73,28 +77,39 @@ def test_the_epilog_tests_the_jobs_gpus_where_the_site_opts_in(sim_node, tmp_pat
     assert (sim.folder / "burns").exists() == (opt_in == "yes" and bool(job_gpus))
 
 
-def test_a_controller_that_is_killed_leaves_no_process_or_file():
-    with in_demo(1, []) as cluster:
-        sim = cluster.render("dgx01")
+@pytest.mark.parametrize(
+    ("duration", "transport"), [("0", "ssh"), ("1h", "ssh"), ("1h", "openssh"), ("1h", "ansible")], ids=str
+)
+def test_a_controller_that_is_killed_leaves_no_process_or_file(tmp_path, duration, transport):
+    """The stand-in's soak would end at once, so its GPUs hang. They are given longer than this test waits."""
+    cluster = Cluster.create(tmp_path / "cluster", 1, "gb200")
+    runbook, check = tmp_path / "soak.yml", "{id: gpu.selftest, with: {patience: 5m}}"
+    runbook.write_text(f"extends: selftest\nchecks: [{check}]\n")
+    with Sshd(tmp_path / "sshd", cluster.names) as lab:
+        settings, sim = lab.serve(cluster), cluster.render("dgx01")
+        settings.write_text(json.dumps(json.loads(settings.read_text()) | {"scheduler": "none"}))
         redescribe(sim, lambda described: described["calls"].update(cuMemGetInfo_v2="hang"))
 
-        def processes():
-            return subprocess.run(["pgrep", "-f", f"{sim.folder}/"], capture_output=True).stdout.split()
+        def processes(word=""):
+            listed = subprocess.run(["ps", "axeww", "-o", "args"], capture_output=True, text=True).stdout
+            return [line for line in listed.splitlines() if f"HOME={sim.folder} " in f"{line} " and word in line]
 
-        with subprocess.Popen([PROGRAM, "run", "selftest", "--only", "gpu.selftest"]) as controller:
-            wait_until(lambda: len(processes()) > len(sim.gpus), "the workers have started", 200)
+        options = ["--config", settings, "--transport", transport, "--only=gpu.selftest", f"--var=duration={duration}"]
+        with subprocess.Popen([PROGRAM, "run", runbook, *options]) as controller:
+            wait_until(lambda: controller.poll() is not None or len(processes("cuda.json")) > 4, "it runs", 200)
             controller.kill()
+        assert controller.returncode == -signal.SIGKILL
         wait_until(lambda: not processes() and not list(sim.folder.glob("rackvet*")), "nothing is left", 50)
 
 
-def test_only_a_run_of_seconds_ends_with_its_controller():
+def test_only_a_burn_in_outlives_its_controller():
     def is_brief(runbook, *only, **variables):
         return prepare(
             runbook, Selection(local=True), Choices(only=only, variables=variables), Settings(scheduler="none")
         ).is_brief
 
-    assert is_brief("selftest")
-    assert not any((is_brief("selftest", duration="1h"), is_brief("burn-in"), is_brief("burn-in", "ib.bandwidth")))
+    assert is_brief("selftest") and is_brief("selftest", duration="1h")
+    assert not any((is_brief("burn-in"), is_brief("burn-in", "ib.bandwidth")))
 
 
 @pytest.mark.parametrize(("faults", "state"), [([], "COMPLETED"), (["gpu-miscalculates"], "FAILED")])

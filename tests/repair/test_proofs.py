@@ -1,10 +1,16 @@
 """After a GPU's repair, the node also has to pass the built-in test."""
 
+from datetime import datetime, timezone
+
 import pytest
 
 from rackvet.config.settings import Settings
 from rackvet.engine.plan import open_runbook
+from rackvet.model.journal import Fault
+from rackvet.model.result import Result, Status
+from rackvet.model.run import Run
 from rackvet.repair import outage
+from rackvet.repair.checking import obstacles
 from rackvet.repair.rules import rules
 from tests.cli.test_burn_in import in_demo
 from tests.support.commands import rackvet
@@ -26,3 +32,13 @@ def test_a_gpu_that_miscalculates_shows_only_after_the_repair_of_a_gpu(monkeypat
         assert rackvet("run", "audit", "--only", check).code == 1
         done = rackvet("repair", "last", "--apply")
     assert (done.code == 0, "the GPU computed wrong results" in done.out) == (is_fit, not is_fit), done.out
+
+
+@pytest.mark.parametrize(("alone", "is_held"), [(False, False), (True, True)])
+def test_a_comparison_that_was_skipped_holds_no_node_whose_check_passed(alone, is_held):
+    about = {"node": "dgx01", "check": "nccl.all_reduce"}
+    hung, passed = (Result(status, "", **about) for status in (Status.FAIL, Status.PASS))
+    skipped = Result(Status.SKIP, "", by_peers=True, **about)
+    results = (skipped,) if alone else (passed, skipped)
+    run = Run("1", "selftest", datetime.now(timezone.utc), 1, {"dgx01": "generic"}, ("nccl.all_reduce",), results)
+    assert bool(obstacles(run, open_runbook("selftest", Settings(), {}), "dgx01", [Fault.of(hung)])) == is_held

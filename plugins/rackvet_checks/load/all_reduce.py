@@ -1,15 +1,20 @@
 """NCCL's all-reduce across the GPUs of one node."""
 
 import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from rackvet.api import (
     Action,
     Evidence,
+    Exhibit,
     Form,
     NodeView,
     Outcomes,
+    Peer,
     Probe,
+    Result,
     ToolMissing,
     fail,
     ok,
@@ -17,7 +22,7 @@ from rackvet.api import (
     skip,
     warn,
 )
-from rackvet_checks.load.figures import Figure, compare_figures, measured
+from rackvet_checks.load.figures import Figure, compare_figures, measured, peer_group
 from rackvet_checks.load.nccl_output import NcclRun, parse_nccl_tests
 from rackvet_checks.load.payload import BUILT_IN, LIBNCCL, Engine, Library, by_payload, either, payload_command
 from rackvet_checks.load.payload_faults import Tested, faults, read_payload
@@ -45,6 +50,10 @@ SLOW_ADVICE = (
     "The slowest GPU or link sets the pace: see whether gpu.bandwidth, gpu.burn or nvlink.errors names one. If all "
     "nodes are as slow, check that NVLink SHARP is on (NCCL_NVLS_ENABLE) and what /etc/nccl.conf sets."
 )
+NO_PEERS = (
+    "its speed was not judged, since there was nothing to compare it with; test two nodes together, or set all_reduce "
+    "in the profile's selftest_floors"
+)
 OUTPUT = Form(
     "all_reduce_perf",
     r"(?:# )?nThread \d+ nGpus |# Collective test starting|#? *(?:Out of bounds values|Avg bus bandwidth) *:"
@@ -59,7 +68,16 @@ def all_reduce_probe(tool: str, engine: Engine = "tool", libnccl: str = LIBNCCL)
     return replace(probe, brief=engine == BUILT_IN)
 
 
-@load_check("nccl.all_reduce", all_reduce_probe, HOW_TO_GET, fleet=compare_figures, fewest_gpus=2)
+def _compare(peers: Sequence[Peer[Figure]]) -> Iterator[Result | Exhibit]:
+    """The built-in test ships with no floor, and a pass alone would be taken to cover the speed."""
+    yield from compare_figures(peers)
+    alike = Counter(map(peer_group, peers))
+    for peer in peers:
+        if peer.fact.engine == BUILT_IN and peer.fact.floor is None and alike[peer_group(peer)] == 1:
+            yield skip(NO_PEERS, code="no-peers").on(peer.node)
+
+
+@load_check("nccl.all_reduce", all_reduce_probe, HOW_TO_GET, fleet=_compare, fewest_gpus=2)
 def all_reduce(
     node: NodeView,
     *,
@@ -80,7 +98,8 @@ def all_reduce(
     unknown. A missing one is skipped, unless `must_run` is set and the node has several GPUs.
 
     With `engine: auto`, rackvet's own test calls `libnccl` in place of a missing tool, and with `built-in` in place of
-    any. It has the floors and the further codes of gpu.selftest.
+    any. It has the floors and the further codes of gpu.selftest. With no such floor and no second node, a further
+    result says that the speed was not judged [no-peers].
     """
     probe = all_reduce_probe(tool, engine, libnccl)
     if by_payload(node.evidence(probe)):

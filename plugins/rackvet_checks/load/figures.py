@@ -12,7 +12,7 @@ from rackvet_checks.load.payload import BUILT_IN
 MIN_PEERS = 3  # of two figures, neither is the odd one
 MIN_SHORTFALL = 0.06  # healthy parts differ by a few per cent, however steady each of them is
 MIN_DEVIATIONS = 3.5
-PAIR_SHORTFALL = 0.15  # of two built-in figures, which seldom have a floor, one this far under the other is slow
+MOST_SHORTFALL = 0.08  # of a built-in figure, which seldom has a floor, however few or scattered its peers are
 MAD_TO_SIGMA = 1.4826
 
 
@@ -31,7 +31,7 @@ class Figure:
     component: Component | None = None
     stored_as: str | None = None  # the name of its measurement
     engine: str = ""  # the program that measured it; those of another are no peers
-    model: str = ""  # of the GPU, where it is known
+    model: str = ""  # of the GPU, where it is known; only equal ones are peers
     warns_within: float = 0  # a share by which healthy parts might fall short of their peers
 
     @property
@@ -90,16 +90,21 @@ def measured(figure: Figure) -> Outcomes:
 
 
 def _usual_and_least(figure: Figure, spread: Spread) -> tuple[float, float]:
-    if spread.peers == 2 and figure.engine == BUILT_IN:
-        return spread.high, (1 - PAIR_SHORTFALL) * spread.high
-    return spread.median, spread.least
+    if figure.engine != BUILT_IN or spread.peers == 1:
+        return spread.median, spread.least
+    usual = spread.high if spread.peers == 2 else spread.median
+    return usual, max(spread.least, (1 - MOST_SHORTFALL) * usual)
+
+
+def peer_group(peer: Peer[Figure]) -> tuple[str, ...]:
+    return peer.profile, peer.fact.metric, peer.fact.engine, peer.fact.model
 
 
 def compare_figures(peers: Sequence[Peer[Any]]) -> Iterator[Result | Exhibit]:
     """A fleet function: fails the figures that are well under their peers', and lists them all for the report."""
     groups = defaultdict(list)
     for peer in (peer for peer in peers if isinstance(peer.fact, Figure)):
-        groups[peer.profile, peer.fact.metric, peer.fact.engine, peer.fact.model].append(peer)
+        groups[peer_group(peer)].append(peer)
     rows = []
     for group in groups.values():
         spread = Spread.of([peer.fact.value for peer in group])

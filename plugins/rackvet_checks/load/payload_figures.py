@@ -17,9 +17,8 @@ from rackvet_checks.load.running import (
 )
 
 MEMORY_ADVICE = "Compare its memory's clock and heat with the others'. If a reset does not help, call the vendor."
-# Shortfalls that only warn, since the spread among healthy GPUs has not been measured.
-IN_A_BURST = 0.25  # a type that draws more than bf16 may meet the power limit, and each chip at another clock
-OVER_PCIE = 0.2  # one healthy H200 gave 50 to 55 GB/s, and a link that has lost lanes or a generation gives half
+# Shortfalls that only warn, since a healthy GPU may have them.
+FROM_ANY_SOCKET = 0.4  # a healthy H200 gave 50 to 55 GB/s so, and a link that has lost lanes or a generation gives half
 WHEREVER_IT_SITS = 1  # the way to the other end may be longer or narrower for some GPUs than for others
 PCIE_GB_S = 64  # the most that 16 lanes of generation 5 carry
 
@@ -30,14 +29,14 @@ def floor_of(node: NodeView, name: str) -> float | None:
     return None if floor is None else float(floor)
 
 
-def _figure(tested: Tested, gpu: int, figure: Figure, name: str) -> Outcomes:
+def _figure(tested: Tested, gpu: int, figure: Figure, name: str, slot: str = "") -> Outcomes:
     """A MIG instance has a share of the GPU that no peer need have."""
     node, index, device = tested.node, tested.indices[gpu], tested.report.devices[gpu]
     if not any(known.mig for known in known_gpus(node) if known.index == index):
         unit = "gbytes_per_second" if figure.unit == "GB/s" else "tera_ops_per_second"
         stored_as = f"selftest_{name}_{unit}"
-        figure = replace(figure, floor=floor_of(node, name), stored_as=stored_as, engine=BUILT_IN, model=device.model)
-        yield from measured_on_gpu(node, index, figure)
+        figure = replace(figure, floor=floor_of(node, name), stored_as=stored_as, engine=BUILT_IN)
+        yield from measured_on_gpu(node, index, replace(figure, model=device.model + slot))
 
 
 def in_a_tools_place(
@@ -51,8 +50,7 @@ def in_a_tools_place(
 
 def arithmetic_speeds(tested: Tested, check: str) -> Outcomes:
     for unit in (unit for unit in tested.report.arithmetic if unit.tera_ops):  # only the tensor cores have a rate
-        metric, doubt = f"{unit.unit} tensor rate", 0 if unit.unit == "bf16" else IN_A_BURST
-        figure = Figure(check, metric, unit.tera_ops, "Top/s", advice=SLOW_GPU_ADVICE, warns_within=doubt)
+        figure = Figure(check, f"{unit.unit} tensor rate", unit.tera_ops, "Top/s", advice=SLOW_GPU_ADVICE)
         yield from _figure(tested, unit.gpu, figure, unit.unit)
 
 
@@ -74,13 +72,14 @@ def memory_speeds(tested: Tested, check: str) -> Outcomes:
 
 def copy_speeds(tested: Tested, check: str) -> Outcomes:
     has_nvlink = tested.node.profile["nvlinks_per_gpu"]
-    on_a_board = has_nvlink or any(copy.gb_s > PCIE_GB_S for copy in tested.report.peer_copy)  # cards' slots differ
+    on_a_board = has_nvlink or any(copy.gb_s > PCIE_GB_S for copy in tested.report.peer_copy)
     for copy in (copy for copy in tested.report.host_copy if copy.near):
         ways = ("from_host", "host-to-GPU", copy.from_host_gb_s), ("to_host", "GPU-to-host", copy.to_host_gb_s)
-        doubt = OVER_PCIE if on_a_board and not copy.numa_hidden else WHEREVER_IT_SITS
+        slot = "" if on_a_board else _slot(tested, copy.gpu)
+        doubt = WHEREVER_IT_SITS if not (on_a_board or slot) else FROM_ANY_SOCKET if copy.numa_hidden else 0
         for name, way, value in ways:
             figure = Figure(check, f"{way} bandwidth", value, "GB/s", advice=HOST_ADVICE, warns_within=doubt)
-            yield from _figure(tested, copy.gpu, figure, name)
+            yield from _figure(tested, copy.gpu, figure, name, slot)
     if has_nvlink or tested.report.visible is None:  # over PCIe, the speed depends on which GPUs were chosen
         for gpu, value in _between_gpus(tested):
             if value:
@@ -89,6 +88,14 @@ def copy_speeds(tested: Tested, check: str) -> Outcomes:
                 yield from _figure(tested, gpu, figure, "to_gpu")
             elif has_nvlink:
                 yield tested.failed(gpu, "no-work", "the GPU has no GPU-to-GPU bandwidth", "it can reach no other GPU")
+
+
+def _slot(tested: Tested, gpu: int) -> str:
+    """The most that a card's slot allows, if nvidia-smi says. One that is x8 by design is no peer of the others."""
+    for link in (known.pcie for known in known_gpus(tested.node) if known.index == tested.indices[gpu]):
+        if link.max_generation and link.max_width:
+            return f" in PCIe {link.max_generation} x{link.max_width}"
+    return ""
 
 
 def _between_gpus(tested: Tested) -> Iterator[tuple[int, float]]:

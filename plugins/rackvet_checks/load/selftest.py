@@ -55,7 +55,7 @@ def selftest_probe(duration: float, patience: float) -> Probe[Report]:
     timeout = seconds + 60 + 12 * patience  # GPUs that take turns can hang one after the other
     variant = f"{seconds}s" if seconds else ""
     probe = load_probe("gpu-selftest", _AROUND_MIG + command, parse_report, timeout, variant, engine=BUILT_IN)
-    return replace(probe, brief=not seconds)
+    return replace(probe, brief=True)  # even a soak ends with its controller
 
 
 def _one_for_each_gpu(outcomes: Iterator[Any], named: set[Any]) -> Iterator[Any]:
@@ -111,7 +111,7 @@ def selftest(
     [differs], if its memory [wrong-words] or a copy [wrong-copy] comes back wrong, if it gives an error [gpu-error],
     is silent for `patience` [hangs] or cannot reach its NVLink peers [no-work], or if a speed is well under its peers'
     [below-peers] or under the profile's `selftest_floors` [below-floor]. Throttling in the soak warns [throttles], as
-    does a shortfall that a healthy GPU might have.
+    does a slow copy that the GPU's place may explain.
 
     It is unknown without Python [no-python], libcuda [no-libcuda], a recent driver [old-driver] or free memory
     [little-memory], or if CUDA does not start [cannot-run]; if it misses the errors that it plants [cannot-see], an SM

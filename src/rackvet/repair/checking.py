@@ -142,11 +142,14 @@ def obstacles(
 ) -> list[Result]:
     """What keeps a node out of service, the worst first. A silence excuses nothing here."""
     names = {step.id: step.check.name for step in runbook.steps}
+    passed = {result.check for result in run.results if result.node == node and result.status is Status.PASS}
 
     def is_obstacle(result: Result) -> bool:
         if result.status is Status.WARN:
             return Fault.of(result) in faults or any(r.matches(names[result.check], result) for r in rules().unsettled)
         if result.status is Status.SKIP:
+            if result.by_peers and result.check in passed:  # only the comparison, for which see has_peers
+                return False
             return run.statuses[node] is Status.SKIP or any(fault.check == result.check for fault in faults)
         return result.status.is_problem
 

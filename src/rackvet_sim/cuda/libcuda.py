@@ -93,7 +93,9 @@ class Cuda(StandIn):
         return found
 
     def spend(self, count: float, giga_per_second: float) -> None:
-        self.clock += count / giga_per_second / 1e9
+        """In its `slow_spell`, between two times of its clock, a GPU works at half speed."""
+        begins, ends = self.gpu.get("slow_spell", (0, 0))
+        self.clock += count / giga_per_second / 1e9 * (2 if begins <= self.clock < ends else 1)
 
     def _new(self, result: int, thing: Any) -> None:
         put(result, c_uint64, len(self._handles))

@@ -1,5 +1,7 @@
 """The built-in test through the real node script: by itself, and in place of each tool."""
 
+from dataclasses import replace
+
 import pytest
 
 from rackvet.api import Evidence, Peer
@@ -19,7 +21,11 @@ ABSENT = {"tool": "absent", "engine": "auto"}
 
 
 def result(check, sim, **params):
-    return only(judge(check, collect(check, sim, **params), **params))
+    return but_for_peers(judge(check, collect(check, sim, **params), **params))
+
+
+def but_for_peers(results):
+    return only([found for found in results if found.short_code != "no-peers"])
 
 
 def with_environment(sim, monkeypatch, **variables):
@@ -149,8 +155,24 @@ def test_figures_of_two_engines_are_no_peers():
 )
 def test_an_all_reduce_through_libnccl(tmp_path, described, status, words):
     evidence = payload.run(tmp_path, described, "all-reduce")
-    found = only(judge(all_reduce, view({"nccl-tests": evidence}), engine="built-in"))
+    found = but_for_peers(judge(all_reduce, view({"nccl-tests": evidence}), engine="built-in"))
     assert (found.status, words in found.summary) == (status, True)
+
+
+@slow
+def test_an_all_reduce_with_no_peer_and_no_floor_says_that_its_speed_was_not_judged(tmp_path):
+    usual, slower = (
+        view({"nccl-tests": payload.run(tmp_path, description(2, all_reduce=speed), "all-reduce")}, name=name)
+        for name, speed in (("usual", 480), ("slower", 360))
+    )
+    floor = {"gpus": 2, "selftest_floors": {"all_reduce": 430}}
+    with_floor = replace(slower, profile=replace(slower.profile, expects={**slower.profile.expects, **floor}))
+
+    def told(*nodes):
+        return [(r.status, r.short_code) for r in judge(all_reduce, *nodes, engine="built-in") if r.node == "slower"]
+
+    assert told(slower) == [("pass", None), ("skip", "no-peers")]
+    assert (told(slower, usual), told(with_floor)) == ([("fail", "below-peers")], [("fail", "below-floor")])
 
 
 def test_with_neither_the_tool_nor_libnccl_a_required_all_reduce_is_unknown(tmp_path):

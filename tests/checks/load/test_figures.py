@@ -1,4 +1,7 @@
 import random
+from dataclasses import replace
+
+import pytest
 
 from rackvet.api import Exhibit, Fact, Peer, Result
 from rackvet_checks.load.figures import Figure, compare_figures, measured
@@ -41,3 +44,9 @@ def test_a_figure_under_the_floor_fails_once_and_is_listed_with_the_spread():
     assert isinstance(exhibit, Exhibit)
     assert [row["status"] for row in exhibit.rows] == ["fail", "pass", "pass"]
     assert exhibit.rows[0]["peers"] == {"count": 3, "min": 40, "median": 100, "max": 101}
+
+
+@pytest.mark.parametrize("values", [(102, 100, 90), (100, 90), (98, 102, 98, 102, 98, 102, 100, 100, 102, 90)])
+def test_a_built_in_figure_a_tenth_slow_fails_however_few_or_scattered_its_peers(values):
+    peers = [Peer("n", "p", replace(figure(value, gpu), engine="built-in")) for gpu, value in enumerate(values)]
+    assert (blamed(peers), blamed(peers[:-1])) == ([("n", f"GPU {len(values) - 1}")], [])

@@ -15,6 +15,7 @@ from tests.support import payload
 from tests.support.judging import judge, measured, only, statuses, view
 from tests.support.payload import TOTAL, description
 from tests.support.required import wait_until
+from tests.support.smi import report
 
 STAGES = ("arithmetic", "memory", "copies")
 DRIVER_CALLS = re.findall(r'^    "(cu\w+)":', (payload.FOLDER / "driver.py").read_text(), re.MULTILINE)
@@ -73,7 +74,7 @@ def test_healthy_gpus_pass_and_are_measured(healthy):
         ({"wrong_to_peers": [16]}, "wrong-copy", "GPU 1 to GPU 0, GPU 1 to GPU 2"),
         ({"bf16": 513}, "below-peers", "513 Top/s"),
         ({"read": 2790}, "below-peers", "2,790 GB/s"),
-        ({"to_host": 27, "from_host": 48}, "below-peers", "27 GB/s"),
+        ({"to_host": 27}, "below-peers", "27 GB/s"),
         ({"peer": 351}, "below-peers", "351 GB/s"),
         ({"calls": {"cuCtxSynchronize": 214}}, "gpu-error", "cuCtxSynchronize: CUDA_ERROR_ECC_UNCORRECTABLE"),
     ],
@@ -122,37 +123,67 @@ def test_a_floor_is_this_tests_own(healthy):
     assert codes(changed(healthy, 'read_gb_s": 3100', 'read_gb_s": 2200'), "dgx-h200") == ["below-floor"] * 3
 
 
-@pytest.mark.parametrize(
-    ("line", "figure", "value", "profile", "status"),
-    [
-        ('"gpu": 1, "stage": "arithmetic", "unit": "fp16"', "tera_ops", 500, "generic", "warn"),
-        ('"gpu": 1, "stage": "arithmetic", "unit": "fp16"', "tera_ops", 400, "generic", "fail"),
-        ('"gpu": 1, "stage": "host-copy"', "to_host_gb_s", 48.6, "generic", "warn"),
-        ('"stage": "peer-copy", "source": 1', "gb_s", 50, "generic", "warn"),  # the others are bridged
-        ('"stage": "peer-copy", "source": 1', "gb_s", 50, "dgx-h100", "fail"),
-    ],
-)
-def test_a_shortfall_that_a_healthy_gpu_might_have_only_warns(healthy, line, figure, value, profile, status):
-    def lower(printed):
-        record = json.loads(printed[0])
-        return json.dumps(record | {figure: value} if json.loads(f"{{{line}}}").items() <= record.items() else record)
+def scaled(evidence, line, figure, share):
+    """With one figure changed, in each line of the output that has the keys and values of `line`."""
 
-    found = judge(
-        selftest, node(changed(healthy, r"\{.*", lower), profile=profile), node(healthy, "b", profile=profile)
-    )
+    def scale(printed):
+        record = json.loads(printed[0])
+        return json.dumps(record | {figure: record[figure] * share} if line.items() <= record.items() else record)
+
+    return changed(evidence, r"\{.*", scale)
+
+
+@pytest.mark.parametrize(
+    ("line", "figure"),
+    [
+        *(({"gpu": 1, "unit": unit}, "tera_ops") for unit in ("bf16", "fp16", "tf32", "int8")),
+        *(({"gpu": 1, "stage": "memory"}, f"{way}_gb_s") for way in ("read", "write")),
+        *(({"gpu": 1, "stage": "host-copy"}, f"{way}_gb_s") for way in ("to_host", "from_host")),
+        ({"source": 1}, "gb_s"),
+    ],
+    ids=str,
+)
+def test_any_figure_that_is_a_tenth_slow_fails(healthy, line, figure):
+    result = only(judge(selftest, node(scaled(healthy, line, figure, 0.9))))
+    assert told(result) == ("fail", "below-peers", "GPU 1")
+
+
+@pytest.mark.parametrize(("profile", "status"), [("generic", "warn"), ("dgx-h100", "fail")])
+def test_a_gpu_without_a_bridge_only_warns_where_there_need_be_no_nvlink(healthy, profile, status):
+    over_pcie = scaled(healthy, {"source": 1}, "gb_s", 50 / 390)
+    found = judge(selftest, node(over_pcie, profile=profile), node(healthy, "b", profile=profile))
     assert [told(result) for result in found if result.subject == "GPU 1"] == [(status, "below-peers", "GPU 1")]
 
 
-@pytest.mark.parametrize(("peer", "status"), [(390, "fail"), (0, "warn")], ids=["on a board", "in slots"])
-def test_of_two_gpus_a_far_slower_one_is_named(results, peer, status):
-    described = description(2, every={"peer": peer}, own={1: {"from_host": 27}})
+@slow
+@pytest.mark.parametrize(("peer", "status"), [(390, "fail"), (0, "warn")], ids=["on a board", "in unknown slots"])
+def test_of_two_gpus_a_slower_one_is_named(results, peer, status):
+    described = description(2, every={"peer": peer}, own={1: {"from_host": 48.6}})
     assert told(only(results(described))) == (status, "below-peers", "GPU 1")
 
 
-def test_a_slow_host_copy_only_warns_where_a_hypervisor_hides_the_sockets(results, tmp_path):
+@pytest.mark.parametrize(("width", "share", "status"), [("16x", 0.9, "fail"), ("8x", 0.5, "pass")])
+def test_a_cards_host_copy_is_held_against_those_in_such_slots(healthy, width, share, status):
+    cards = scaled(scaled(healthy, {"stage": "peer-copy"}, "gb_s", 0), {"gpu": 1, "near": True}, "to_host_gb_s", share)
+    for index in range(3):
+        cards = changed(cards, f"0000:{index + 10:02X}:00", f"0000:{0x14 + 0x18 * index:02X}:00")
+    slots = report({"pci/pci_gpu_link_info/link_widths/max_link_width": width}, gpus=3, on=(1,))
+    assert statuses(judge(selftest, view({"gpu-selftest": cards, "nvidia-smi": slots}))) == {status}
+
+
+@slow
+@pytest.mark.parametrize(("speed", "status"), [(40, "warn"), (27, "fail")])
+def test_a_host_copy_has_more_room_where_a_hypervisor_hides_the_sockets(results, tmp_path, speed, status):
     (tmp_path / "proc").mkdir()
     (tmp_path / "proc/cpuinfo").write_text("flags\t\t: fpu hypervisor lahf_lm\n")
-    assert told(only(results(description(own={1: {"from_host": 30}})))) == ("warn", "below-peers", "GPU 1")
+    assert told(only(results(description(own={1: {"from_host": speed}})))) == (status, "below-peers", "GPU 1")
+
+
+@slow
+def test_a_slow_moment_makes_no_gpu_slow(results):
+    """By the stand-in's clock, the moments are as long as three runs of fp16, and as a turn of host copies."""
+    moments = {0: {"slow_spell": (0.012, 0.024)}, 1: {"slow_spell": (0.33, 0.44)}}
+    assert statuses(results(description(own=moments))) == {"pass"}
 
 
 def test_a_gpu_that_shares_the_hosts_memory_needs_little_of_it(results):

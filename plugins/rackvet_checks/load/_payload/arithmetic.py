@@ -73,5 +73,7 @@ def report_unit(worker: Worker, unit: str, rounds: int, seed: int, runs: list[Ru
 
 
 def arithmetic(worker: Worker) -> None:
+    """Each unit has one run well before its others, so that a slow moment does not spoil them all."""
+    first = {unit: run_unit(worker.gpu, unit, rounds) for unit, (rounds, _) in UNITS.items()}
     for unit, (rounds, _) in UNITS.items():
-        report_unit(worker, unit, rounds, SEED, [], "arithmetic")
+        report_unit(worker, unit, rounds, SEED, [first[unit]], "arithmetic")

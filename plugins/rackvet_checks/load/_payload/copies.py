@@ -18,8 +18,9 @@ SIZE = 2**29
 
 def copies(crew: Crew) -> None:
     crew.ask(prepare_copies)
-    for index in list(crew.members):
-        crew.ask(host_copy, only=[index])
+    for is_last in (False, True):  # so that a moment in which the host's memory is busy makes no GPU slow
+        for index in list(crew.members):
+            crew.ask(host_copy, is_last, only=[index])
     sources = crew.ask(share_memory) if len(crew.members) > 1 else {}
     for reader, source in permutations(sorted(sources), 2):
         if not crew.ask(peer_copy, source, sources[source], only=[reader], source=source):
@@ -62,17 +63,19 @@ def _speed(gpu: Gpu, *call: Any) -> float:
     return giga_per_second(SIZE, gpu.timed(gpu.call, *call, SIZE, None, times=MOST_TIMES))
 
 
-def host_copy(worker: Worker) -> None:
+def host_copy(worker: Worker, is_last: bool) -> None:
+    """The best speeds of its turns, and the wrong words of the worst."""
     gpu, kept, seed = worker.gpu, worker.kept, SEED + worker.index
     gpu.set_words(kept["target"], SIZE)
-    worker.report(
-        "host-copy",
-        **kept["place"],
-        to_host_gb_s=_speed(gpu, "cuMemcpyDtoHAsync_v2", kept["host"], kept["source"]),
-        from_host_gb_s=_speed(gpu, "cuMemcpyHtoDAsync_v2", kept["target"], kept["host"]),
-        wrong=verify(gpu, kept["target"], SIZE, seed).wrong,
-        plant_found=finds_planted_word(gpu, kept["target"], SIZE, seed),
-    )
+    found = {
+        "to_host_gb_s": _speed(gpu, "cuMemcpyDtoHAsync_v2", kept["host"], kept["source"]),
+        "from_host_gb_s": _speed(gpu, "cuMemcpyHtoDAsync_v2", kept["target"], kept["host"]),
+        "wrong": verify(gpu, kept["target"], SIZE, seed).wrong,
+    }
+    kept["most"] = {name: max(value, kept.get("most", found)[name]) for name, value in found.items()}
+    if is_last:
+        plant_found = finds_planted_word(gpu, kept["target"], SIZE, seed)
+        worker.report("host-copy", **kept["place"], **kept["most"], plant_found=plant_found)
 
 
 def share_memory(worker: Worker) -> bytes | None:
