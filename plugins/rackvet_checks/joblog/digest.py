@@ -42,8 +42,9 @@ _JOB_OUTPUT = re.compile(
     rb"Traceback \(most recent|NCCL WARN|\[rank\d+\]|slurmstepd|srun: |CUDA error|CUDA_ERROR_|Watchdog caught"
     rb"|torch[./]distributed|(?:mpirun|prterun|mpiexec) (?:noticed|detected|has)|lost communication with|/job:jax_"
     rb"|lm loss|\bloss[ :=]{1,3}\d|(?m:^|\] )[\w.]{0,99}[A-Za-z](?:Error|Exception)\w{0,30}: |BrokenProcessPool"
-    rb"|Got completion |NCCL error|exitcode  : "
+    rb"|Got completion |NCCL (?:error|operation)|exitcode  : "
 )
+_OF_ANY_COMMAND = ("not-found", "wrong-build", "disk-full", "storage", "crash")
 _FULL_AT_THE_START = {
     "name": "full-at-start",
     "cause": "node",
@@ -54,6 +55,16 @@ _FULL_AT_THE_START = {
 
 def is_job_output(sample: bytes) -> bool:
     return bool(_PICKLE.match(sample) or _DUMP.match(sample) or ras.is_report(sample) or _JOB_OUTPUT.search(sample))
+
+
+def has_a_signature(sample: bytes) -> bool:
+    """Leaves out what any command can print."""
+    scanner = Scanner(())
+    lines = chain.from_iterable(stretch.clues for stretch in scanner.stretches([sample]))
+    return any(
+        clue.cause not in ("vague", "stopped", "fallout") and clue.name not in _OF_ANY_COMMAND
+        for clue in _clues(lines, "", scanner, Attempt())
+    )
 
 
 def _digest(site: Sequence[Signature], files: Iterable[GivenFile]) -> str:
@@ -203,4 +214,5 @@ def parse_digest(evidence: Evidence) -> Digest:
 
 def job_log(signatures: Sequence[Signature] = ()) -> FileProbe[Digest]:
     command = "(the telling lines of the job's output, read on the controller)"
-    return FileProbe("job-log", command, parse_digest, digest=partial(_digest, signatures), knows=is_job_output)
+    digest = partial(_digest, signatures)
+    return FileProbe("job-log", command, parse_digest, digest=digest, knows=is_job_output, guesses=has_a_signature)

@@ -9,6 +9,7 @@ from rackvet.api import SchedulerJob
 from rackvet_checks.joblog.clues import Attempt, Clue, Writer
 
 K = TypeVar("K")
+_INTERFACE = re.compile(r"-(?:ib|hsn|eth|bond|opa)\d?$")  # dgx01-ib0 is an address of dgx01
 
 
 def unambiguous(pairs: Iterable[tuple[K | None, str | None]]) -> dict[K, str]:
@@ -43,7 +44,7 @@ class Places:
     def name(self, host: str | None) -> str | None:
         if not host:
             return None
-        said = self._addresses.get(host, host)
+        said = self._addresses.get(host) or _INTERFACE.sub("", host)
         return self._aliases.get(host.lower()) or self._aliases.get(said.lower(), said)
 
     def gpu_of(self, writer: Writer) -> int | None:

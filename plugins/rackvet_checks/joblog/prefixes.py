@@ -7,7 +7,7 @@ from rackvet_checks.joblog.clues import Writer
 
 _NO_HOST = (
     r"python|[\w.-]*\.(?:py|cc|cpp|cu|h|sh|so|log|out|err|txt)\b|[\w.-]*(?:Error|Exception|Warning)\w*:"
-    r"|(?:GPU|[Rr]ank|RANK|cuda|[Dd]evice|Process|Thread|mlx)[-_\d]+:"
+    r"|(?:GPU|[Rr]ank|RANK|cuda|[Dd]evice|Process|Thread|mlx)[-_\d]+:|(?:nvidia|enroot)-[a-z-]+:"
 )
 _HOST = rf"(?!{_NO_HOST})(?=[\w.-]{{0,99}}[\d-])[A-Za-z0-9][\w.-]{{1,99}}"
 _PREFIX = re.compile(
@@ -20,11 +20,11 @@ _PREFIX = re.compile(
             r"\[(?P<rank3>\d{1,7})\](?:<std\w+>:| (?!finished|joined))",  # horovodrun; mpiexec -l
             rf"\[(?P<host>{_HOST}):(?:(?P<gpu2>\d)|\d+[\d:]*)\]:? ?",  # torchrun --role HOST:; Open MPI; UCX
             r"\[pod/(?P<host2>[\w.-]+)/[\w.-]+\] ",  # kubectl logs --prefix
-            r"\(\w+ (?:rank=\d+ )?pid=\d+(?:, ip=(?P<host3>[\d.]+))?\) ",  # Ray; vLLM
-            r"ERROR [-\d]{5} [\d:]{8} \[?[\w./]+:\d+\] (?=[\w.]*(?:Error|Exception): )",  # vLLM's logger
+            r"\((?:[\w.=]+ ){0,3}pid=\d+(?:, ip=(?P<host3>[\d.]+))?\) ",  # Ray; vLLM
+            r"ERROR [-\d]{5} [\d:]{8} \[?[\w./]+:\d+\] (?= |[\w.]*(?:Error|Exception): )",  # vLLM's logger
             r"\[?\d{4}-\d\d-\d\d[T ][\d:.,]+(?:Z|[-+][\d:]+)?\]?:? ",
-            rf"(?P<host4>{_HOST}): ",  # pdsh, as DeepSpeed runs it
-            r"> ",
+            rf"(?:slurmstepd-)?(?P<host4>{_HOST}): ",  # pdsh, as DeepSpeed runs it
+            r"> |(?:[\w.-]{0,99} +)?\| ",  # a quotation; Docker Compose, Buildkite
         )
     )
 )

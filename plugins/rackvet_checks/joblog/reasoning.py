@@ -170,7 +170,12 @@ def _hard_fault(clues: Sequence[Clue], places: Places) -> Reading | None:
 
 
 def _without_side_effects(roots: Sequence[Clue], clues: Sequence[Clue]) -> list[Clue]:
-    """An exception is not the cause if it was raised in handling a lost peer, or if a signal ended the processes."""
+    """An exception is not the cause if it was raised in handling a lost peer, or if a signal ended the processes.
+
+    A script goes on after a command that it could not run, so that counts only if no other error follows.
+    """
+    if any(clue.name != "not-found" for clue in _of(clues, *_ROOTS, *_VICTIMS)):
+        roots = [clue for clue in roots if clue.name != "not-found"]
     ended = _of(clues, "exit")
     is_signalled = bool(ended) and all(clue.status.startswith((*_KILLED, *_CRASHED)) for clue in ended)
     lost = {clue.writer: clue for clue in reversed(clues) if clue.cause in _VICTIMS or clue.name == "outside-error"}
@@ -243,7 +248,8 @@ def _network(clues: Sequence[Clue], places: Places) -> Reading | None:
         return None
     if not hosts:
         advice = "Look at the switches with `rackvet run fabric`. Right after the start, look at NCCL's settings."
-        return Reading("fabric", proof[0].name, f"{says}, and no one node is in all of them", proof, advice=advice)
+        why = "no one node is in all of them" if proof[0].peer else "the output does not name the other end"
+        return Reading("fabric", proof[0].name, f"{says}, and {why}", proof, advice=advice)
     if unanswered and len(hosts) > 1:
         why = f"{says} between {_listed(hosts)}"
         advice = "Either end, or the path between them, can be at fault."

@@ -19,12 +19,13 @@ CUES = (
     *(b"step", b"iter", b"loss", b"epoch", b"it/s", b"s/it", b"barrier", b"term", b"sig", b"stop", b"critical"),
     *(b'": {', b"dumped", b"found", b"space", b"quota", b"mismatch", b"illegal", b"driver", b"retry", b"pipe", b"bus"),
     *(b"xid", b"traceback", b"completion", b"async", b"daemon", b"interrupt", b"process", b"alloc", b"device"),
+    *(b"abort", b"denied", b"module", b"_dynamo"),
 )
 # Output whose lines all differ, such as generated text, gets only these once it has shown that many shapes.
 SURE_CUES = (
     *(b"error", b"fail", b"timeout", b"timed out", b"cancelled", b"killed", b"exception", b"fatal", b"exit", b"/job:"),
     *(b"nccl warn", b"init complete", b"host  ", b"rank  ", b"collective", b"gpu is lost", b"segm", b"daemon", b"loss"),
-    *(b"completion", b"traceback", b"off the bus", b"device handle", b"connection closed"),
+    *(b"completion", b"traceback", b"off the bus", b"device handle", b"connection closed", b"aborted"),
 )
 SHAPES_WITH_ALL_CUES = 20000
 LONGEST_LINE = 4000
@@ -156,11 +157,11 @@ class Scanner:
 
     def _sort(self, line: bytes) -> Sort:
         _, message = split(as_text(line[:LONGEST_LINE]))
-        if PLACE.search(message):
-            return Sort.PLACE
         if CONTEXT.search(message):
             return Sort.CLUE
         found = self.match(message)
+        if PLACE.search(message) and not (found and found[0].cause != "ignore"):  # an error can give the world size
+            return Sort.PLACE
         if found and _ATTEMPT_ENDS.search(message):
             return Sort.REQUEUE
         if found and found[0].cause == "scheduler" and found[0].name != "step-cancelled":

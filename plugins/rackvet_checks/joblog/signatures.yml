@@ -5,7 +5,10 @@
 # Advice and passing trouble
 - name: advice
   cause: ignore
-  match: '^\s*(?:For debugging consider|Compile with `TORCH_USE|CUDA kernel errors might be|Search for `cuda|Exception raised from |frame #\d|File "[^"]*", line \d|raise |except |assert )|Exception ignored|\b[A-Z]\w+Warning: (?!CUDA init)|\bNCCL INFO (?!.{0,300}(?:NCCL WARN|Error: ))|^(?!.*[Uu]ncorrectable).*(?:[Rr]etrying|will retry)|Unable to register cu\w+ factory|NO_OTHER_FAILURES|error_file:|To enable traceback|^\s*wandb: |DUE TO TASK FAILURE'
+  match: '^\s*(?:For debugging consider|Compile with `TORCH_USE|CUDA kernel errors might be|Search for `cuda|Exception raised from |frame #\d|File "[^"]*", line \d|raise |except |assert |│ +(?:❱ )?\d+ )|Exception ignored|\b[A-Z]\w+Warning: (?!CUDA init)|\bNCCL INFO (?!.{0,300}(?:NCCL WARN|Error: ))|^(?!.*[Uu]ncorrectable).*(?:[Rr]etrying|will retry)|Unable to register cu\w+ factory|NO_OTHER_FAILURES|error_file:|To enable traceback|^\s*wandb: |DUE TO TASK FAILURE'
+- name: noise
+  cause: ignore
+  match: '^\++ |^\s*\w+ \.{5,} |has NOT been destroyed|Failed to open libibverbs|Only EFA provider|aws-ofi-nccl initialization failed|cannot be preloaded|pip.s dependency resolver|resource busy: .{0,300}\.nfs\w'
 
 # The scheduler (Slurm: slurmstepd/req.c, srun)
 - name: node-failure
@@ -24,7 +27,7 @@
 - {name: step-cancelled, cause: scheduler, match: '\*\*\* STEP \S+ ON \S+ CANCELLED AT', says: the job's step was cancelled}
 - name: host-memory
   cause: application
-  match: 'Detected \d+ oom[-_]kill event|srun: error: (?P<host>[\w.-]+): tasks? (?P<tasks>[\d,-]+): Out Of Memory|Exceeded job memory limit|OOMKilled|\bMemoryError\b|std::bad_alloc|DefaultCPUAllocator: can.t allocate'
+  match: 'Detected \d+ oom[-_]kill event|srun: error: (?P<host>[\w.-]+): tasks? (?P<tasks>[\d,-]+): Out Of Memory|[Ee]xceeded (?:job )?memory limit|OOMKilled|\b(?:_Array)?MemoryError\b|std::bad_alloc|DefaultCPUAllocator: can.t allocate|killed due to the node running low on memory'
   says: the job ran out of host memory
   advice: Ask for more memory, or use fewer data loader workers.
 
@@ -35,7 +38,7 @@
   says: a GPU had an uncorrectable ECC error
 - name: gpu-lost
   cause: node
-  match: 'GPU is lost|GPU_IS_LOST|GpuIsLost|fallen off the bus|Unable to determine the device handle for (?:GPU|gpu)|GPU requires reset'
+  match: '(?:GPU|gpu) (?:is lost|requires reset)|GPU_IS_LOST|GpuIsLost|fallen off the bus|Unable to determine the device handle for (?:GPU|gpu)'
   says: a GPU was lost
 - name: nvlink
   cause: node
@@ -44,12 +47,12 @@
   spreads: true
 - name: fabric-manager
   cause: node
-  match: 'system not yet initialized|cudaErrorSystemNotReady|CUDA_ERROR_SYSTEM_NOT_READY|nvls\.cc:\d+.{0,40} NCCL WARN Cuda failure (?:1 )?.invalid argument'
+  match: 'system not yet initialized|cudaErrorSystemNotReady|CUDA_ERROR_SYSTEM_NOT_READY|nvls\.cc:\d+.{0,40} NCCL WARN Cuda failure (?:1 )?.invalid argument|Failed to bind NVLink SHARP .{0,80}CUDA error 401'
   says: the NVLink fabric was not ready
   advice: Look at the Fabric Manager on that node.
 - name: driver-mismatch
   cause: node
-  match: 'Driver/library version mismatch'
+  match: '[Dd]river/library version mismatch'
   says: the driver and its libraries are of different versions
 - name: miscalculation
   cause: node
@@ -119,8 +122,18 @@
   says: a collective timed out
 - name: collective-mismatch
   cause: application
-  match: 'Detected mismatch between collectives|Duplicate GPU detected|ncclInvalidUsage|DDP expects same model'
+  match: 'Detected mismatch between collectives|Duplicate GPU detected|ncclInvalidUsage|NCCL operation .{0,200}failed: invalid usage|DDP expects same model'
   says: the ranks did not make the same calls
+- name: port-in-use
+  cause: application
+  match: 'Error: The server socket has failed to listen'
+  says: the job could not open its rendezvous port
+  advice: Choose a free port. Another job on that node, or a process left by one, may hold this one.
+- name: no-interface
+  cause: undecided
+  match: 'Bootstrap ?: no socket interface found'
+  says: NCCL found no network interface to use
+  advice: NCCL_SOCKET_IFNAME may be wrong, or that interface may be down.
 - name: timeout
   cause: fallout
   match: 'Received a dump signal|Observed flight recorder dump signal|[Tt]imeout at NCCL work|failure detected by watchdog|NCCL operations have failed or timed out|watchdog got stuck|Timed out waiting|[Ss]ocket Timeout|socket has timed out|wait timeout after|Timed out (?:after|initializing)|DEADLINE_EXCEEDED|RendezvousTimeoutError|stopped sending heartbeats|Termination timeout for'
@@ -165,18 +178,27 @@
   advice: That is nearly always the code. Suspect the GPU only if it happens on the same one in other jobs.
 - name: no-gpu
   cause: undecided
-  match: 'invalid device (?:ordinal|id)|Invalid device id|[Nn]o (?:CUDA |supported )?(?:GPUs?|gpu backend|NVIDIA driver)(?: are| is| were)? (?:found|available|detected|on your).{0,3}(?:$|system|!)|(?:Error|Exception): .{0,200}(?:CUDA (?:is )?(?:not |un)available|is_available\(\) is False|[Nn]o (?:CUDA |visible )?GPUs?\b|device < num_gpus|your machine only has|[Nn]ot enough GPUs|available GPUs|Unable to initialize backend|NVIDIA driver)|lib(?:cuda|nvidia-ml)\.so\.1: cannot open'
+  match: 'invalid device (?:ordinal|id)|Invalid device id|[Nn]o (?:CUDA |supported )?(?:GPUs?|gpu backend|NVIDIA driver)(?: are| is| were)? (?:found|available|detected|on your).{0,3}(?:$|system|!)|(?:Error|Exception): .{0,200}(?:CUDA (?:is )?(?:not |un)available|is_available\(\) is False|[Nn]o (?:CUDA |visible )?GPUs?\b|device < num_gpus|your machine only has|requires CUDA|infer device type|0 active drivers|Invalid device argument|support bf16/gpu|[Nn]ot enough GPUs|available GPUs|Unable to initialize backend|NVIDIA driver)|lib(?:cuda|nvidia-ml)\.so\.1: cannot open'
   says: the job did not find a GPU that it asked for
   advice: A lost GPU or driver does that, and so does a wrong request. `nvidia-smi` on the node would settle it.
 - name: wrong-build
   cause: application
-  match: 'no kernel image is available|invalid configuration argument|error while loading shared libraries|command not found|execve\(\): |can.t open file|: No such file or directory$'
+  match: 'no kernel image is available|invalid configuration argument|error while loading shared libraries|execve\(\): |can.t open file|Unable to load NCCL library|compiled with an unsupported toolchain|when stream is capturing'
   says: the job's software does not fit or was not found
+- name: not-found
+  cause: application
+  match: 'command not found|(?:sh|slurm_script): .{0,300}: (?:No such file or directory|Permission denied)$|: line \d+: syntax error|python[\d.]*: No module named'
+  says: a command of the job's script could not be run
 - name: diverged
   cause: application
   match: 'loss scale already at minimum|found (?:NaN|Inf) in local|Unexpected result (?:nan|inf)|possible Application error'
   says: the training diverged
   advice: A NaN alone is no evidence against the hardware. If it stays with one GPU, run `rackvet run selftest` there.
+- name: shared-memory
+  cause: application
+  match: 'NCCL WARN .{0,20}(?:failed to extend /dev/shm|while creating shared memory segment)'
+  says: NCCL could not get enough shared memory
+  advice: Give the container a larger /dev/shm.
 - name: disk-full
   cause: application
   match: 'No space left on device|Disk quota exceeded'
@@ -185,26 +207,30 @@
 # Either the job or the node
 - name: gpu-error
   cause: undecided
-  match: 'unspecified launch failure|Invalid access of peer GPU memory|busy or unavailable|CUDA (?:unknown )?error|Cuda failure|CUDA_ERROR_[A-Z]|CUDA (?:driver )?initialization|CUDA driver version is insufficient|unsupported display driver|No CUDA GPUs are available|no CUDA-capable device|CU(?:BLAS|DNN)_STATUS_(?!SUCCESS)|cuDNN error|NVRM: Xid|(?i:cuda runtime error|error \[CUDA\])|cu(?:FFT|solver|sparse|rand) error|CUDA(?:Runtime|Driver)Error|cudaError[A-Z]'
+  match: 'unspecified launch failure|Invalid access of peer GPU memory|busy or unavailable|CUDA (?:\w+ )?(?:error|call failed)|error from cudaGetDeviceCount|(?:CUDA|Cuda|cuBLAS|cuDNN(?: Frontend)?) (?:[Ee]rror|fail)|GPUassert|DNN library initialization|unable to find an engine|find a valid cuDNN|CUDA_ERROR_[A-Z]|CUDA (?:driver )?initialization|CUDA driver version is insufficient|unsupported display driver|No CUDA GPUs are available|no CUDA-capable device|CU(?:BLAS|DNN)_STATUS_(?!SUCCESS)|NVRM: Xid|(?i:cuda runtime error|error \[CUDA\])|cu(?:FFT|solver|sparse|rand) error|CUDA(?:Runtime|Driver)Error|cudaError[A-Z]'
   says: a GPU call failed in a way that either the code or the node can cause
   advice: An Xid in the node's kernel log would settle it.
 - name: storage
   cause: undecided
-  match: 'Input/output error|Stale file handle|Transport endpoint is not connected|Cannot send after transport endpoint|Read-only file system|Host is down|Remote I/O error|unexpected pos \d+ vs|PytorchStreamWriter failed'
+  match: 'Input/output error|Stale file handle|Transport endpoint is not connected|Cannot send after transport endpoint|Read-only file system|Host is down|Remote I/O error|Communication error on send|Structure needs cleaning|\] (?:No such device|Bad address)|unexpected pos \d+ vs|PytorchStreamWriter failed'
   says: a file system gave an error
   advice: Look at the node's mounts and at the file server.
 - name: crash
   cause: undecided
-  match: '[Bb]us error|Segmentation fault|SIGSEGV|SIGBUS|Illegal instruction|is killed by signal|worker \(pid.{0,40} exited unexpectedly|BrokenProcessPool'
+  match: '[Bb]us error|Segmentation fault|SIGSEGV|SIGBUS|Illegal instruction|is killed by signal|(?:worker \(pid.{0,40}|thread) exited unexpectedly|BrokenProcessPool'
   says: a process crashed or was killed
   advice: The code, a lack of memory, a file server and the hardware can all do that. The node's kernel log may tell.
 - name: nccl-error
   cause: fallout
   match: 'NCCL (?:[Ee]rror|WARN|operation|failure)|nccl(?:System|Internal|UnhandledCuda)Error|DistBackendError|watchdog thread terminated|[Gg]loo.{0,80}(?:rror|failed)'
   says: a collective failed
+- name: exception
+  cause: application
+  match: '^\s*(?:Type|Key|Attribute|Name|Index|Syntax|FileNotFound|ModuleNotFound)Error: '
+  says: the job raised an error of its own
 - name: outside-error
   cause: vague
-  match: '^\s*[\w.]*(?:Error|Exception): .{0,300}(?:CUDA error|NVML|NVLink|NVSHMEM|RDMA|\bibv_|\bUCX\b|[Tt]ime[d ]*out|[Cc]onnection|INTERNAL:|UNAVAILABLE:|UNKNOWN:|No route to host|[Uu]nreachable|name resolution|\bdied\b|root cause)|^\s*[\w.]*(?:Timeout|Connection|NVML|Died|Dead|Crashed|Unavailable|Internal|Unknown|Lost)\w*Error|^\s*EOFError'
+  match: '^\s*[\w.]*(?:Error|Exception): .{0,300}(?:CUDA error|NVML|NVLink|NVSHMEM|RDMA|\bibv_|\bUCX\b|[Tt]ime[d ]*out|[Cc]onnection|INTERNAL:|UNAVAILABLE:|UNKNOWN:|ABORTED:|MPI_ERR|TCPStore|monitoredBarrier|Stop_waiting|nvidia-smi|Interrupted system call|No route to host|[Uu]nreachable|name resolution|\b(?:died|dead)\b|root cause)|^\s*RuntimeError: cancelled|\.CheckpointException: |^\s*[\w.]*(?:Timeout|Connection|NVML|Died|Dead|Crashed|Unavailable|Internal|Unknown|Lost)\w*Error|^\s*EOFError'
   says: the job raised an error that may not be its own
 - name: chained
   cause: stopped
@@ -212,10 +238,10 @@
   says: the output has an error that no signature knows
 - name: exception
   cause: application
-  match: '^\s*(?:\w+\.)*(?:[A-Z]\w*(?:Error|Exception)|Exception|StopIteration)(?:: \S|: *$)|^\s*(?:AssertionError|NotImplementedError|StopIteration)\s*$|\.py: error: '
+  match: '^\s*(?:\w+\.)*(?:[A-Z]\w*(?:Error|Exception)|Exception|StopIteration)(?:: \S|: *$)|^\s*(?:AssertionError|NotImplementedError|StopIteration)\s*$|(?:\.py|^torchrun|^deepspeed): error: |^\s*torch\._dynamo\.exc\.\w+: '
   says: the job raised an error of its own
 - name: other-error
   cause: vague
-  match: 'Traceback \(most recent call last\)|\b(?:FATAL|ERROR|CRITICAL)\b|\b(?:[Ff]atal|[Ee]rror):|core dumped|terminate called|^Killed\s*$'
+  match: 'Traceback \(most recent call last\)|\b(?:FATAL|ERROR|CRITICAL)\b|\b(?:[Ff]atal|[Ee]rror):(?![ \d.]*$)|\w(?:Error|Exception)(?:\(\w+\))?: \S|^\[?[EF]\d{0,4} [\w:.]+[ :]|Check failed|An error occurred|terminated normally, but|\bAborted\b|core dumped|terminate called|^Killed\s*$'
   says: the output has an error that no signature knows
   advice: Add a signature for it, if it comes again.

@@ -38,6 +38,7 @@ class FileProbe(GivenProbe[T_co]):
 
     digest: Callable[[Iterable[GivenFile]], str] = lambda files: ""
     knows: Callable[[bytes], bool] = lambda sample: False
+    guesses: Callable[[bytes], bool] = lambda sample: False  # asked only of a file that holds no other known output
 
 
 @dataclass(frozen=True)

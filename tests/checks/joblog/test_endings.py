@@ -92,6 +92,15 @@ KINDS = {
     "no common host": ([*RUNS, unanswered(1, 2), unanswered(3, 4), unanswered(2, 4)], "fabric"),
     "an exception after the network's error": ([*RUNS, unanswered(1, 3), unanswered(2, 3), KEY_ERROR], "node dgx03"),
     "the peer that never complained": ([*RUNS, *VICTIMS], "node dgx03"),
+    "a peer under its interface's name": (
+        [*RUNS, warning(1, "socketProgress: Connection closed by remote peer dgx03-ib0.example.org<4>")],
+        "node dgx03",
+    ),
+    "a command that the script went past": (
+        ["job.sh: line 3: module: command not found", *start(), *timeouts(BUT_19)],
+        "node dgx03",
+    ),
+    "a command that was not found": (["job.sh: line 3: torchrun: command not found", exited(1)], "application"),
     "a killed peer": ([*RUNS, exited(3, "Killed"), *VICTIMS], "undecided dgx03"),
     "a silent rank": ([*RUNS, *timeouts(BUT_19)], "node dgx03"),
     "a silent node": ([*RUNS, *timeouts([0, 9, 25])], "node dgx03"),

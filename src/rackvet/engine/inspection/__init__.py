@@ -46,7 +46,7 @@ def inspect_files(files: Inputs, runbook: str | None, choices: Choices, settings
     for name in {name for name, _ in inputs if name} - probes.keys() - of_jobs.keys():
         raise ConfigError(f"no check reads a probe named {name!r}{suggest(name, probes) or _listing(probes)}")
 
-    gatherer = Gatherer(Recogniser(probes.values()), lambda sample: any(p.knows(sample) for p in of_jobs.values()))
+    gatherer = Gatherer(Recogniser(probes.values()), list(of_jobs.values()))
     found = gatherer.gather([(name, path) for name, path in inputs if name not in of_jobs])
     found.jobs += [path for name, path in inputs if name in of_jobs]
     by_node: dict[str, list[Piece]] = defaultdict(list)

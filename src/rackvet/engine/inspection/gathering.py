@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path, PurePath
+from typing import Any
 
 from rackvet.engine.inspection import pastes
 from rackvet.engine.inspection.pastes import Section
@@ -13,6 +14,7 @@ from rackvet.engine.inspection.recognising import Recogniser
 from rackvet.engine.inspection.streams import BLOCK, File, each_file
 from rackvet.model.errors import ConfigError
 from rackvet.model.forms import Digest, Form
+from rackvet.model.given import FileProbe
 
 MAX_BYTES = 512 * 2**20  # of text that is held in memory
 SMALL_BLOCKS = 2**23 // BLOCK  # a longer file is a log, unless its first lines show otherwise
@@ -44,8 +46,8 @@ class Gathered:
 
 
 class Gatherer:
-    def __init__(self, recogniser: Recogniser, is_job_output: Callable[[bytes], bool]) -> None:
-        self._is_job_output = is_job_output
+    def __init__(self, recogniser: Recogniser, of_jobs: Sequence[FileProbe[Any]]) -> None:
+        self._of_jobs = of_jobs
         self._quiet: list[str] = []  # beside a job's output, they may be that of ranks which said little
         self._recogniser = recogniser
         self._found = Gathered()
@@ -77,6 +79,9 @@ class Gatherer:
         read_after_all = set(quiet)
         unread = [one for one in self._found.unread if one.file not in read_after_all]
         return Gathered(pieces, unread, [*self._found.jobs, *quiet])
+
+    def _is_job_output(self, sample: bytes) -> bool:
+        return any(probe.knows(sample) for probe in self._of_jobs)
 
     def _read(self, file: File, probe: str | None) -> None:
         if not (file.is_text or probe) and self._is_job_output(file.head):
@@ -116,6 +121,8 @@ class Gatherer:
         is_log = not probe and self._digest(file.name, head, logs)
         pieces, unread = self._pasted(file.name, text if text.endswith("\n") else f"{text}\n")
         is_job = not (probe or self._recogniser.is_mostly_output(start)) and self._is_job_output(text.encode())
+        if file.is_given and not (probe or is_job or is_log or pieces):
+            is_job = any(one.guesses(text.encode()) for one in self._of_jobs)
         if is_job:
             self._take_as_job(file, map(str.encode, head))
         elif pieces:
