@@ -78,7 +78,8 @@ messages:
   inspect:
     the GPU's power cables are not connected: [does not have the necessary power cables]
   start:
-    the GPU does not start: [RmInitAdapter failed, rm_init_adapter failed]
+    the GPU does not start:
+      [RmInitAdapter failed, rm_init_adapter failed, failed to wait for GFW boot complete, Cannot initialize GSP firmware RM]
     the driver could not take over a GPU:
       - probe routine failed
       - None of the NVIDIA devices were initialized

@@ -1,4 +1,4 @@
-"""Memory, CPU, PCIe and network adapter errors, OOM kills and hung tasks in the kernel log."""
+"""Memory, CPU, PCIe and network adapter errors in the kernel log, and the kernel's own troubles."""
 
 import re
 from collections.abc import Iterator
@@ -45,8 +45,24 @@ SOFTWARE = {
         "The stack trace after the message shows what they waited for, usually a file server, a disk or the GPU "
         "driver. If `ps -eo stat,pid,wchan,comm` still shows them in state D, the node needs a reboot.",
     ),
+    Kind.KERNEL_BUG: (
+        "the kernel had an oops, a panic or a lockup",
+        Action.WATCH,
+        "The stack trace after the message names the module. After an oops, drain the node and reboot it. If the "
+        "module is NVIDIA's, first run `sudo nvidia-bug-report.sh` for the vendor.",
+    ),
+    Kind.DISK: (
+        "a local drive or its file system gave errors",
+        Action.INSPECT_HARDWARE,
+        "The message names the device. Look at it with `smartctl -a`, and at its array in /proc/mdstat.",
+    ),
+    Kind.MISMATCH: (
+        "a program's NVIDIA libraries did not match the loaded driver",
+        Action.FIX_CONFIG,
+        "If `nvidia-smi` fails too, the driver was upgraded: reboot. If not, a container brought its own libraries.",
+    ),
 }
-COMMAND = on_node("sudo dmesg -T | grep -iE 'EDAC|Hardware Error|AER|Bus Error|out of memory|blocked for' | tail -n 40")
+COMMAND = on_node("sudo dmesg -T | grep -iE 'EDAC|error|AER|BUG|lockup|nvme|mismatch|of memory|blocked for' | tail -40")
 ADAPTER_ADVICE = (
     "Drain the node and power-cycle it if the adapter's ports are down. If it happens again, check the adapter's "
     "cooling and firmware version, and send the vendor the kernel log."
@@ -64,8 +80,10 @@ def kernel(
     [uncorrected]. So does a crash of an mlx5 adapter's firmware that the driver did not recover from [adapter-crashed].
     Both hold even when the log has dropped the line. The rest warn, and only within `window`: errors that the kernel
     contained [contained], an adapter's other errors [adapter-error] and those of its cable [cable-error], a node-wide
-    OOM kill [oom], a hung task [hung-task], and more corrected errors on one device than `max_corrected_memory` or
-    `max_corrected_pcie` [many-corrected]. A job that is killed at its own cgroup's limit is no fault of the node.
+    OOM kill [oom], a hung task [hung-task], an oops or a lockup [kernel-bug], errors of an NVMe drive or its file
+    system [disk-error], and more corrected errors on one device than `max_corrected_memory` or `max_corrected_pcie`
+    [many-corrected]. A job that is killed at its own cgroup's limit is no fault of the node. NVIDIA libraries that the
+    driver refused warn only in a saved log [driver-mismatch], since on a node gpu.driver tells whose they are.
     """
     events = earlier_boots(node, *HARDWARE) + this_boot(node, *HARDWARE, *SOFTWARE, Kind.MLX5)
     yield from keep(node, filter(_outlasts_the_log, events))
@@ -88,7 +106,7 @@ def kernel(
     yield from hardware(Kind.AER, max_corrected_pcie)
     yield from filter(None, (_judge_adapter(ever, lately) for ever, lately in by_device(Kind.MLX5)))
     for event in recent:
-        if event.kind in SOFTWARE and event.detail != "cgroup":
+        if event.kind in SOFTWARE and event.detail != "cgroup" and not (event.kind is Kind.MISMATCH and node.now):
             (summary, action, advice), name = SOFTWARE[event.kind], event.kind.value
             yield warn(
                 summary, code=name, action=action, subject=name, observed=event.count, advice=advice, command=COMMAND

@@ -176,7 +176,9 @@ def _event(repeats: _Repeats) -> Event:
     return Event(kind, device, fields.get("code", ""), fields.get("detail", ""), count, first, last, repeats.message)
 
 
-_QUOTING, _ANY_MESSAGE = (pattern.replace("/", r"\/") for pattern in (patterns.QUOTING, patterns.ANY_MESSAGE))
+_QUOTING, _ANY_MESSAGE, _FIRST_WORDS = (
+    pattern.replace("/", r"\/") for pattern in (patterns.QUOTING, patterns.ANY_MESSAGE, patterns.FIRST_WORDS)
+)
 
 # Repeats fold into one row for each doubling of their age, so the digest stays small and a time window still works.
 # It prints nothing unless it saw kernel lines: journalctl without permission prints none, yet exits 0. Behind a time
@@ -188,7 +190,7 @@ _DIGEST_PROGRAM = f"""
   if (match($0, /^{patterns.STAMP}/)) {{ recognised = 1; start = RLENGTH + 1 }}
   else {{
     if (!recognised) recognised = /{patterns.KERNELS_OWN}/
-    if (!match($0, /{patterns.OPENING}/)) next
+    if (!match($0, /{_FIRST_WORDS}|{patterns.PCIE_WORDS}/)) next
     if (substr($0, RSTART, 1) == ":" && !match($0, /{_ANY_MESSAGE}/)) next
     start = RSTART
     if (substr($0, 1, start - 1) ~ /{_QUOTING}/) next
@@ -197,7 +199,7 @@ _DIGEST_PROGRAM = f"""
   if (index(message, "{patterns.LOST_GPU_OPENING}") == 1) opening = message " "
   else if (index(message, "{patterns.LOST_GPU_CLOSING}") == 1) message = opening message
   if (!match(message, /^({patterns.ANY_XID})/))  # first and apart, since these come in storms
-    if (message !~ /{patterns.OPENING}/ || !match(message, /^({_ANY_MESSAGE})/)) next
+    if (message !~ /^({_FIRST_WORDS})|{patterns.PCIE_WORDS}/ || !match(message, /^({_ANY_MESSAGE})/)) next
   recognised = 1
   key = substr(message, 1, RLENGTH)
   message = substr(message, 1, RLENGTH + 200)
@@ -222,7 +224,8 @@ _SAVED = Form(
     "dmesg",
     r"(?:\w+ *:\w+ *: |<\d+>)?(?:\[ *\d+\.\d{6}\] |\[\w{3} \w{3} +\d+ [\d:]{8} \d{4}\] |[-\d]{10}T[\d:]{8},\d{6}[-+])"
     r"|\d+,\d+,\d+,[-c+][,;]|.*(?:\d (?:[\w.-]{1,64} )?kernel: |NVRM: |Xid \(PCI|EDAC MC\d|\[Hardware Error\]"
-    r"|mlx5_core \w{4}:|PCIe Bus Error|: AER: |[Oo]ut of memory: Kill|INFO: task \S+ blocked for)",
+    r"|mlx5_core \w{4}:|PCIe Bus Error|: AER: |[Oo]ut of memory: Kill|INFO: task \S+ blocked for"
+    rf"|nvidia-nvswitch\d*: |{patterns.KERNEL_BUG}|{patterns.DISK_ERROR})",
     typed=r"dmesg\b|journalctl(?!.* (?:-u|--unit|-o verbose|--list-boots|--disk-usage)).* (?:-k|--dmesg|--boot|-k?b)\b"
     r"|Scanning kernel log files",
     scattered=True,

@@ -21,6 +21,9 @@ class Kind(str, Enum):
     MLX5 = "mlx5"
     OOM = "oom"
     HUNG_TASK = "hung-task"
+    KERNEL_BUG = "kernel-bug"
+    DISK = "disk-error"
+    MISMATCH = "driver-mismatch"
 
 
 _CLOCK = "[0-9]+:[0-9]+:[0-9]+"
@@ -53,14 +56,30 @@ KERNELS_OWN = (
     r'|_TRANSPORT[" :=]+kernel|"dmesg": *\['
 )
 
-# Every message opens with one of these, but for PCIe errors, which have their device in front.
-OPENING = (
-    r"NVRM: |Xid \(|SXid \(|nvidia-nvswitch|EDAC MC|mce: |[{][0-9]+[}]\[Hardware|mlx5_core |Out of memory"
-    "|Memory cgroup out|INFO: task |: AER: |: PCIe Bus Error"
+KERNEL_BUG = (
+    "BUG: (kernel NULL pointer|unable to handle)|Unable to handle kernel |kernel BUG at |Kernel panic - not syncing"
+    "|(Oops: )?general protection fault[,:] |(NMI )?watchdog: (BUG: soft lockup|Watchdog detected hard LOCKUP)"
+)
+# Not the errors of other block devices, which a BMC's virtual drives and a job's images give on healthy nodes.
+DISK_ERROR = (
+    "nvme nvme[0-9]+: (controller is down|Device not ready; aborting)"
+    "|(blk_update_request: )?(I/O|critical medium) error, dev nvme|EXT4-fs error [(]device (nvme|md|dm)"
 )
 
-# Text behind one of these is a file's or a process's name, which a job can choose.
-QUOTING = r"audit: type=|audit\(|apparmor=|\]: segfault|traps: |COMMAND=|(Comm: |name=|process [0-9]+ \(|/[^ :/]+/)$"
+# Every message opens with one of these, but for PCIe errors, which have their device in front.
+FIRST_WORDS = (
+    r"NVRM: |Xid \(|SXid \(|nvidia-nvswitch|EDAC MC|mce: |[{][0-9]+[}]\[Hardware|mlx5_core |Out of memory"
+    f"|Memory cgroup out|INFO: task |{KERNEL_BUG}|{DISK_ERROR}"
+)
+PCIE_WORDS = ": AER: |: PCIe Bus Error"
+OPENING = f"{FIRST_WORDS}|{PCIE_WORDS}"
+
+# Text behind one of these is a file's or a process's name, which a job can choose. A path counts only within another
+# message, since a label can end in one too.
+QUOTING = (
+    r"audit: type=|audit\(|apparmor=|\]: segfault|traps: |COMMAND=|(Comm: |name=|process [0-9]+ \()$"
+    r"|([0-9]\]|kernel:) +[^ ]+ .*/[^ :/]+/$"
+)
 
 # One message over three lines, of which only the first has the address.
 LOST_GPU_OPENING = "NVRM: The NVIDIA GPU "
@@ -76,6 +95,7 @@ _GPU_FAULTS = (  # xids.yml has their classes
     "|I/O region assigned to your NVIDIA device is invalid|does not have the necessary power cables"
     "|uvm encountered global fatal error|Failed to update Rx Detect Link mask|GPU likely needs to be reset"
     "|GPU lost from the bus|Check failed: Reset required"
+    "|failed to wait for GFW boot complete|Cannot initialize GSP firmware RM"
 )
 
 ADAPTER_CRASHED = (
@@ -128,6 +148,9 @@ MESSAGES = (
     (Kind.OOM, "Out of memory[^:]*: Kill"),
     (Kind.OOM, "Memory (?P<detail>cgroup) out of memory[^:]*: Kill"),
     (Kind.HUNG_TASK, "INFO: task .* blocked for more than"),
+    (Kind.KERNEL_BUG, KERNEL_BUG),
+    (Kind.DISK, DISK_ERROR),
+    (Kind.MISMATCH, "NVRM: API mismatch|nvidia-nvswitch: Version mismatch"),
 )
 ANY_MESSAGE = re.sub(r"\?P<\w+>", "", "|".join(pattern for _, pattern in MESSAGES))
 ANY_XID = re.sub(r"\?P<\w+>", "", "|".join(pattern for kind, pattern in MESSAGES if kind is Kind.XID))

@@ -10,7 +10,7 @@ _LONGEST_STAMP = 200
 
 _COLOUR = re.compile(r"(?:\x1b|\^\[|#033|\\(?:033|x1b|u001b|e))\[[0-9;]*[mK]")
 _ESCAPED_BREAK = re.compile(r'\\n|\\x0a|#012|"(?=[,}\]]|$)')  # or the end of a string, in JSON or CSV
-_SECONDS = re.compile(r"\[ *\d+\.\d{6}\]")
+_BEFORE_SECONDS = re.compile(r"(?=\[ *\d+\.\d{6}\])")
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -40,7 +40,7 @@ def find_messages(text: str) -> Iterator[tuple[str, str, str]]:
                 continue
             start, done = found.span()
             before = line[max(start - LONGEST_MESSAGE, 0) : start]
-            if quoting_in(before) and quoting_in(_SECONDS.split(before)[-1]):  # the line breaks may have been lost
+            if quoting_in(before) and quoting_in(_BEFORE_SECONDS.split(before)[-1]):  # line breaks get lost
                 continue
             key, message = found[0], line[start : done + 200]
             if key == patterns.LOST_GPU_CLOSING:

@@ -14,6 +14,11 @@ from rackvet_checks.sources.kernel_patterns import Kind
 from rackvet_checks.triage.sample import Gpu, began
 
 LINK_TRAINING = 300  # seconds after a boot in which links come and go
+_SYMPTOMS = {
+    Kind.HUNG_TASK: "a task was blocked for minutes",
+    Kind.KERNEL_BUG: "the kernel had an oops or a lockup",
+    Kind.DISK: "a local drive gave errors",
+}
 
 
 class Nature(Enum):
@@ -158,8 +163,8 @@ def _host_event(event: Event, ports: Mapping[str, str], first: float, last: floa
         text = f"{victim[1] if victim else 'a process'} was killed when {limit} ran out of memory"
         advice = "The hardware is fine. Ask for more memory, or see what else was using this node's."
         return Happening("oom", None, text, Nature.FAULT, *when, True, Action.CHECK_APPLICATION, advice)
-    if event.kind is Kind.HUNG_TASK:
-        return Happening("hung-task", None, "a task was blocked for minutes", Nature.SYMPTOM, *when, True, Action.WATCH)
+    if text := _SYMPTOMS.get(event.kind):
+        return Happening(event.kind.value, None, text, Nature.SYMPTOM, *when, True, Action.WATCH)
     return None
 
 

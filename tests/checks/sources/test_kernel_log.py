@@ -51,6 +51,9 @@ EVERY_KIND = (
     "pcieport 0000:10:01.0: AER: Multiple Uncorrected (Fatal) error received: 0000:14:00.0",
     "Out of memory: Killed process 5 (python3)",
     "INFO: task python3:5 blocked for more than 120 seconds.",
+    "watchdog: BUG: soft lockup - CPU#3 stuck for 22s! [python3:5]",
+    "I/O error, dev nvme2n1, sector 8 op 0x0:(READ) flags 0x0",
+    "NVRM: API mismatch: the client has the version 570.86.15, but",
 )
 
 
@@ -107,6 +110,9 @@ def test_every_kind_is_found_in_every_time_format(stamp, awk, tmp_path):
         ("aer", "0000:14:00.0", 2),
         ("oom", "", 2),
         ("hung-task", "", 2),
+        ("kernel-bug", "", 2),
+        ("disk-error", "", 2),
+        ("driver-mismatch", "", 2),
     ]
     assert events(filtered(log, tmp_path, awk)) == events(log)
 
@@ -134,6 +140,31 @@ def test_old_repeats_do_not_count_in_the_window(awk, tmp_path):
     error = "EDAC MC0: 1 CE memory read error on DIMM_A1 (channel:0)"
     log = dmesg(*[error] * 50, age=5 * DAY) + dmesg(error)
     assert statuses(judge(kernel, live(filtered(log, tmp_path, awk)))) == {"pass"}
+
+
+@pytest.mark.parametrize("awk", [None, *AWKS])
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("BUG: kernel NULL pointer dereference, address: 0000000000000008", ["kernel-bug"]),
+        ("Oops: general protection fault, probably for non-canonical address 0x1: 0000 [#1]", ["kernel-bug"]),
+        ("NMI watchdog: Watchdog detected hard LOCKUP on cpu 7", ["kernel-bug"]),
+        ("traps: python3[5] general protection fault ip:7f00 sp:7ffd error:0", []),
+        ("nvme nvme3: controller is down; will reset: CSTS=0xffffffff, PCI_STATUS=0xffff", ["disk-error"]),
+        ("EXT4-fs error (device md0): ext4_find_entry:1: inode #2: comm a: reading directory", ["disk-error"]),
+        ("I/O error, dev sr0, sector 0 op 0x0:(READ) flags 0x0", []),
+        ("NVRM: kgspWaitForGfwBootOk_TU102: failed to wait for GFW boot complete: 0x65", ["GPU"]),
+    ],
+)
+def test_trouble_that_has_no_xid(message, expected, awk, tmp_path):
+    log = filtered(dmesg(message), tmp_path, awk) if awk else dmesg(message)
+    assert [subject for _, _, subject, _ in problems(log)] == expected
+
+
+def test_libraries_that_the_driver_refused_warn_only_in_a_saved_log():
+    log = dmesg("NVRM: API mismatch: the client has the version 570.86.15, but")
+    assert problems(log) == [("warn", "fix-config", "driver-mismatch", 1)]
+    assert statuses(judge(kernel, live(log))) == {"pass"}
 
 
 def test_text_that_a_job_chose_is_no_event(tmp_path):

@@ -136,5 +136,10 @@ def test_text_that_a_job_chose_is_no_event_behind_a_label(message):
     assert findings(f"dgx01: {dmesg(message)}") == []
 
 
+@pytest.mark.parametrize("label", ["/var/log/dgx01/", "node dgx01 logs/today/", "[   12.000000] /dir/"])
+def test_a_label_that_ends_in_a_folder_hides_nothing(label):
+    assert findings(f"{dmesg('eth0: up')}{label}{xid(79)}\n") == findings(dmesg(xid(79))) != []
+
+
 def test_a_number_in_brackets_makes_no_kernel_log():
     assert {status for status, *_ in findings("epoch 1\nloss: [0.123456] lr 0.1\nepoch 2\n")} == {"unknown"}
