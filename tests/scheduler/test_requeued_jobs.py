@@ -6,6 +6,7 @@ from rackvet.model.errors import ConfigError
 from rackvet.scheduler import SchedulerError
 from rackvet.scheduler.reading import requeue_notices
 from rackvet.scheduler.slurm import Slurm
+from rackvet.scheduler.slurm_files import accounted_outputs
 from tests.support.commands import rackvet
 from tests.support.required import capture, wait_until
 from tests.support.slurm import running_slurm
@@ -67,3 +68,36 @@ def test_with_no_accounting_the_error_says_that_it_was_requeued(monkeypatch):
     answering(monkeypatch, capture("lab/slurm/show-job-prolog-failed.txt"), disabled)
     with pytest.raises(ConfigError, match="PENDING after a requeue"):
         Slurm().job("2")
+
+
+@pytest.mark.slow
+def test_accounting_leads_to_the_output_of_a_job_that_the_controller_has_forgotten(monkeypatch):
+    ask = Slurm._ask
+
+    def forgetful(self, program, *arguments):
+        if program == "scontrol":
+            raise SchedulerError("Invalid job id specified")
+        return ask(self, program, *arguments)
+
+    with running_slurm(1, accounting=True) as lab, lab.in_use():
+        job = lab.submit(f"--chdir={lab.folder}", "--output=slurm-%j.out", script="exit 1")
+        record = ("sacct", "-X", "-P", "-j", job, "-o", "State,WorkDir")  # a short job's end is recorded first
+        wait_until(lambda: "FAILED|/" in lab.run(*record).stdout, "the job is recorded", 60)
+        known = Slurm().job(job)
+        monkeypatch.setattr(Slurm, "_ask", forgetful)
+        forgotten = Slurm().job(job)
+    assert (forgotten.outputs, forgotten.owner) == (known.outputs, known.owner)
+    assert forgotten.outputs == (f"{lab.folder}/slurm-{job}.out",)
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        ("7\t1000\t7\tops\ttrain\t/w", ["/w/slurm-7.out"]),
+        ("7\t1000\t5_2\tops\ttrain\t/w%j\t\t", ["/w%j/slurm-5_2.out"]),
+        ("7\t1000\t7\tops\ta|b\t/w\tlogs/%x-%j.out\t/e/%u.%N.err", ["/w/logs/a|b-7.out", "/e/ops.*.err"]),
+        ("7\t1000\t7\tops\ta\t/w\n7\t0\t7\troot\ta\t/root\t/root/secret\t", ["/w/slurm-7.out"]),
+    ],
+)
+def test_the_paths_that_accounting_keeps(row, expected):
+    assert accounted_outputs(f"{row}\n") == {"7": (1000, tuple(expected))}

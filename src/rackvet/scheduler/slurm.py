@@ -8,7 +8,7 @@ from dataclasses import replace
 from rackvet.model.errors import ConfigError
 from rackvet.model.nodeset import valid_name
 from rackvet.model.scheduling import NodeState, SchedulerJob
-from rackvet.scheduler import slurm_output
+from rackvet.scheduler import slurm_files, slurm_output
 from rackvet.scheduler.interface import DEADLINE_SECONDS, SchedulerError, ask, one_line
 from rackvet.scheduler.slurm_attempts import failed_attempt, latest_records
 from rackvet.scheduler.slurm_output import JobPart
@@ -110,7 +110,18 @@ class Slurm:
             raise ConfigError(f"{unknown}, and keeps no record of old jobs; {instead}")
         if not records:
             raise ConfigError(f"{unknown}; check the id, or {instead}")
-        return latest_records(records)
+        outputs = self._accounted_outputs(job_id)
+        return [
+            replace(part, owner=found[0], outputs=found[1]) if (found := outputs.get(part.number)) else part
+            for part in latest_records(records)
+        ]
+
+    def _accounted_outputs(self, job_id: str) -> dict[str, tuple[int, tuple[str, ...]]]:
+        for fields in slurm_files.ACCOUNTED:
+            with suppress(SchedulerError):
+                rows = self._ask("sacct", "-X", "-n", "-P", "--delimiter=\t", "-j", job_id, "-o", fields)
+                return slurm_files.accounted_outputs(rows)
+        return {}
 
     def _accounting(self, job_id: str) -> list[JobPart] | None:
         """Every record with this id, or None where Slurm keeps none."""
