@@ -12,6 +12,7 @@ from rackvet.api import (
     Outcomes,
     Probe,
     Result,
+    fail,
     ok,
     on_node,
     warn,
@@ -114,8 +115,8 @@ def gpu_driver(node: NodeView, *, driver: Version | None = None, min_driver: Ver
     Fails if nvidia-smi hangs [hangs], the module is not loaded [not-loaded], NVML is missing [no-nvml] or refuses the
     loaded module [library-mismatch], or a library differs from that module [mixed-versions]. Fails if nvidia-smi
     complains of a GPU's power cables [power-cables] or interrupts [interrupt]. Warns if the module on disk differs
-    [module-on-disk], an infoROM is corrupted [inforom], or a pasted table has ERR! for a reading [reading-error].
-    Also fails unless the version matches the pin `driver`,
+    [module-on-disk], an infoROM is corrupted [inforom], or a pasted table has ERR! for a reading [reading-error],
+    which fails if the GPU gives neither temperature nor load. Also fails unless the version matches the pin `driver`,
     where "570" matches any 570.x [not-pinned], and is at least `min_driver` [too-old].
     """
     if node.get(NVIDIA_SMI) is None and (fault := _why_no_answer(node)):
@@ -126,7 +127,8 @@ def gpu_driver(node: NodeView, *, driver: Version | None = None, min_driver: Ver
     for gpu in (gpu for gpu in smi.gpus if gpu.shows_errors):
         advice = "Look for an Xid in the kernel log, and reboot. If it comes back, call the vendor."
         summary = "nvidia-smi shows ERR! in place of a reading"
-        yield warn(summary, code="reading-error", action=Action.INSPECT_HARDWARE, advice=advice, **about(gpu))
+        verdict = fail if gpu.thermal.core is None and gpu.utilization is None else warn
+        yield verdict(summary, code="reading-error", action=Action.INSPECT_HARDWARE, advice=advice, **about(gpu))
     loaded = module.version if module else smi.driver
     if not loaded:
         blind = NotShown if smi.may_be_cut else Blind

@@ -42,7 +42,7 @@ def devices(node: NodeView) -> Outcomes:
     than the profile has [missing]; with no profile, five to seven GPUs beside NVSwitches warn. With -vv from root, it
     warns of a GPU or adapter on half its lanes or fewer, where others of its kind have all [narrow], and of ACS on the
     switch between a GPU and an adapter [acs]. Bridges are often narrow by design, and idle links slow down, so neither
-    counts.
+    counts. With -v, it warns of a GPU whose memory has no address [unmapped].
     """
     functions = node.read(FUNCTIONS)
     gpus = [one for one in functions if one.is_gpu]
@@ -53,6 +53,10 @@ def devices(node: NodeView) -> Outcomes:
     for one in (one for one in (*gpus, *adapters, *switches) if not one.answers):
         summary = "a device has fallen off the PCI bus"
         yield fail(summary, code="off-the-bus", action=Action.REBOOT, advice=CYCLE, component=_component(one))
+    for one in (one for one in gpus if one.answers and not one.is_mapped):
+        report = Reporter(Action.FIX_CONFIG, component=_component(one))
+        advice = "The driver cannot use it. Turn on the BIOS's decoding above 4 GB, or boot with pci=realloc."
+        yield report.warn("unmapped", "a GPU's memory was given no address", advice)
     expected = node.profile["gpus"] or (8 if switches and len(gpus) > 4 else 0)
     if 0 < len(gpus) < expected and "..." not in node.evidence(FUNCTIONS).stdout.splitlines():
         summary, verdict = f"{len(gpus)} of {expected} GPUs are on the PCI bus", fail if node.profile["gpus"] else warn

@@ -30,6 +30,7 @@ class Function:
     vendor: str  # the ids are empty where lspci gave a name that does not matter here
     device: str
     answers: bool
+    is_mapped: bool  # the firmware found room for its memory
     width: int | None  # of its link; lspci shows links and ACS only to root, with -vv
     max_width: int | None
     buses: range  # those behind it, if it is a bridge
@@ -63,6 +64,7 @@ def _function(address: str, kind: str, name: str, details: str) -> Function:
         ids[1] if ids else _VENDORS.get(name.partition(" ")[0], ""),
         ids[2] if ids else device,
         "(rev ff)" not in name and "Unknown header type 7f" not in details,
+        "Memory at <unassigned>" not in details,
         width,
         max_width,
         range(int(buses[1], 16), int(buses[2], 16) + 1) if buses else range(0),

@@ -14,6 +14,10 @@ GPU_2 = ("fail", "dcgm.diag/cuda-failed", "GPU 2")
 GPU_5 = ("fail", "nvlink.links/links-down", "GPU 5")
 LOST = ("fail", "gpu.xid/off-the-bus", "GPU 0000:5c:00.0")
 PORT_DOWN = IBSTAT.replace("State: Active", "State: Down", 1).replace("LinkUp", "Polling", 1)
+DEAD_ROW = """\
+|   5  ERR!                On   | 00000000:9A:00.0 Off |                 ERR! |
+|ERR!  ERR! ERR!    ERR! / ERR! |      0MiB / 81559MiB |    ERR!      Default |
+"""
 
 
 def with_value(key, value, text=QUERY):
@@ -73,6 +77,7 @@ def test_several_commands_in_a_ticket(tmp_path):
             {("fail", "gpu.memory/uncorrected", "GPU 6")},
         ),
         (TABLE.replace("70W /", "ERR! /"), (), {("warn", "gpu.driver/reading-error", "GPU 0")}),
+        (DEAD_ROW, (), {("fail", "gpu.driver/reading-error", "GPU 5")}),
         (
             f"{QUERY}{TABLE}WARNING: infoROM is corrupted at gpu 0000:3B:00.0",
             (),
@@ -109,6 +114,11 @@ def test_several_commands_in_a_ticket(tmp_path):
             "1b:00.0 3D controller: NVIDIA Corporation Device 2330 (rev ff)",
             (),
             {("fail", "pci.devices/off-the-bus", "GPU 0000:1b:00.0")},
+        ),
+        (
+            "1b:00.0 3D controller: NVIDIA Corporation Device 2330\n\tRegion 2: Memory at <unassigned> (64-bit)\n",
+            (),
+            {("warn", "pci.devices/unmapped", "GPU 0000:1b:00.0")},
         ),
         (
             "00:1f.4 SMBus: Intel\n1b:00.0 3D controller: NVIDIA Corporation Device 2330 (rev a1)\n",
