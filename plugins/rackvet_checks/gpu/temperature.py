@@ -2,9 +2,8 @@
 
 from pydantic import PositiveInt
 
-from rackvet.api import Action, NodeView, Outcomes, Result, ok
+from rackvet.api import Action, NodeView, Outcomes, Result, fail, ok, warn
 from rackvet_checks.common.gpus import about, gpu_check, read_gpus, unreadable
-from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.nvidia_smi import Gpu
 
 COOLING_ADVICE = (
@@ -19,20 +18,28 @@ def _reached(value: int | None, limit: int | None) -> bool:
 
 def _heat(gpu: Gpu, max_celsius: int | None, max_hbm_celsius: int) -> Result | None:
     heat = gpu.thermal
-    readings = {"core": heat.core, "memory": heat.hbm, "margin": heat.margin}
-    seen = ", ".join(f"{name} {degrees} C" for name, degrees in readings.items() if degrees is not None)
-    report = Reporter(Action.INSPECT_HARDWARE, observed=seen, explains=("gpu.throttle",), **about(gpu))
     if _reached(heat.core, heat.core_slowdown) or _reached(heat.margin_slowdown, heat.margin):
-        return report.fail("at-slowdown", "the GPU has reached its slowdown temperature", COOLING_ADVICE)
-    if _reached(heat.core, heat.core_limit) or _reached(heat.margin_limit or 0, heat.margin):
-        return report.warn("at-limit", "the GPU has reached its highest operating temperature", COOLING_ADVICE)
-    if _reached(heat.hbm, heat.hbm_limit) or _reached(heat.hbm, max_hbm_celsius):
-        return report.warn("hot-memory", "the GPU's memory is too hot", COOLING_ADVICE)
-    if _reached(heat.core, max_celsius):
-        return report.warn("at-site-limit", f"the GPU has reached {max_celsius} C", COOLING_ADVICE)
-    if heat.core is None or {heat.core_limit, heat.core_slowdown, heat.margin, max_celsius} == {None}:
+        verdict, code, summary = fail, "at-slowdown", "the GPU has reached its slowdown temperature"
+    elif _reached(heat.core, heat.core_limit) or _reached(heat.margin_limit or 0, heat.margin):
+        verdict, code, summary = warn, "at-limit", "the GPU has reached its highest operating temperature"
+    elif _reached(heat.hbm, heat.hbm_limit) or _reached(heat.hbm, max_hbm_celsius):
+        verdict, code, summary = warn, "hot-memory", "the GPU's memory is too hot"
+    elif _reached(heat.core, max_celsius):
+        verdict, code, summary = warn, "at-site-limit", f"the GPU has reached {max_celsius} C"
+    elif heat.core is None or {heat.core_limit, heat.core_slowdown, heat.margin, max_celsius} == {None}:
         return unreadable(gpu, "temperature and its limit")
-    return None
+    else:
+        return None
+    readings = {"core": heat.core, "memory": heat.hbm, "margin": heat.margin}
+    return verdict(
+        summary,
+        code=code,
+        action=Action.INSPECT_HARDWARE,
+        observed=", ".join(f"{name} {degrees} C" for name, degrees in readings.items() if degrees is not None),
+        advice=COOLING_ADVICE,
+        explains=("gpu.throttle",),
+        **about(gpu),
+    )
 
 
 @gpu_check(
