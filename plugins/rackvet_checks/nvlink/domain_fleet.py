@@ -96,6 +96,7 @@ def _merged_partitions(rack: str, partitions: Mapping[str | None, list[Peer[Memb
             f"partitions of rack {rack} that were declared apart share one NVLink clique",
             code="partitions-merged",
             action=Action.FIX_CONFIG,
+            subject="partitions",
             observed=", ".join(name or "the undeclared trays" for name in merged),
             advice="Their GPUs can reach each other. Create the partitions again, or correct nvlink_partitions.",
         ).within(rack_group(rack, (peer for name in merged for peer in partitions[name])))
@@ -123,6 +124,7 @@ def _short_rack(rack: str, trays: Trays, rack_trays: int) -> Iterator[Result]:
             f"rack {rack} has only {seen} of {rack_trays} trays",
             "A job that needs the whole rack cannot run in it. The other trays are down, pulled, or not part "
             "of this run. If the racks are built smaller, set rack_trays.",
+            subject="trays",  # it may last for weeks, and is not the same problem as a split
             observed=seen,
             expected=rack_trays,
             explains=("nvlink.imex",),

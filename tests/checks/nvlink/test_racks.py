@@ -116,6 +116,16 @@ def test_a_rack_is_short_unless_the_run_only_left_trays_out():
     assert not found(domain, vouching, *three[1:], rack_trays=4)
 
 
+def test_a_racks_problems_are_told_apart_from_run_to_run():
+    def subjects(*trays, **params):
+        return {result.subject for result in judge(domain, *trays, **params) if result.group}
+
+    split = subjects(tray(1), tray(2, clique=2))
+    short = subjects(tray(1), tray(2), rack_trays=3)
+    merged = subjects(tray(1), tray(2), nvlink_partitions={"a": "t1"})
+    assert len(split | short | merged) == 3
+
+
 def test_most_trays_failing_is_the_racks_fault():
     trays = [tray(number, changes={"fabric/state": "In Progress"}) for number in (1, 2, 3)]
     assert ("fail", "rack-down", "t1 t2 t3") in found(domain, *trays)
