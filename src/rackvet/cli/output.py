@@ -74,6 +74,8 @@ class Output:
             delivered &= show(
                 text.render(report, width, only_news=quiet) if is_text else render(report, self._format, recording)
             )
+        if self._format == "wiring" and run.findings:
+            warn("this wiring may be faulty; read the run's findings with --format text before you keep it as a plan")
         return run.exit_code(strict=self._strict) or (0 if delivered else 3)
 
 

@@ -87,6 +87,19 @@ def test_a_pasted_sweep_with_its_plan(tmp_path):
     assert [found["code"] for found in report["findings"]] == ["fabric.cabling/swapped"]
 
 
+def test_wiring_with_faults_is_not_written_in_silence(tmp_path):
+    site = Site(4)
+
+    def complaint():
+        return rackvet(
+            "inspect", f"ibnetdiscover={saved(tmp_path, site.fabric.ibnetdiscover())}", "--format=wiring"
+        ).err
+
+    assert not complaint()
+    site.fabric.swap(port("dgx01", 1), port("dgx01", 2))
+    assert "may be faulty" in complaint()
+
+
 def test_a_description_stays_text_in_every_format(tmp_path):
     site = Site(4)
     site.fabric.unplug(("leaf1-4", 40))
