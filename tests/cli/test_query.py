@@ -76,6 +76,8 @@ def test_conditions(field, conditions, expected):
     [
         (["gpu.vbois"], "did you mean gpu.vbios"),
         (["serial"], "did you mean gpu.serial"),
+        (["gpu.z*"], "no stored run has a field"),
+        (["gpu.vbios", "--where", "node=dgx01"], "-w picks nodes"),
         (["--where", "gpu.remapped>0"], "did you mean gpu.remapped_rows"),
         (["--where", "gpu.remapped_rows"], "a field, an operator and a value"),
         (["--where", "__import__('os').getpid()"], "a field, an operator and a value"),
@@ -113,6 +115,11 @@ def test_a_value_shows_its_age_when_it_is_old_or_was_not_given_again():
     ]
     assert rows("node.secure", "-w", "dgx04", keys=["stale"]) == [({"node.secure": 5.5 * 86400}, False)]
     assert "gpu.vbios is not known for dgx05" in rackvet("query", "--where", "gpu.vbios=1").err
+
+
+def test_a_glob_names_the_fields_that_it_matches():
+    store_run(10, *fleet())
+    assert lines("node.secure", "NODE.*", "-w", "dgx01") == ["NODES node.secure node.kernel", "dgx01 true 5.15.0-1063"]
 
 
 def test_since_gives_each_change_among_runs_that_repeat_one_another():

@@ -1,10 +1,11 @@
 """Answering a question from stored measurements."""
 
+import fnmatch
 import sqlite3
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from itertools import groupby
 
@@ -138,7 +139,7 @@ def list_fields(database: Database, nodes: Collection[str] | None, at: Moment) -
 def answer(database: Database, question: Question) -> Answer:
     with database.reading() as store:
         every = load_series(database, store)
-        _check_fields(question.every_field, every)
+        question = _with_known_fields(question, every)
         kinds = set(map(_kind, question.every_field))
         every = [series for series in every if series.part.kind.lower() in kinds]
         runs = _Runs(store, question.at)
@@ -162,18 +163,24 @@ def answer(database: Database, question: Question) -> Answer:
     )
 
 
-def _check_fields(asked: Iterable[str], every: Sequence[Series]) -> None:
+def _with_known_fields(question: Question, every: Sequence[Series]) -> Question:
+    """A glob stands for the fields that it matches."""
     layouts = {(series.part.kind, series.names) for series in every}
     known = sorted({f"{kind}.{name}".lower() for kind, names in layouts for name in names})
     if not known:
         raise ConfigError("the history has no measurements yet; `rackvet run audit` takes them")
-    for name in asked:
+    matched = (found for name in question.fields for found in fnmatch.filter(known, name[:100]) or [name])
+    question = replace(question, fields=list(dict.fromkeys(matched)))
+    for name in question.every_field:
+        if name == NODE_KIND:
+            raise ConfigError("`node` is no field: every row has its node, and -w picks nodes")
         if name not in known:
             word = name[:100].rpartition(".")[2]
             holding = sorted((k for k in known if word and word in k), key=lambda k: _kind(k) != _kind(name))
             nearest = list(dict.fromkeys([*holding, *get_close_matches(name[:100], known, cutoff=0.7)]))[:4]
             hint = f"; did you mean {' or '.join(nearest)}?" if nearest else "."
             raise ConfigError(f"no stored run has a field {name[:100]!r}{hint} `rackvet query` lists them all")
+    return question
 
 
 class _Runs:
