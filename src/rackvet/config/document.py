@@ -14,6 +14,7 @@ from rackvet.config.yaml_loader import MAX_DEPTH, Loader, Refused
 from rackvet.model.errors import MOST_MISTAKES, ConfigError, Mistakes, suggest
 
 MAX_BYTES = 256 * 1024
+_FEW_KEYS = 4
 _UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
 
 Location = tuple[Any, ...]
@@ -155,10 +156,16 @@ def _explain(
     elif kind in ("model_type", "dict_type", "dataclass_type"):
         what = f"each item of {name}" if problem["loc"] and isinstance(problem["loc"][-1], int) else name
         message = f"{what} has to be a mapping of `key: value` lines"
+        if 0 < len(known := _keys_at(model, problem["loc"])) <= _FEW_KEYS:
+            message += f", with the keys {', '.join(known)}"
+    elif kind in ("float_parsing", "int_parsing"):
+        message = f"{name} has to be a {'whole ' if kind == 'int_parsing' else ''}number, with no unit"
     elif kind in ("list_type", "tuple_type", "set_type", "frozen_set_type"):
         message = f"{name} has to be a list: [a, b], or lines that start with `- `"
     elif kind == "string_pattern_mismatch" and name in ("id", "name"):
         message = f"{name} may hold only letters, digits, _ . and -"
+    elif kind == "string_pattern_mismatch" and name == "measure":
+        message = "measure has to be small letters, digits and _, with a letter first"
     else:
         message = f"{name}: {problem['msg'].removeprefix('Value error, ')}"
     return document.error(location, message)
