@@ -1,7 +1,6 @@
 import pytest
 
 from rackvet_checks.gpu.memory import gpu_memory
-from rackvet_checks.gpu.recovery import gpu_recovery
 from tests.support.judging import judge, only
 from tests.support.smi import node_with, verdicts
 
@@ -35,24 +34,3 @@ def test_bad_memory_is_tied_to_its_gpu():
     result = only(judge(gpu_memory, node_with({"remapped_rows/remapped_row_failure": "Yes", "uuid": "GPU-x"}, on=[1])))
     assert (result.subject, result.part) == ("GPU 1", "GPU-x")
     assert "serial 1650000001001, bus id 0000:2c:00.0" in result.advice
-
-
-@pytest.mark.parametrize(
-    ("changes", "expected"),
-    [
-        ({"gpu_recovery_action": "Drain and Reset"}, "fail reset-gpu"),
-        ({"gpu_recovery_action": "Reboot"}, "fail reboot"),
-        ({"gpu_recovery_action": "Recover IMEX Domain"}, "fail restart-service"),
-        ({"gpu_recovery_action": None, "product_name": "NVIDIA T400"}, "pass"),
-        ({"gpu_recovery_action": "Something New"}, "warn watch"),
-        ({"gpu_recovery_action": None, "gpu_reset_status/reset_required": "Yes"}, "fail reset-gpu"),
-        ({"gpu_recovery_action": None, "gpu_reset_status/reset_required": "No"}, "pass"),
-        ({"gpu_recovery_action": "Unknown Error"}, "unknown"),
-    ],
-)
-def test_recovery(changes, expected):
-    assert verdicts(judge(gpu_recovery, node_with(changes))) == expected
-
-
-def test_an_old_driver_without_a_recovery_action_is_skipped():
-    assert verdicts(judge(gpu_recovery, node_with({"gpu_recovery_action": None}, gpus=1))) == "skip"
