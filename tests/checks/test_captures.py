@@ -203,6 +203,9 @@ TABLE = [
     ("nvidia-smi-xml/*-fabric-degraded.xml", SMI, "fail; nvlink.fabric check-fabric GPU 1"),
     ("nvidia-smi-xml/*-lost.xml", SMI, "fail; gpu.count reboot; gpu.memory replace-hardware GPU 0"),
     ("nvidia-smi-xml/*", SMI, "pass"),
+    ("nvidia-smi-csv/t4-*", SMI, "fail; gpu.memory reset-gpu GPU 0"),
+    ("nvidia-smi-csv/*-persistence.csv", SMI, "unknown"),  # it settles no check
+    ("nvidia-smi-csv/*", SMI, "pass"),
     ("redfish/dgx-h100.json", served("dgx-h100"), "pass"),
     (
         "redfish/gb200-nvl.json",
@@ -221,7 +224,7 @@ TABLE = [
 ]
 NOT_READ = {
     "no probe runs this command": "dcgmi-other/* fabric-manager/* ibdev2netdev/* lsmod/* perfquery/*",
-    "the probe runs it with other options": "ipmitool/* nvidia-smi-csv/* nvidia-smi-misc/*",
+    "the probe runs it with other options": "ipmitool/* nvidia-smi-misc/*",
     "only the node's script reads it": "versions/nvcc-*",
     "one resource, which the BMC tests put into a tree": "redfish/supermicro-power.json redfish/error-403-*",
     "the scheduler's": "slurm/*",

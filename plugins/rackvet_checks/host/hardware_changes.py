@@ -24,7 +24,7 @@ class Part(NamedTuple):
 
 def _parts(node: NodeView) -> Iterator[Part]:
     smi = node.get(NVIDIA_SMI)
-    for gpu in smi.present if smi else ():
+    for gpu in (gpu for gpu in (smi.present if smi else ()) if gpu.address):
         yield Part("GPU", gpu.address, gpu.component, gpu.serial or gpu.uuid, gpu.vbios)
     for port in node.get(IB_SYSFS) or ():
         if port.number == 1:

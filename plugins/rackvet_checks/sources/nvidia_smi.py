@@ -10,6 +10,7 @@ from xml.etree.ElementTree import Element, fromstring
 
 from rackvet.api import Blind, Component, Evidence, Form, Probe
 from rackvet_checks.sources.nvidia_operator import running_nvidia_smi
+from rackvet_checks.sources.nvidia_smi_csv import CSV
 from rackvet_checks.sources.nvidia_smi_text import QUERY, TABLE, text_as_xml
 from rackvet_checks.sources.versions import find_version
 
@@ -422,4 +423,4 @@ _COMPLAINT = Form(
     "Unable to determine the device handle for |Failed to initialize NVML: |NVIDIA-SMI has failed because"
     "|No devices were found *$",
 )
-NVIDIA_SMI = smi_probe("nvidia-smi", "-q -x", parse_smi, QUERY, _XML, TABLE, _COMPLAINT, ping="nvidia-smi -L")
+NVIDIA_SMI = smi_probe("nvidia-smi", "-q -x", parse_smi, QUERY, _XML, TABLE, CSV, _COMPLAINT, ping="nvidia-smi -L")

@@ -1,10 +1,11 @@
-"""nvidia-smi's table and the text of `-q`, turned into the elements of its XML, so that all give one record."""
+"""nvidia-smi's table, CSV and text of `-q`, turned into the elements of its XML, so that all give one record."""
 
 import re
 from dataclasses import dataclass, field
 from xml.etree.ElementTree import Element, SubElement
 
 from rackvet.api import Form, is_shortened
+from rackvet_checks.sources.nvidia_smi_csv import CSV, gpus_in
 
 _BUS_ID = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
 _FIRST_ROW = rf"\| +(\d+) +(\S[^|\n]*?) +(\S+) *\| *({_BUS_ID}) [^|\n]*\| *([^|\n]*?) *\|"
@@ -172,11 +173,30 @@ def _query_as_xml(text: str) -> Element:
     for gpu in reader.log.findall("gpu"):
         if None not in (gpu.find("product_name"), gpu.find("processes")) and not gpu.get("cut"):
             del gpu.attrib["brief"]
-        reasons = gpu.find("clocks_event_reasons")
-        is_whole = gpu.find(f"{_REASON}sw_thermal_slowdown") is not None
-        if reasons is not None and not (is_whole or any(r.text == "Active" and "slowdown" in r.tag for r in reasons)):
-            gpu.remove(reasons)
+        _settle_reasons(gpu)
     return reader.log
+
+
+def _settle_reasons(gpu: Element) -> None:
+    """A part of the clocks' reasons can show a slowdown, but not that there is none."""
+    reasons = _at(gpu, "clocks_event_reasons")
+    if any(reason.text == "Active" and "slowdown" in reason.tag for reason in reasons):
+        slowdown = _at(gpu, f"{_REASON}hw_slowdown")
+        slowdown.text = slowdown.text or "Not Active"
+    elif gpu.find(f"{_REASON}sw_thermal_slowdown") is None:
+        gpu.remove(reasons)
+
+
+def _csv_as_xml(text: str) -> Element:
+    log = Element("nvidia_smi_log")
+    for values in gpus_in(text):
+        bus_id, index = values.pop("id", ""), values.pop("index", "")
+        bus_id, index = bus_id if re.fullmatch(_BUS_ID, bus_id) else "", index if index.isdecimal() else ""
+        gpu = SubElement(log, "gpu", id=bus_id, index=index, brief="yes")
+        for path, value in values.items():
+            _at(log if path == "driver_version" else gpu, path).text = value
+        _settle_reasons(gpu)
+    return log
 
 
 def _table_as_xml(text: str) -> Element:
@@ -235,7 +255,7 @@ def _table_gpu(log: Element, row: tuple[str, ...]) -> Element:
 def text_as_xml(text: str) -> Element | None:
     """A GPU is marked `brief` where the text leaves out some of what the XML has."""
     text = re.sub(r"[ \t]{2,}", "  ", text)
-    for form, convert in ((QUERY, _query_as_xml), (TABLE, _table_as_xml)):
+    for form, convert in ((QUERY, _query_as_xml), (TABLE, _table_as_xml), (CSV, _csv_as_xml)):
         if re.search(rf"(?m)^ *(?:{form.lines})", text):
             return convert(text)
     return None

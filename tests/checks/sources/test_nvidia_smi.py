@@ -86,10 +86,9 @@ def test_real_error_messages_fail_one_check_and_blind_the_rest(name, check):
     assert problems(capture(f"nvidia-smi-errors/{name}")) == expected
 
 
-@pytest.mark.parametrize("folder", ["nvidia-smi-csv", "nvidia-smi-misc"])
-def test_other_forms_of_output_are_unknown(folder):
-    assert captures_in(folder)
-    for name in captures_in(folder):
+def test_other_forms_of_output_are_unknown():
+    assert captures_in("nvidia-smi-misc")
+    for name in captures_in("nvidia-smi-misc"):
         expected = {check.name: "unknown" for check in CHECKS}
         if "inforom-corrupted" in name:  # the warning is the same in every form
             expected["gpu.driver"] = "unknown, warn inspect-hardware"
