@@ -97,5 +97,8 @@ def test_events_too_close_to_put_in_order_say_so():
     report = close.clock_ahead("dgx03", 1.5).report()
     moments = triage_wording.moments(report, 10)
     assert {moment.nodes: moment.time.endswith("~") for moment in moments} == {"dgx01": 1, "dgx03": 1, "dgx02": 0}
+    assert [(moment.nodes, len(moment.time)) for moment in moments][:2] == [
+        (node, len("00:00:00.0~")) for node in ("dgx03", "dgx01")
+    ]
     assert "within 2 s" in triage_wording.corrections(report)
     assert [suspect["observed"].split(",")[0] for suspect in report["suspects"]] == ["one of 2 faults within 2 s"] * 2

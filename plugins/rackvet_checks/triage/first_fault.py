@@ -12,7 +12,8 @@ from rackvet_checks.gpu.xid_results import SYMPTOMS_OF_A_LOST_GPU
 from rackvet_checks.triage.events import Happening, Nature
 from rackvet_checks.triage.sample import Weight, trouble, weighed
 
-IN_STEP = 2  # seconds; a smaller offset may be the delay of the login, so the node's own clock is the better one
+IN_STEP = 2  # seconds by which the nodes' times may still differ after they are corrected
+SCRIPT_START = 0.25  # seconds from a node's first answer until it has read its uptime
 SAME_MOMENT = 3  # a GPU's neighbours can log their dead links before its own driver notices
 FALLOUT = 1800  # the longest that ranks usually wait for a lost one
 AFTER_THE_END = 60  # an error is often logged as the job is torn down
@@ -43,6 +44,7 @@ class NodeTimeline:
     offset: float | None  # by which the node's clock is ahead
     log_drift: float
     bmc_offset: float | None
+    login: float  # seconds that it took, if the transport can tell
 
 
 @dataclass
@@ -66,10 +68,13 @@ def _spoken(time: float) -> str:
 
 def _entries(peers: Sequence[Peer[NodeTimeline]], start: float, end: float) -> Iterator[Entry]:
     shared_offset = median_low([peer.fact.offset for peer in peers if peer.fact.offset is not None] or [0])
+    usual_login = median_low(peer.fact.login for peer in peers)
     for peer in peers:
         timeline = peer.fact
-        lead = (timeline.offset or 0) - shared_offset
-        booted = (timeline.booted or 0) + (lead if timeline.offset is not None and abs(lead) <= IN_STEP else 0)
+        # A node that we heard late seems behind, and the others ahead. If that explains the lead, its clock is right.
+        lead = 0 if timeline.offset is None else timeline.offset - shared_offset
+        doubt = min(IN_STEP, (usual_login if lead > 0 else timeline.login) + SCRIPT_START)
+        booted = (timeline.booted or 0) + (lead if abs(lead) <= doubt else 0)
         repeats: Counter[tuple[str | None, str]] = Counter()
         found = []
         for what in timeline.happenings:

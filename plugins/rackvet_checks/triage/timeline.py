@@ -23,7 +23,7 @@ from rackvet_checks.bmc.probes import BMC_LOGIN, EVENT_PROBES
 from rackvet_checks.sources.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, compute_ports
 from rackvet_checks.sources.kernel_log import KERNEL_LOG, Event
 from rackvet_checks.triage.events import CLOCKS, Nature, from_bmc, from_history, from_kernel, reboot
-from rackvet_checks.triage.first_fault import AFTER_THE_END, FALLOUT, NodeTimeline, merge
+from rackvet_checks.triage.first_fault import AFTER_THE_END, FALLOUT, IN_STEP, NodeTimeline, merge
 from rackvet_checks.triage.gpu_sample import gpu_sample
 from rackvet_checks.triage.sample import Seconds, began, has_ended, is_hung, sampled_gpus
 
@@ -119,6 +119,7 @@ def timeline(node: NodeView, *, since: Duration | None = None, sample: Seconds =
             offset,
             drift,
             bmc_offset,
+            node.evidence(LOGIN).duration or IN_STEP,
         )
     )
 

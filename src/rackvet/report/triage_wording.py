@@ -200,7 +200,8 @@ def _moment(report: Report, rows: list[TimelineEvent], unsure: set[tuple[str, st
     first, count = rows[0], sum(row["count"] for row in rows)
     subject = first["subject"] if len({row["subject"] for row in rows}) == 1 else None
     text = (f"{subject}: " if subject else "") + first["text"] + (f" ({count:,} times)" if count > 1 else "")
-    time = _clock(report, first["time"]) + "~" * ((first["node"], first["time"]) in unsure)
+    time = _clock(report, first["time"])
+    time += f"{plain(first['time'][19:21].rstrip('Z'))}~" if (first["node"], first["time"]) in unsure else ""
     return Moment(time, first["role"], plain(fold(row["node"] for row in rows)), plain(text))
 
 

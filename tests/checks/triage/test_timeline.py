@@ -32,6 +32,17 @@ def test_a_wrong_clock_does_not_change_which_fault_came_first(skewed, seconds):
     ]
 
 
+@pytest.mark.parametrize(("skewed", "seconds"), [("dgx03", 1.5), ("dgx04", -1.5)])
+def test_a_clock_that_is_off_by_more_than_a_login_took_does_not_swap_close_events(skewed, seconds):
+    case = ended().log("dgx03", 300, LOST).log("dgx04", 299.5, ECC).clock_ahead(skewed, seconds)
+    assert roles(case.report()) == [("dgx03", "first"), ("dgx04", "fault")]
+
+
+def test_an_answer_that_was_heard_late_does_not_swap_close_events():
+    case = ended().log("dgx03", 300, LOST).log("dgx01", 299.5, ECC).late("dgx03", 1.5)
+    assert roles(case.report()) == [("dgx03", "first"), ("dgx01", "fault")]
+
+
 def test_fallout_is_set_apart_even_if_it_was_logged_a_moment_earlier():
     report = ended().log("dgx01", 302, DEAD_LINK).log("dgx03", 300, LOST).log("dgx04", 200, PAGE_FAULT).report()
     assert roles(report) == [("dgx01", "fallout"), ("dgx03", "first"), ("dgx04", "fallout")]
