@@ -5,6 +5,7 @@ import click
 import pytest
 
 from rackvet.cli.output import Output
+from rackvet.model.result import Action
 from rackvet.report import text
 from rackvet.report.json_report import report_of
 from tests.support.reports import hostile, mixed, problem, recording_of, rendered
@@ -27,6 +28,13 @@ def test_a_finding_says_what_where_and_what_to_do():
         "$ rackvet explain 20260301-021500-ab12 dgx03 gpu.xid",
     ]
     assert "CLEARED dgx01  ib.ports: a port is down" in lines
+
+
+@pytest.mark.parametrize("format_name", ["text", "markdown", "html"])
+def test_an_action_without_advice_is_said_in_words(format_name):
+    found = [problem("dgx01", "gpu.xid", action.value, action=action) for action in Action]
+    shown = rendered(recording_of(*found), format_name)
+    assert [a for a in Action if not re.search(rf"{a.value}(:|\*\*|</b>) [A-Z]\w+ \w+ .*\.", shown)] == []
 
 
 def test_only_news_leaves_out_what_is_known_or_silenced():

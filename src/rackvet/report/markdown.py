@@ -63,7 +63,7 @@ def _triage(report: Report) -> list[str]:
     for rank, suspect in enumerate(report["suspects"][: triage_wording.MOST_SUSPECTS], 1):
         lines += ["", f"## {rank}. {_code(triage_wording.name(suspect))}: {_escaped(suspect['reason'])}", ""]
         lines += [f"- {_code(line)}" for line in triage_wording.evidence(suspect)]
-        lines += [f"- **{suspect['action']}** {_with_code_spans(suspect['advice'])}".rstrip()]
+        lines += [f"- **{suspect['action']}** {_with_code_spans(wording.advice(suspect))}".rstrip()]
         lines += [f"- Next: {_code(command)}" for command in suspect["commands"]]
     if further := triage_wording.further_suspects(report):
         lines += ["", _escaped(further)]
@@ -91,7 +91,7 @@ def _finding(report: Report, finding: FindingRow) -> Iterator[str]:
     for symptom in finding["symptoms"]:
         yield f"  - {_brief(symptom)}"
     if finding["action"]:
-        yield f"- **{finding['action']}** {_with_code_spans(finding['advice'])}".rstrip()
+        yield f"- **{finding['action']}** {_with_code_spans(wording.advice(finding))}"
     if command := wording.next_command(report, finding):
         yield f"- Next: {_code(command)}"
 

@@ -147,7 +147,7 @@ def _finding(report: Report, finding: FindingRow, width: int | None) -> Iterator
 
 def _remedy(finding: FindingRow | Suspect, width: int | None) -> Iterator[str]:
     if action := finding["action"]:
-        first, *rest = _wrapped(plain(f"{action}: {finding['advice']}".removesuffix(": ")), width)
+        first, *rest = _wrapped(plain(f"{action}: {wording.advice(finding)}"), width)
         yield from (first.replace(action, click.style(action, fg="cyan", bold=True), 1), *rest)
 
 

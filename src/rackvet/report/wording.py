@@ -6,11 +6,11 @@ from typing import Any
 
 from rackvet.model.duration import format_duration
 from rackvet.model.nodeset import expand, fold
-from rackvet.model.result import is_worth_telling
+from rackvet.model.result import Action, is_worth_telling
 from rackvet.model.run import are_simulated
 from rackvet.report.json_report import plain
 from rackvet.report.node_activity import activity
-from rackvet.report.shapes import FindingRow, Report, ResultRow
+from rackvet.report.shapes import FindingRow, Report, ResultRow, Suspect
 
 WORST_FIRST = ("fail", "unknown", "warn", "pass", "skip")
 EXCLUDE = "To keep a job off the unfit nodes"
@@ -18,6 +18,17 @@ SIMULATED = "Simulated: these nodes are not real, and nothing here was measured 
 _MOST_DETAILS = 5
 _MOST_SCHEDULER_ROWS = 20
 _ACTIVITIES = ("busy", "idle", "unlisted", "down", "draining", "drained")
+_USUAL_ADVICE = {
+    Action.WATCH: "Nothing has to be done now. See whether it gets worse in later runs.",
+    Action.CHECK_APPLICATION: "Look for the cause in the job, not in the node.",
+    Action.FIX_CONFIG: "Correct the setting or the software that this check looks at, and then check again.",
+    Action.RESTART_SERVICE: "Restart the service, and read its log if it stops again.",
+    Action.RESET_GPU: "Drain the node, and reset the GPU once nothing uses it.",
+    Action.REBOOT: "Drain the node, and reboot it.",
+    Action.INSPECT_HARDWARE: "Drain the node, and have a technician look at the part.",
+    Action.REPLACE_HARDWARE: "Drain the node, and ask the vendor to replace the part.",
+    Action.CHECK_FABRIC: "Check the cable, and the ports at both of its ends.",
+}
 
 
 def counted(count: int, noun: str) -> str:
@@ -51,6 +62,11 @@ def standing(finding: FindingRow) -> str:
     if finding["change"] in (None, "new"):
         return plain(finding["change"])
     return plain(f"{finding['change']}, first seen {finding['first_seen']}")
+
+
+def advice(finding: FindingRow | Suspect) -> str:
+    """The check's own, or else what its action means."""
+    return finding["advice"] or (_USUAL_ADVICE[Action(finding["action"])] if finding["action"] else "")
 
 
 def next_command(report: Report, finding: FindingRow) -> str:
