@@ -5,13 +5,20 @@ import re
 import shlex
 import subprocess
 from pathlib import Path
+from typing import get_type_hints
 
 import pytest
+import yaml
+from pydantic import TypeAdapter
 
 from rackvet import api, cli
+from rackvet.adopt.schemas import schema_of
 from rackvet.config.settings import Settings
-from tests.support.commands import PROGRAM
+from rackvet.report.shapes import Report, Sections
+from rackvet_sim import demo
+from tests.support.commands import PROGRAM, rackvet
 from tests.support.required import CHECKOUT
+from tests.support.slurm import running_slurm
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 NO_NODES = re.compile(r"rackvet (demo --(?!plant|mend)|inspect|lint|schema|triage --log)|# exits 2")
@@ -77,15 +84,29 @@ def test_the_commands_of_a_page_print_what_it_shows(path, tmp_path):
         fair = "2" if command.endswith("# exits 2") else "0 | 1 | 3"
         script += f"{{ {command}\n}} >{n}.out 2>&1\ncase $? in {fair}) ;; *) cat {n}.out >&2; exit 99 ;; esac\n"
     has_own_cluster_or_needs_none = all(NO_NODES.search(command) for command, _ in steps)
-    demo = [] if has_own_cluster_or_needs_none else [PROGRAM, "demo", "--healthy", "--nodes", "4", "--"]
+    in_demo = [] if has_own_cluster_or_needs_none else [PROGRAM, "demo", "--healthy", "--nodes", "4", "--"]
     done = subprocess.run(
-        [*demo, "sh", "-c", script], cwd=tmp_path, input="", capture_output=True, text=True, timeout=600
+        [*in_demo, "sh", "-c", script], cwd=tmp_path, input="", capture_output=True, text=True, timeout=600
     )
     assert done.returncode == 0, done.stderr
     for n, (command, shown) in enumerate(steps):
         printed = (tmp_path / f"{n}.out").read_text()
         assert "Traceback" not in printed
         assert left_out(shown, printed) is None, f"$ {command}\n{printed}"
+
+
+@pytest.mark.slow
+def test_the_schedulers_page_opens_with_what_a_real_slurm_gives(monkeypatch):
+    path = CHECKOUT / "docs" / "schedulers.md"
+    with running_slurm(2) as lab, lab.in_use(), demo.running(2, "dgx-h100", ["dgx02:gpu-missing"]) as running:
+        settings = Path(running.environment["RACKVET_CONFIG"])
+        settings.write_text(yaml.safe_dump(yaml.safe_load(settings.read_text()) | {"scheduler": None}))
+        for name in ("RACKVET_CONFIG", "RACKVET_STATE_DIR"):
+            monkeypatch.setenv(name, running.environment[name])
+        job = lab.start_job("dgx[01-02]")
+        lab.drain("dgx01", "bad fan")
+        done = rackvet(*next(rackvet_commands(blocks(path, "sh")[0].replace("4711", job))))
+    assert left_out(blocks(path, "text")[0], done.out) is None, done.out + done.err
 
 
 @pytest.mark.parametrize(
@@ -113,6 +134,14 @@ def test_links_lead_somewhere(path):
         linked = path.parent / name if name else path
         assert linked.exists(), target
         assert not anchor or anchor in anchors(linked), target
+
+
+def test_each_list_of_the_json_report_is_in_the_schema_and_its_keys_in_the_manual():
+    assert set(get_type_hints(Report)) - set(schema_of("report", None)["properties"]) == set()
+    described = set(re.findall(r"`(\w+)`", "".join(map(page, ("reports.md", "triage.md", "job-logs.md")))))
+    schema = TypeAdapter(Sections).json_schema()
+    keys = {key for shape in (schema, *schema["$defs"].values()) for key in shape["properties"]}
+    assert keys - described == set()
 
 
 def test_the_readme_lists_every_page():

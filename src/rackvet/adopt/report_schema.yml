@@ -57,6 +57,13 @@ properties:
     description: Of a triage, the most likely first
     items: {type: object, required: [node, subject, reason]}
   timeline: {type: array, items: {type: object}, description: Of a triage}
+  trouble: {type: array, description: "Of a triage: what is wrong with the job itself"}
+  metrics: {type: array, description: "Of a triage: each part's reading beside its peers'"}
+  window: {type: array, description: "Of a triage: the timeline's start, and its end or null"}
+  clock_offsets: {type: array, description: "Of a triage: the clocks that were corrected"}
+  contents: {type: array, description: "Of a burn-in: each node's serial, versions and parts"}
+  figures: {type: array, description: "Of a burn-in: each value, the least that it had to reach, and its peers"}
+  soak: {type: array, description: "Of a burn-in: the samples taken under load"}
   recognised: {type: array, items: {type: object}, description: "Of inspect: each file's outputs, with probe and nodes"}
   unrecognised: {type: array, items: {type: object}, description: "Of inspect: the files and commands that were not read"}
   unsettled: {type: array, items: {type: object}, description: "Of inspect: the commands that would settle more checks"}
