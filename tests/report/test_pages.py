@@ -144,6 +144,15 @@ def test_a_finding_about_a_group_or_the_cluster_shows_with_its_nodes(opened):
     assert [text for text in page.texts("#findings h3") if "swapped" in text]
 
 
+def test_a_finding_about_a_switch_has_its_evidence(opened):
+    page = opened("fabric", "#search=uplinks")
+    page.click("#findings .finding:not([hidden]) a")
+    assert page.text(".probe[open] > summary").startswith("Evidence from dgx01: ibnetdiscover")
+    assert "missing from the list" in page.text(".note")
+    switch, *links = page.texts("#drill mark")
+    assert ('"leaf1-4"' in switch, len(links)) == (True, 31)
+
+
 def test_every_view_is_a_link_and_back_goes_back(opened):
     page = opened("audit")
 
@@ -178,7 +187,7 @@ def test_evidence_is_the_failing_gpus_with_the_telling_line_marked(opened):
     assert page.texts("#drill mark") == ["<remapped_row_failure>Yes</remapped_row_failure>"]
     assert [line for line in page.texts(".output span") if "serial" in line] == ["<serial>165003</serial>"]
     assert page.value("document.querySelector('mark').getBoundingClientRect().bottom < innerHeight")
-    for text in ("The rule of gpu.memory", "Parameters: most: 0", "explain 20260301-021500-ab12 dgx02 gpu.memory"):
+    for text in ("The rule of gpu.memory", "Parameters: most: 0", "dgx02 gpu.memory --full"):
         assert text in page.text("#drill-body > [open]")
 
 
@@ -295,7 +304,7 @@ def test_the_certificate_claims_only_what_is_so(opened):
 
 def test_every_printed_sheet_of_a_certificate_names_its_node(opened):
     sheets = opened("certificate", "#sheet=dgx02").printed()
-    (first,) = (number for number, sheet in enumerate(sheets) if "Burn-in certificate" in sheet)
+    (first,) = (number for number, sheet in enumerate(sheets) if "Certificate: " in sheet)
     named = [[n for n in range(1, 5) if f"system serial SYS-dgx0{n}" in sheet] for sheet in sheets[first:]]
     assert named == sorted(named)
     assert all(len(nodes) == 1 and named.count(nodes) > 1 for nodes in named), named

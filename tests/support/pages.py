@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from rackvet.engine.build_run import record_plan
 from rackvet.model.parts import Component, Group
 from rackvet.model.probe import Evidence
 from rackvet.model.recording import NodeRecord, Recording
@@ -10,7 +11,6 @@ from rackvet_checks.host.reachable import reachable
 from rackvet_checks.load.figures import Figure, Spread, figure_row
 from tests.support.fabric import Site, port
 from tests.support.judging import judge, view
-from tests.support.offline import NO_PLAN
 from tests.support.reports import CHECKS, problem, recording_of
 from tests.support.triage import Case, incident
 
@@ -64,7 +64,7 @@ def fabric():
     site = Site()
     site.fabric.swap(port("dgx05", 1), port("dgx06", 2))
     site.fabric.unplug(("leaf1-4", 40))
-    return Recording(site.run(), NO_PLAN, site.records.get)
+    return Recording(site.run(), record_plan(site.plan), site.records.get)
 
 
 def certificate(*more):

@@ -9,16 +9,17 @@ from rackvet.cli.output import show
 @click.argument("run")
 @click.argument("node")
 @click.argument("check", required=False, shell_complete=completion.check_ids)
+@click.option("--full", is_flag=True, help="Show every command and all its output.")
 @config_option
-def command(run: str, node: str, check: str | None) -> None:
-    """Show why a node got its result: the rule, its peers, the command and the raw output.
+def command(run: str, node: str, check: str | None, full: bool) -> None:
+    """Show why a node got its result: the rule, its peers, and the lines that the verdict rests on.
 
     \b
     Examples:
       rackvet explain last dgx03
-      rackvet explain last dgx03 gpu.xid | less
+      rackvet explain last dgx03 gpu.xid --full | less
     """
     from rackvet.report.explain import explain
     from rackvet.store.opening import open_run
 
-    show(explain(open_run(run), node, check))
+    show(explain(open_run(run), node, check, in_full=full))

@@ -8,6 +8,7 @@ from rackvet.model.probe import LOGIN, Evidence
 
 _KERNEL_DIGEST = "rackvet kernel log digest\n"
 _FROM_THE_CONTROLLER = ("bmc-login", "redfish-")
+_LABELLED_JSON = re.compile(r"(?m)^(\w+) (\{.{200,})")
 _ARRANGES = re.compile(r"\b(?:awk|sed|grep|printf|echo|python3?)\b(?![^\n]*>&2)")
 
 
@@ -17,8 +18,8 @@ def legible(key: str, evidence: Evidence) -> tuple[str, list[str]]:
     if _KERNEL_DIGEST in text:
         return "rackvet's digest of the kernel log: only its errors, with repeats folded", _kernel_lines(text)
     if text.startswith(("{", "[")) and "\n" not in text.strip():
-        with suppress(ValueError, RecursionError):
-            text = json.dumps(json.loads(text), indent=1, ensure_ascii=False)
+        text = _unfolded(text)
+    text = _LABELLED_JSON.sub(lambda found: f"{found[1]} {_unfolded(found[2])}", text)
     lines = text.removesuffix("\n").split("\n") if text else []
     if key.partition(":")[0] == LOGIN.name:
         return "rackvet's account of the login", lines
@@ -27,6 +28,12 @@ def legible(key: str, evidence: Evidence) -> tuple[str, list[str]]:
     if _ARRANGES.search(evidence.command):
         return "what rackvet's script picked out and arranged", lines[:-1] if lines[-1:] == ["end"] else lines
     return "the command's own output", lines
+
+
+def _unfolded(line: str) -> str:
+    with suppress(ValueError, RecursionError):
+        return json.dumps(json.loads(line), indent=1, ensure_ascii=False)
+    return line
 
 
 def _kernel_lines(digest: str) -> list[str]:

@@ -11,14 +11,15 @@ from rackvet.model.recording import Recording
 from rackvet.model.result import Result
 from rackvet.report.grounds import Grounds, Output
 from rackvet.report.json_report import plain, plain_lines, result_of
-from rackvet.report.wording import statement
+from rackvet.report.wording import counted, statement
 
-_OVERVIEW_LINES = 40  # of each output, when no check is named
+_MOST_LINES = 40  # of each output, without --full
+_MOST_COMMAND_LINES = 4
 _MOST_PEER_ROWS = 12
 _MARGINS = {"marked": "> | ", "line": "  | ", "gap": "    "}
 
 
-def explain(recording: Recording, node: str, check: str | None) -> str:
+def explain(recording: Recording, node: str, check: str | None, *, in_full: bool = False) -> str:
     """Without a check, each of those that found a problem on the node."""
     run = recording.run
     if node not in run.profiles:
@@ -31,16 +32,26 @@ def explain(recording: Recording, node: str, check: str | None) -> str:
     lines = [f"{node} ({run.profiles[node]}) in run {run.id} of {run.runbook}: {run.statuses[node].value}"]
     if not checks:
         lines += ["", f"No check found a problem. Name one to see its evidence: {', '.join(run.checks)}"]
-    shown: set[tuple[str, frozenset[int]]] = set()
+    shown: set[tuple[str, str, frozenset[int]]] = set()
     grounds = Grounds(recording)
     for check_id in checks:
         lines += ["", f"== {check_id}", *_judgement(recording, node, check_id)]
-        for output in grounds.of(node, check_id):
-            if (seen := (output.key, frozenset(output.marked))) in shown:
+        wide = [result for result in problems if result.check == check_id and not result.node]
+        outputs = [output for result in wide[:_MOST_PEER_ROWS] for output in grounds.of_many(result, [node])]
+        outputs += grounds.of(node, check_id)
+        telling = [output for output in outputs if output.is_telling]
+        wanted = telling if telling and not in_full else outputs
+        for seen, output in {(o.node, o.key, frozenset(o.marked)): o for o in wanted}.items():
+            if seen in shown:
                 lines += ["", f"Evidence: {output.key}, above"]
             else:
                 shown.add(seen)
-                lines += ["", *_evidence(output, is_whole=bool(check))]
+                lines += ["", *_evidence(output, node, in_full=in_full)]
+        if rest := sorted({output.key for output in outputs} - {output.key for output in wanted}):
+            lines += ["", f"Also read: {', '.join(rest)}"]
+    if shown and not in_full:
+        marks = "The lines that the verdict rests on are marked with >. " * any(marked for _, _, marked in shown)
+        lines += ["", f"{marks}Add --full to see every command and all its output."]
     return plain_lines("\n".join(lines))
 
 
@@ -79,20 +90,23 @@ def outcome_of(evidence: Evidence) -> str:
     return f"{ending} after {evidence.duration:g} s" + (", output cut at its limit" if evidence.truncated else "")
 
 
-def _evidence(output: Output, *, is_whole: bool) -> Iterator[str]:
-    """A long output that is shown whole has its excerpt before it."""
+def _evidence(output: Output, node: str, *, in_full: bool) -> Iterator[str]:
     evidence = output.evidence
-    yield f"Evidence: {output.key}, {plain(outcome_of(evidence))}" + (f"; {output.source}" if output.lines else "")
+    title = f"Evidence{f' from {output.node}' * (output.node != node)}: {output.key}, {plain(outcome_of(evidence))}"
+    yield title + (f"; {output.source}" if output.lines else "")
     if output.key != LOGIN.key:
-        yield textwrap.indent(evidence.command.strip(), "  $ ")
-    is_long = len(output.lines) > _OVERVIEW_LINES
-    if is_long and (output.marked or not is_whole):
-        yield from (f"{_MARGINS[kind]}{text.rstrip()}" for kind, text in output.excerpt(_OVERVIEW_LINES))
-        yield "  In full:" if is_whole else "  (name the check to see every line)"
-    if is_whole or not is_long:
-        for at, line in enumerate(output.lines):
-            yield _MARGINS["marked" if at in output.marked else "line"] + line.rstrip()
-    errors = evidence.stderr.removesuffix("\n").split("\n") if evidence.stderr else []
-    yield from (f"  ! {line.rstrip()}" for line in errors[: None if is_whole else _OVERVIEW_LINES])
-    if errors[_OVERVIEW_LINES:] and not is_whole:
-        yield f"  ({len(errors) - _OVERVIEW_LINES:,} more lines; name the check to see them all)"
+        yield from _some(evidence.command.strip(), "  $ ", None if in_full else _MOST_COMMAND_LINES)
+    yield from (f"  {note}" for note in output.notes)
+    if in_full or len(output.lines) <= _MOST_LINES:
+        rows = [("marked" if at in output.marked else "line", line) for at, line in enumerate(output.lines)]
+    else:
+        rows = list(output.excerpt(_MOST_LINES))
+    yield from (_MARGINS[kind] + text.rstrip() for kind, text in rows)
+    yield from _some(evidence.stderr, "  ! ", None if in_full else _MOST_LINES)
+
+
+def _some(text: str, margin: str, most: int | None) -> Iterator[str]:
+    lines = text.removesuffix("\n").split("\n") if text else []
+    yield from (margin + line.rstrip() for line in lines[:most])
+    if most and lines[most:]:
+        yield f"    ({counted(len(lines) - most, 'more line')})"

@@ -1,11 +1,11 @@
 """What the HTML report's script draws from: each different result once, and a bounded amount of evidence."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Final
 
 from rackvet.model.probe import LOGIN
 from rackvet.model.recording import Recording
-from rackvet.model.result import Finding
+from rackvet.model.result import Finding, Result
 from rackvet.report.explain import outcome_of
 from rackvet.report.grounds import Grounds, Output
 from rackvet.report.json_report import plain, plain_lines
@@ -16,6 +16,7 @@ MOST_OF_A_LINE = 400  # characters
 MOST_OF_A_TEXT = 6_000  # characters of a command, or of its errors
 MOST_EVIDENCE = 2_000_000  # characters, in the whole page
 MOST_NODES_WITH_EVIDENCE = 256
+MOST_WIDE_WITH_EVIDENCE = 64  # results about the cluster or a group
 _RESULT_FIELDS: Final = ("check", "status", "subject", "summary", "observed", "expected")
 
 
@@ -31,6 +32,7 @@ def page_data(report: Report, recording: Recording) -> dict[str, Any]:
     results: list[list[Any]] = []
     by_node: dict[str, list[int]] = {node: [] for node in report["nodes"]}
     wide = []
+    evidence = _Evidence(recording)
     for row, result in zip(report["results"], recording.run.results, strict=True):
         finding, nodes = homes.get(id(result), (None, ()))
         fields = [row[field] for field in _RESULT_FIELDS]
@@ -40,17 +42,17 @@ def page_data(report: Report, recording: Recording) -> dict[str, Any]:
         if result.node:
             by_node[result.node].append(number)
         elif group := result.group:
-            wide.append([number, plain(f"{group.kind} {group.name}"), nodes])
+            wide.append([number, plain(f"{group.kind} {group.name}"), nodes, evidence.of_many(result, group.nodes)])
         else:
-            wide.append([number, "cluster", nodes or None])  # None for every node
-    evidence = dict(_evidence(recording))
+            wide.append([number, "cluster", nodes or None, evidence.of_many(result, nodes)])  # None for every node
+    of_nodes = dict(evidence.of_nodes())
     return {
         "run": report["run_id"] if report["kind"] != "inspect" else None,
         "checks": [_check(recording, check) for check in report["checks"]],
         "results": results,
         "wide": wide,
         "nodes": [
-            [plain(name), node["status"], plain(node["profile"]), by_node[name], evidence.get(name, [])]
+            [plain(name), node["status"], plain(node["profile"]), by_node[name], of_nodes.get(name, [])]
             for name, node in report["nodes"].items()
         ],
     }
@@ -71,26 +73,43 @@ def _check(recording: Recording, check: str) -> dict[str, Any]:
     }
 
 
-def _evidence(recording: Recording) -> Iterator[tuple[str, list[dict[str, Any]]]]:
-    """Of the checks that found a problem, until the page is full. One node of each finding comes first."""
-    run, grounds = recording.run, Grounds(recording)
-    troubled: dict[str, dict[str, None]] = {finding.lead.node: {} for finding in run.findings if finding.lead.node}
-    for result in sorted(run.results, key=lambda result: -result.status.rank):
-        if result.node and result.status.is_problem:
-            troubled.setdefault(result.node, {})[result.check] = None
-    room = MOST_EVIDENCE
-    for node, checks in list(troubled.items())[:MOST_NODES_WITH_EVIDENCE]:
-        shown = [{"check": check, **_shown(output)} for check in checks for output in grounds.of(node, check)]
-        room -= len(repr(shown))
-        if room < 0:
-            return
-        yield node, shown
+class _Evidence:
+    """Of the checks that found a problem, until the page is full."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._run, self._grounds = recording.run, Grounds(recording)
+        self._room, self._wide_left = MOST_EVIDENCE, MOST_WIDE_WITH_EVIDENCE
+
+    def of_many(self, result: Result, nodes: Sequence[str]) -> list[dict[str, Any]]:
+        if not (result.status.is_problem and self._wide_left):
+            return []
+        self._wide_left -= 1
+        return self._if_it_fits([_shown(output) for output in self._grounds.of_many(result, nodes)])
+
+    def of_nodes(self) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+        """One node of each finding comes first."""
+        run = self._run
+        troubled: dict[str, dict[str, None]] = {found.lead.node: {} for found in run.findings if found.lead.node}
+        for result in sorted(run.results, key=lambda result: -result.status.rank):
+            if result.node and result.status.is_problem:
+                troubled.setdefault(result.node, {})[result.check] = None
+        for node, checks in list(troubled.items())[:MOST_NODES_WITH_EVIDENCE]:
+            if self._room > 0:
+                outputs = ((check, output) for check in checks for output in self._grounds.of(node, check))
+                yield node, self._if_it_fits([{"check": check, **_shown(output)} for check, output in outputs])
+
+    def _if_it_fits(self, shown: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        self._room -= len(repr(shown))
+        return shown if self._room >= 0 else []
 
 
 def _shown(output: Output) -> dict[str, Any]:
     evidence = output.evidence
     return {
+        "node": plain(output.node),
         "probe": output.key,
+        "tells": output.is_telling,
+        "notes": output.notes,
         "outcome": plain(outcome_of(evidence)),
         "source": output.source,
         "command": "" if output.key == LOGIN.key else _shortened(evidence.command.strip(), MOST_OF_A_TEXT),

@@ -29,7 +29,9 @@ const results = data.results.map(([check, status, subject, summary, observed, ex
   searchable({ check, status, subject, summary, observed, expected, silenced, finding })
 ));
 // What is about the cluster, a rack or a switch has a row of its own, and shows on each node that it affects.
-const wide = data.wide.map(([number, whole, names]) => searchable({ ...results[number], whole, names: names && new Set(names) }));
+const wide = data.wide.map(([number, whole, names, evidence]) => (
+  searchable({ ...results[number], whole, evidence, names: names && new Set(names) })
+));
 const wideProblems = wide.filter((result) => isProblem(result.status)).sort(worstFirst);
 const nodes = data.nodes.map(([name, status, profile, numbers, evidence]) => {
   const shared = wideProblems.filter((result) => result.names?.has(name) ?? true);
@@ -184,30 +186,35 @@ function badge(status) {
   return element("span", { className: `badge ${status}` }, status);
 }
 
-function ruleParagraph(text) {
+function paragraph(text, className) {
   const parts = text.split(/`([^`]+)`/).map((part, position) => (position % 2 ? element("code", {}, part) : part));
-  return element("p", { className: "quiet" }, parts);
+  return element("p", { className }, parts);
 }
 
-const isMarked = (probe) => probe.lines.some(([kind]) => kind === "marked");
-
-function probePanel(probe, among) {
+function probePanel(probe, among, node) {
   const tags = { marked: "mark", line: "span", gap: "i" };
   const lines = probe.lines.map(([kind, text]) => element(tags[kind], {}, `${text}\n`));
+  const from = probe.node === node.name ? "" : ` from ${probe.node}`;
   return element(
     "details",
-    { className: "probe", open: isMarked(probe) || !among.some(isMarked) },
-    element("summary", {}, `Evidence: ${probe.probe}, ${probe.outcome}`),
-    lines.length > 0 && [element("p", { className: "quiet source" }, `This is ${probe.source}.`), element("pre", { className: "output" }, lines)],
+    { className: "probe", open: probe.tells || !among.some(({ tells }) => tells) },
+    element("summary", {}, `Evidence${from}: ${probe.probe}, ${probe.outcome}`),
+    lines.length > 0 && element("p", { className: "quiet source" }, `This is ${probe.source}.`),
+    probe.notes.map((note) => paragraph(note, "note")),
+    lines.length > 0 && element("pre", { className: "output" }, lines),
     probe.stderr && element("pre", {}, `stderr:\n${probe.stderr}`),
     probe.command && element("details", {}, element("summary", {}, "Command"), element("pre", {}, probe.command)),
   );
 }
 
+// A result about many nodes has its own evidence. The node's results share theirs.
 function checkPanel(node, check, found) {
-  const probes = node.evidence.filter((probe) => probe.check === check.id).sort((a, b) => isMarked(b) - isMarked(a));
+  const panels = (probes = []) => probes.map((probe) => probePanel(probe, probes, node));
+  const own = node.evidence.filter((probe) => probe.check === check.id);
+  const probes = [...own, ...found.flatMap((result) => result.evidence ?? [])];
+  const witness = node === cluster ? probes[0]?.node ?? (nodes.find(({ name }) => found[0].names?.has(name)) ?? nodes[0])?.name : node.name;
   const note = probes.length ? "To see it in full, with the peers' values:" : "This page does not hold the evidence. To see it:";
-  const witness = node === cluster ? nodes.find(({ name }) => found[0].names?.has(name)) ?? nodes[0] : node;
+  const listed = (results) => results.length > 0 && element("ul", {}, results.map((result) => element("li", {}, `${result.status}: ${sentence(result)}`)));
   const onclick = (event) => {
     event.preventDefault();
     go({ check: view().check === check.id ? "" : check.id });
@@ -219,14 +226,15 @@ function checkPanel(node, check, found) {
     element(
       "div",
       {},
-      element("ul", {}, found.map((result) => element("li", {}, `${result.status}: ${sentence(result)}`))),
-      probes.map((probe) => probePanel(probe, probes)),
+      listed(found.filter((result) => !result.whole)),
+      panels(own),
+      found.filter((result) => result.whole).map((result) => [listed([result]), panels(result.evidence)]),
       element("h3", {}, "Rule"),
-      (check.rule || "See the runbook.").split("\n\n").map(ruleParagraph),
+      (check.rule || "See the runbook.").split("\n\n").map((text) => paragraph(text, "quiet")),
       check.params && element("p", { className: "quiet" }, `Parameters: ${check.params}`),
       data.run && witness && [
         element("p", { className: "quiet" }, note),
-        element("pre", { className: "command" }, `rackvet explain ${data.run} ${witness.name} ${check.id}`),
+        element("pre", { className: "command" }, `rackvet explain ${data.run} ${witness} ${check.id}${probes.length ? " --full" : ""}`),
       ],
     ),
   );
