@@ -138,6 +138,14 @@ def test_a_failure_that_no_run_tries_again_lapses_after_a_week():
     assert (found["node_hours_lost"], found["open"], found["time_to_repair_hours"]["count"]) == (8 * 24, [], 0)
 
 
+def test_a_fault_that_was_just_found_in_a_simulation_is_told_as_such():
+    store_run(0, failing("dgx01", "gpu.xid"), labels={node: {"simulated": "yes"} for node in NODES})
+    period = ("--since", "2026-02-28", "--until", day(1 / 1440).isoformat())
+    text = rackvet("stats", *period).out
+    assert [said in text for said in ("under 3 min", "Simulated")] == [True, True]
+    assert "GPU-hours lost by cause" not in rackvet("stats", *period, "--format", "html").out
+
+
 def test_with_no_run_nothing_is_claimed(tmp_path):
     assert (stats()["availability"], stats()["unseen"][0]["hours"]) == (None, 720)
     assert "availability is not known" in rackvet("stats", "--format", "html").out

@@ -230,6 +230,12 @@ def test_no_command_for_a_node_that_is_off_needs_a_login(opened):
     ]
 
 
+def test_a_row_shows_its_status_though_its_cell_may_be_out_of_sight(opened):
+    page = opened("audit", width=360)
+    barred = page.each("#heat tbody th", "getComputedStyle(part).boxShadow !== 'none' && part.textContent")
+    assert set(filter(None, barred)) == {"(cluster)", "dgx02", "dgx03", "dgx07"}
+
+
 def test_a_large_cluster_is_paged(opened):
     page = opened("large", width=360)
     assert (len(page.texts("#tiles a")), len(page.texts("#tiles .fail"))) == (1024, 300)
@@ -267,9 +273,12 @@ def test_the_exclude_line_is_beside_the_verdict(opened):
 def test_the_timeline_admits_a_doubtful_order_and_the_plot_marks_the_outlier(opened):
     page = opened("triage")
     assert "dgx04" in page.text("#timeline .first")
-    assert [time[-1] for time in page.texts("#timeline :is(.first, .fault) td:first-child")] == ["~", "~"]
+    times = page.texts("#timeline :is(.first, .fault) td:first-child")
+    assert [time[-1] for time in times] == ["~", "~"]
+    assert times == sorted(set(times))
     assert "their true order may differ" in page.text("#timeline")
-    clock = "#peers figure:first-child"
+    assert page.text("#peers summary").endswith("plots in which nothing stands out")
+    clock = "#peers > .plots figure:first-child"
     assert (page.text(f"{clock} figcaption"), page.text(f"{clock} .legend")) == ("SM clock MHz", "dgx02 GPU 3: 1185")
     assert [len(page.texts(f"{clock} g.{kind} circle")) for kind in ("fail", "line0")] == [1, 31]
     page.click("#suspects h3 a")
@@ -279,6 +288,7 @@ def test_the_timeline_admits_a_doubtful_order_and_the_plot_marks_the_outlier(ope
 @pytest.mark.parametrize("name", ["triage", "certificate"])
 def test_plots_are_large_enough_to_read(opened, name):
     page = opened(name)
+    page.each("#peers details", "part.open = true")
     for width, least in ((1240, 480), (360, 220)):
         page.resize(width)
         assert min(page.each(".area", "part.clientWidth")) >= least
@@ -296,7 +306,8 @@ def test_the_certificate_claims_only_what_is_so(opened):
     ]
     assert "SKIP gpu.burn gpu_burn is not installed" in page.text("[data-node=dgx03]")
     assert page.texts(".skipped") == ["ib.ports: no InfiniBand"]
-    assert page.text("[data-node=dgx01] .limit") == "661.3 set by its peers, over the floor of 500.0"
+    assert page.texts("[data-node=dgx01] .limit")[0] == "661.3 set by its peers, over the floor of 500.0"
+    assert page.texts("[data-node=dgx01] .figures .fail") == ["GPU 3 400.0", "GPU 3 400.0"]
     assert "the higher of those two limits counts" in page.text("[data-node=dgx01]")
     assert "system serial SYS-dgx01" in page.text("[data-node=dgx01]")
     assert opened("certificate", "#sheet=dgx02").each("#certificate [open]", "part.dataset.node") == ["dgx02"]

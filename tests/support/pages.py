@@ -79,12 +79,13 @@ def certificate(*more):
         "figures": [
             figure_row(
                 node,
-                Figure("gpu.burn", "BF16 matrix products", value, "TFLOPS", f"GPU {n}", floor=500),
+                Figure("gpu.burn", metric, value, "TFLOPS", f"GPU {n}", floor=500),
                 spread,
-                passed=value > 500,
+                passed=value > 500 or metric == "FP16",  # a GPU fails for only one of its figures
                 least=spread.least,
             )
             for (node, n), value in values.items()
+            for metric in ("BF16", "FP16")
         ],
         "soak": [
             {"node": node, "subject": f"GPU {n}", "metric": metric, "unit": "C", "interval": 60, "values": [40, 60 + n]}

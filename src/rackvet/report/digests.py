@@ -19,7 +19,8 @@ def legible(key: str, evidence: Evidence) -> tuple[str, list[str]]:
         return "rackvet's digest of the kernel log: only its errors, with repeats folded", _kernel_lines(text)
     if text.startswith(("{", "[")) and "\n" not in text.strip():
         text = _unfolded(text)
-    text = _LABELLED_JSON.sub(lambda found: f"{found[1]} {_unfolded(found[2])}", text)
+    if " {" in text:
+        text = _LABELLED_JSON.sub(lambda found: f"{found[1]} {_unfolded(found[2])}", text)
     lines = text.removesuffix("\n").split("\n") if text else []
     if key.partition(":")[0] == LOGIN.name:
         return "rackvet's account of the login", lines

@@ -7,7 +7,7 @@ it, and it holds the most of what the result says: the observed value, and the n
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
@@ -65,14 +65,21 @@ class Output:
 
     def excerpt(self, most: int) -> Iterator[tuple[str, str]]:
         """Pairs of "marked", "line" or "gap", and a text. Marked lines have the first claim, then those near them."""
-        shown = About.OURS if About.OURS in self.about else About.NEITHER
-        fit = [at for at, about in enumerate(self.about) if about is shown and self.lines[at].strip()]
-        near = {at + step for at in self.marked for step in range(-_AROUND, _AROUND + 1)}.intersection(fit)
-        ends = [*fit[: most // 2], *reversed(fit[-most:])]  # the end of a log matters as much as its start
-        if len(fit) > most and shown is About.OURS and self.marked:
-            ends = [at for at in fit if _IDENTITY.search(self.lines[at])][:_MOST_MARKS]
-        elif len(fit) > most and shown is About.NEITHER and (self.marked or self.is_for_parts):
+        shown = About.OURS if self.is_for_parts and About.OURS in self.about else About.NEITHER
+
+        def fitting(places: Iterable[int]) -> Iterator[int]:
+            return (
+                at for at in places if 0 <= at < len(self.lines) and self.about[at] is shown and self.lines[at].strip()
+            )
+
+        near = set(fitting(at + step for at in self.marked for step in range(-_AROUND, _AROUND + 1)))
+        ends = list(itertools.islice(fitting(range(len(self.lines))), most + 1))
+        if len(ends) > most and shown is About.OURS and self.marked:
+            ends = [at for at in fitting(range(len(self.lines))) if _IDENTITY.search(self.lines[at])][:_MOST_MARKS]
+        elif len(ends) > most and shown is About.NEITHER and (self.marked or self.is_for_parts):
             ends = []  # they could be taken for the failing part's
+        else:  # the end of a log matters as much as its start
+            ends[most // 2 :] = itertools.islice(fitting(reversed(range(len(self.lines)))), most)
         kept = sorted(list(dict.fromkeys((*sorted(self.marked), *sorted(near), *ends)))[:most])
         for before, at in zip([-1, *kept], [*kept, len(self.lines)], strict=True):
             if gap := at - before - 1 - self.lines[before + 1 : at].count(""):
@@ -117,9 +124,10 @@ class Grounds:
 
     def _outputs(self, node: str, check: str, problems: Sequence[Result]) -> list[Output]:
         parts = [result.component for result in problems if result.component]
-        parts = parts if len(parts) == len(problems) else []
         cited = [(result, citation_of(result)) for result in problems[:_MOST_MARKS]]
         citations = [citation for _, citation in cited if citation]
+        if len(parts) < len(problems) or any(citation.any_node for citation in citations):
+            parts = []
         outputs = []
         for key, evidence in self._evidence(node, check, citations):
             source, lines = legible(key, evidence)
@@ -151,15 +159,15 @@ class Grounds:
     def _borrowed(self, citation: Citation) -> list[Output]:
         """From the first node that ran the cited probe for all, such as a sweep of the fabric."""
         for node in self._nodes:
-            for key, evidence in self._named(node, tuple(citation.patterns)):
-                source, lines = legible(key, evidence)
+            for key, evidence, (source, lines) in self._named(node, tuple(citation.patterns)):
                 output = Output(node, key, evidence, source, lines, _about(lines, []), is_for_parts=False)
                 if output.cite(citation):
                     return [output]
         return []
 
-    def _evidence_named(self, node: str, names: tuple[str, ...]) -> list[tuple[str, Evidence]]:
-        return [item for item in self._record(node).evidence.items() if item[0].partition(":")[0] in names]
+    def _evidence_named(self, node: str, names: tuple[str, ...]) -> list[tuple[str, Evidence, tuple[str, list[str]]]]:
+        found = self._record(node).evidence.items()
+        return [(key, evidence, legible(key, evidence)) for key, evidence in found if key.partition(":")[0] in names]
 
     def _odd_lines(self, output: Output, check: str) -> list[int]:
         """The places of those that neither a healthy node nor another part has. Of equal lines, the last counts."""

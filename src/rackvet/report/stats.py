@@ -36,6 +36,8 @@ def percent(share: float | None) -> str:
 
 
 def _hours(count: float | None) -> str:
+    if count == 0:  # it was rounded
+        return "under 3 min"
     return "-" if count is None else format_duration(count * 3600) if count < 2 else f"{round(count, 1):,g} h"
 
 
@@ -123,6 +125,7 @@ def sections(stats: Stats) -> list[Section]:
 
 def text(stats: Stats) -> str:
     paragraphs = [[f"{title(stats)} {period(stats)}"], [table(totals(stats).items(), "  ")], basis(stats)]
+    paragraphs[0].append(SIMULATED * stats["simulated"])
     for section in sections(stats):
         rows = section.rows and table([[name.upper() for name in section.heading], *section.rows], "  ")
         paragraphs.append([section.title, str(rows or ""), section.note and f"  {section.note}"])

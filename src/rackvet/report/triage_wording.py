@@ -152,9 +152,10 @@ def other_findings(report: Report) -> list[FindingRow]:
     ]
 
 
-def metrics(report: Report) -> list[Metric]:
-    """Those with an outlier first."""
-    return sorted(report["metrics"], key=lambda metric: not any(point["outlier"] for point in metric["points"]))
+def metrics(report: Report) -> tuple[list[Metric], list[Metric]]:
+    """Those with an outlier, and the others."""
+    odd = [metric for metric in report["metrics"] if any(point["outlier"] for point in metric["points"])]
+    return odd, [metric for metric in report["metrics"] if metric not in odd]
 
 
 def window(report: Report) -> str:

@@ -12,7 +12,8 @@ const count = (number) => number.toLocaleString("en");
 
 function sentence(result) {
   const figures = ["observed", "expected"].filter((name) => result[name]).map((name) => `${name} ${result[name]}`);
-  const text = [result.whole, result.subject, result.summary].filter(Boolean).join(": ");
+  const subject = result.summary.startsWith(`${result.subject} `) ? "" : result.subject;
+  const text = [result.whole, subject, result.summary].filter(Boolean).join(": ");
   return figures.length ? `${text} (${figures.join(", ")})` : text;
 }
 
@@ -160,7 +161,8 @@ function heatRow(node) {
     const className = shade(result) + (result.whole && node !== cluster ? " wide" : "");
     return nodeLink(node, id, { className, title }, MARKS[shade(result)]);
   });
-  return element("tr", {}, element("th", { scope: "row" }, nodeLink(node, "", {}, node.name)), cells.map((cell) => element("td", {}, cell)));
+  const head = { scope: "row", className: isProblem(node.status) ? node.status : "" }; // on a phone its cell may be out of sight
+  return element("tr", {}, element("th", head, nodeLink(node, "", {}, node.name)), cells.map((cell) => element("td", {}, cell)));
 }
 
 function showRows(wanted, withCluster) {
