@@ -20,12 +20,13 @@ from tests.support.sshd import Sshd
 
 pytestmark = pytest.mark.slow
 
-# Waits for the test's word, and notes what became of it.
+# Waits for the test's word, and notes what became of it. After TERM nobody reads its output, so the shell's
+# "Terminated" would end it with SIGPIPE before the trap could run.
 SLOW_BURN = """\
 #!/bin/sh
 trap 'echo TERM >>"$HOME/events"' TERM
 echo started >>"$HOME/events"
-until [ -e "$HOME/go" ] || [ ! -d "$HOME" ]; do sleep 0.1; done
+until [ -e "$HOME/go" ] || [ ! -d "$HOME" ]; do sleep 0.1; done 2>/dev/null
 exec gpu_burn "$@"
 """
 
