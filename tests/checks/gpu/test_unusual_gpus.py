@@ -11,8 +11,8 @@ from rackvet_checks.gpu.pcie import gpu_pcie
 from rackvet_checks.gpu.power import gpu_power
 from rackvet_checks.gpu.temperature import gpu_temperature
 from rackvet_checks.gpu.throttle import gpu_throttle
-from tests.checks.gpu.test_condition import BUSY, CARD, WIDTH
 from tests.checks.gpu.test_driver import BANNER, LOADED, files
+from tests.checks.gpu.test_pcie import BUSY, CARD, WIDTH
 from tests.support.h200 import IDLE
 from tests.support.smi import bus, report
 
