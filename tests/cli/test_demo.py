@@ -3,12 +3,12 @@ import sqlite3
 import subprocess
 import sys
 import zipfile
-import zlib
 from contextlib import closing
 
 import pytest
 import yaml
 
+from rackvet.store.codec import decompressed
 from tests.support.commands import PROGRAM, installed, rackvet
 
 
@@ -58,7 +58,7 @@ def test_three_nights_under_cron(tmp_path):
 def everything_in(store, bundle):
     with closing(sqlite3.connect(store)) as connection, zipfile.ZipFile(bundle) as archive:
         blobs = connection.execute("SELECT record FROM evidence UNION SELECT plan FROM runs UNION SELECT run FROM runs")
-        unpacked = [zlib.decompress(blob) for (blob,) in blobs]
+        unpacked = [decompressed(blob) for (blob,) in blobs]
         return b"".join([store.read_bytes(), *unpacked, *map(archive.read, archive.namelist())])
 
 

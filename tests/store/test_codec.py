@@ -1,4 +1,5 @@
 import math
+from contextlib import suppress
 
 import pytest
 
@@ -6,7 +7,7 @@ from rackvet.model.parts import Component
 from rackvet.model.probe import Evidence
 from rackvet.model.recording import NodeRecord
 from rackvet.model.trends import Trend
-from rackvet.store.codec import pack_record, unpack_record
+from rackvet.store.codec import DAMAGE, pack, pack_record, unpack, unpack_record
 
 
 @pytest.mark.parametrize(("text", "stored"), [('a\0\t"é\n', 'a\0\t"é\n'), ("half \ud800", "half ?")])
@@ -18,3 +19,12 @@ def test_a_record_comes_back_as_it_was(text, stored):
 
     commands = {"a": "planned", "b": "another"}
     assert unpack_record(pack_record(record(text), commands), commands) == record(stored)
+
+
+def test_a_row_that_was_cut_or_altered_anywhere_is_damage_or_still_the_same():
+    value = {"rows": list(range(300))}
+    packed = pack(value)
+    altered = [packed[:at] + bytes([packed[at] ^ 0x55]) + packed[at + 1 :] for at in range(len(packed))]
+    for row in [*altered, *(packed[:at] for at in range(len(packed))), None, 7, "text"]:
+        with suppress(*DAMAGE):
+            assert unpack(dict, row) == value

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import pydantic_core
+import zstandard
 from pydantic import TypeAdapter
 
 from rackvet.model.copying import with_fields
@@ -16,8 +17,8 @@ from rackvet.model.recording import NodeRecord
 
 T = TypeVar("T")
 
-_LEVEL = 6  # of compression
-DAMAGE = (ValueError, TypeError, OverflowError, zlib.error)  # what reading a row that was altered can raise
+# What reading a row that was altered can raise.
+DAMAGE = (ValueError, TypeError, OverflowError, zlib.error, zstandard.ZstdError)
 
 
 def to_json(value: object) -> bytes:
@@ -31,11 +32,22 @@ def from_json(kind: type[T], content: bytes) -> T:
 
 
 def pack(value: object) -> bytes:
-    return zlib.compress(to_json(value), _LEVEL)
+    return _compressed(to_json(value))
 
 
 def unpack(kind: type[T], content: bytes) -> T:
-    return from_json(kind, zlib.decompress(content))
+    return from_json(kind, decompressed(content))
+
+
+def _compressed(content: bytes) -> bytes:
+    packed = zstandard.ZstdCompressor(level=1, write_checksum=True).compress(content)
+    return bytes(memoryview(packed))  # a copy, since the original keeps room for the whole content
+
+
+def decompressed(content: bytes) -> bytes:
+    if content[:4] != zstandard.FRAME_HEADER:  # a row of format 1
+        return zlib.decompress(content)
+    return zstandard.ZstdDecompressor().decompressobj().decompress(content)  # which trusts no size that a row states
 
 
 def pack_record(record: NodeRecord, commands: Mapping[str, str]) -> bytes:
@@ -46,7 +58,7 @@ def pack_record(record: NodeRecord, commands: Mapping[str, str]) -> bytes:
     }
     data = _as_data(record) | {"evidence": evidence}
     try:  # several times quicker on long texts
-        return zlib.compress(pydantic_core.to_json(data), _LEVEL)
+        return _compressed(pydantic_core.to_json(data))
     except pydantic_core.PydanticSerializationError:  # such as half of a surrogate pair from a plugin
         return pack(data)
 
