@@ -78,3 +78,11 @@ def test_frequent_runs_still_see_far_back(site):
     points = past_of("dgx01", gpu(0, "A"))
     assert (len(points), points[-1][1]) == (22, 99)
     assert points[-1][0] - points[0][0] >= 14 * DAY
+
+
+def test_another_run_can_be_stored_while_this_one_reads_the_past(site):
+    store_run(1, reading("dgx01", gpu(0, "A"), rows=1))
+    past = Past(Database())
+    assert past.of("dgx01", [reading("dgx01", gpu(0, "A"))], ("gpu.rows",))
+    with Database(patience=0).writing() as store:
+        assert store.execute("DELETE FROM runs").rowcount == 1

@@ -13,7 +13,7 @@ _UNTHINNED = 8
 Point = tuple[int, float]  # a Unix time and a value
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Trend:
     component: Component | None  # as it is now; None for the node itself
     field: str  # such as gpu.remapped_rows

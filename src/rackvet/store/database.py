@@ -4,7 +4,7 @@ import os
 import sqlite3
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from operator import methodcaller
 from pathlib import Path
 from typing import Any, TypeVar
@@ -34,7 +34,7 @@ def private_file(path: Path) -> int:
 
 
 class Database:
-    """Each transaction has a short connection and a rollback journal: WAL does not work on NFS."""
+    """Transactions are short, and have a rollback journal: WAL does not work on NFS."""
 
     def __init__(
         self, folder: Path | None = None, *, patience: float = _BUSY_SECONDS, warn: Callable[[str], None] | None = None
@@ -58,31 +58,41 @@ class Database:
             return None
 
     @contextmanager
-    def reading(self) -> Iterator[sqlite3.Connection]:
-        """Creates nothing: with no store yet, it reads an empty one."""
-        with self._connected(create=False) as connection:
-            connection.execute("BEGIN")
-            yield connection
+    def reading(self, connection: sqlite3.Connection | None = None) -> Iterator[sqlite3.Connection]:
+        """Creates nothing: with no store yet, it reads an empty one. Many small reads can share one `connect()`."""
+        with self._explained(), nullcontext(connection) if connection else closing(self.connect()) as store:
+            store.execute("BEGIN")
+            try:
+                yield store
+            finally:
+                store.rollback()
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        with self._connected(create=True) as connection:
+        with self._explained(), closing(self.connect(create=True)) as connection:
             connection.execute("BEGIN IMMEDIATE")
             yield connection
             connection.execute("COMMIT")
 
-    @contextmanager
-    def _connected(self, create: bool) -> Iterator[sqlite3.Connection]:
-        try:
+    def connect(self, *, create: bool = False) -> sqlite3.Connection:
+        """It holds no lock between transactions. Threads may use it in turn."""
+        with self._explained(), ExitStack() as on_error:
             if create and not self.path.exists():
                 os.close(private_file(self.path))
             place = self.path if self.path.exists() else ":memory:"
-            with closing(sqlite3.connect(place, self._patience, isolation_level=None)) as connection:
-                connection.text_factory = methodcaller("decode", "utf-8", "replace")
-                connection.execute("PRAGMA cache_spill = OFF")  # or a large write waits for a reader again and again
-                self._migrate(connection)
-                connection.execute("PRAGMA foreign_keys = ON")
-                yield connection
+            connection = sqlite3.connect(place, self._patience, isolation_level=None, check_same_thread=False)
+            on_error.callback(connection.close)
+            connection.text_factory = methodcaller("decode", "utf-8", "replace")
+            connection.execute("PRAGMA cache_spill = OFF")  # or a large write waits for a reader again and again
+            self._migrate(connection)
+            connection.execute("PRAGMA foreign_keys = ON")
+            on_error.pop_all()
+            return connection
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
         except (sqlite3.Error, OSError) as error:
             kind = StoreBusy if str(error) == "database is locked" else StoreError
             raise kind(f"the history {self.path}: {getattr(error, 'strerror', None) or error}") from None

@@ -2,12 +2,12 @@
 
 import sqlite3
 import threading
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from itertools import zip_longest
-from operator import itemgetter
 from typing import Any
 
 from pydantic_core import from_json
@@ -18,7 +18,13 @@ from rackvet.store.database import Database, StoreError
 from rackvet.store.series import Series, layouts_in_use, load_series
 
 _NODE = Component(NODE_KIND, "")
-_NUMBERS = (int, float)
+_Fields = list[tuple[int, str]]  # positions in a series' readings, each with a name such as gpu.serial
+# A page comes as one text, since each row that reaches Python has its price.
+_PAGE = (
+    "SELECT min(seq), '[[' || group_concat(CAST(started + 0.5 AS INTEGER)) || '],[' || group_concat(readings) || ']]'"
+    " FROM (SELECT seq, started, readings FROM runs CROSS JOIN readings ON readings.run = seq AND series = ?"
+    " WHERE seq BETWEEN ? AND ? ORDER BY seq DESC LIMIT ?)"
+)
 
 
 class Past:
@@ -32,13 +38,20 @@ class Past:
         self._kinds: dict[tuple[str, ...], set[str]] = {}
         self._is_unreadable = False
 
+    @cached_property
+    def _connection(self) -> sqlite3.Connection:
+        """One for all nodes, which saves reading the same pages for each."""
+        connection = self._database.connect()
+        weakref.finalize(self, connection.close).atexit = False  # a node's thread that is stuck may be using it
+        return connection
+
     def of(self, node: str, measures: Sequence[Measure], globs: tuple[str, ...]) -> list[Trend]:
         """For the node's parts, wherever they were before."""
         with self._turn:
             try:
                 if not self._is_unreadable and (kinds := self._kinds_with(globs)):
                     parts = self._parts(node, [measure.component for measure in measures])
-                    with self._database.reading() as store:
+                    with self._database.reading(self._connection) as store:
                         watched = (part for part in parts if (part or _NODE).kind in kinds)
                         return [trend for part in watched for trend in self._trends(store, node, part, globs)]
             except StoreError as error:
@@ -79,14 +92,12 @@ class Past:
         self, store: sqlite3.Connection, node: str, part: Component | None, globs: tuple[str, ...]
     ) -> Iterator[Trend]:
         about = part or _NODE
-        points: dict[str, list[Point]] = defaultdict(list)
+        points: dict[str, tuple[Point, ...]] = {}
         for series in self._series_of(node, about):
             if wanted := _watched_in(about.kind, series.names, globs):
-                times, columns = self._database.intact("readings", _sampled, store, series) or ((), ())
-                for at, name in wanted:
-                    found = zip(times, columns[at], strict=True) if at < len(columns) else ()
-                    points[name] += [point for point in found if type(point[1]) in _NUMBERS]
-        return (Trend(part, f"{about.kind}.{name}", thinned(found)) for name, found in points.items() if found)
+                for field, found in self._database.intact("readings", _points_in, store, series, wanted) or ():
+                    points[field] = thinned(points[field] + found) if field in points else found
+        return (Trend(part, field, found) for field, found in points.items() if found)
 
     def _series_of(self, node: str, part: Component) -> list[Series]:
         found = self._by_part.get(identity(node, part), [])
@@ -102,34 +113,31 @@ class Past:
 
 
 @cache
-def _watched_in(kind: str, names: tuple[str, ...], globs: tuple[str, ...]) -> list[tuple[int, str]]:
-    return [(at, name) for at, name in enumerate(names) if any(fnmatchcase(f"{kind}.{name}", glob) for glob in globs)]
+def _watched_in(kind: str, names: tuple[str, ...], globs: tuple[str, ...]) -> _Fields:
+    fields = enumerate(f"{kind}.{name}" for name in names)
+    return [(at, field) for at, field in fields if any(fnmatchcase(field, glob) for glob in globs)]
 
 
-def _sampled(store: sqlite3.Connection, series: Series) -> tuple[list[int], list[tuple[Any, ...]]]:
-    """Times, and a column of values for each field; no more than `thinned` could keep."""
-    days: set[int] = set()
+def _points_in(store: sqlite3.Connection, series: Series, wanted: _Fields) -> list[tuple[str, tuple[Point, ...]]]:
+    """Reads back, a page of runs at a time, until it has as many days as `thinned` keeps."""
     times: list[int] = []
     rows: list[Any] = []
-    for _, started, readings in _readings_back(store, series):
-        if len(rows) < MOST_POINTS or started // DAY not in days:
-            times.append(started)
-            rows.append(readings)
-        days.add(started // DAY)
-        if len(days) >= MOST_POINTS:
-            break
-    return times, list(zip_longest(*rows))
-
-
-def _readings_back(store: sqlite3.Connection, series: Series) -> Iterator[list[Any]]:
-    """Each run, its start and its readings, newest first. A page comes as one text, since each row has its price."""
-    query = (
-        "SELECT group_concat(printf('[%d,%d,%s]', seq, started + 0.5, readings)) FROM ("
-        " SELECT seq, started, readings FROM runs CROSS JOIN readings ON readings.run = seq AND series = ?"
-        " WHERE seq BETWEEN ? AND ? ORDER BY seq DESC LIMIT ?)"
-    )
+    days: set[int] = set()
     last = series.last_run
-    while text := store.execute(query, [series.number, series.first_run, last, MOST_POINTS]).fetchone()[0]:
-        page = sorted(from_json(f"[{text}]"), key=itemgetter(0), reverse=True)
-        yield from page
-        last = page[-1][0] - 1
+    while last >= series.first_run and len(days) < MOST_POINTS:
+        first, page = store.execute(_PAGE, [series.number, series.first_run, last, MOST_POINTS]).fetchone()
+        if not page:
+            break
+        started, readings = from_json(page)
+        times += started
+        rows += readings
+        days.update([time // DAY for time in started])
+        last = first - 1
+    columns = list(zip_longest(*rows))
+    return [(field, _points(tuple(times), columns[at])) for at, field in wanted if at < len(columns)]
+
+
+@lru_cache(maxsize=32)  # nearly every counter has been 0 in the same runs
+def _points(times: tuple[int, ...], values: tuple[Any, ...]) -> tuple[Point, ...]:
+    found = zip(times, values, strict=True)
+    return thinned((time, float(value)) for time, value in found if isinstance(value, int | float))
