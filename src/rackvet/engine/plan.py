@@ -85,7 +85,7 @@ class Plan:
 
     @property
     def is_brief(self) -> bool:
-        """Whether every load takes seconds, so that a run which is cut off is better done again than resumed."""
+        """Whether every load ends with its connection, so that the run cannot be resumed."""
         loads = (step for step in self.every_step if step.is_intrusive)  # one of only rounds has no probe to say so
         return all({probe.brief for probe in step.probes if probe.intrusive} == {True} for step in loads)
 

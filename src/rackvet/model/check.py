@@ -185,7 +185,7 @@ def _parse(probe: Probe[T], evidence: Evidence) -> T:
         )
     wanted = f"It has to be the whole output of: {probe.command.strip()}"
     if "\n" in wanted:
-        wanted = "`rackvet explain` shows the probe's script and all that it printed."
+        wanted = "`rackvet explain --full` shows the probe's script and all that it printed."
     try:
         return probe.parse(evidence)
     except Blind as blind:

@@ -139,7 +139,7 @@ def stoppable(check: str) -> Iterator[None]:
     except OutOfTime:
         if check not in watch.stopped:
             raise
-        advice = "If that happens with a longer deadline too, look for a loop in the check's code."
+        advice = "Give a longer --deadline, or use a controller that is less busy. If it stays, the check has a bug."
         raise Blind("the check was still judging when the run ended", advice, code="not-run") from None
     finally:
         watch.calls.pop(thread, None)

@@ -95,7 +95,7 @@ class Probe(Generic[T_co]):
     files: tuple[Payload, ...] = ()  # carried to the node, and removed afterwards
     setup: str = ""  # shell lines that run before the command and the busy command, to find a tool; they print nothing
     tools: tuple[str, ...] = ()  # programs of which it needs one; doctor looks them up in place of running a load
-    brief: bool = False  # its load takes seconds, so it is not worth keeping alive through a lost connection
+    brief: bool = False  # its load ends with its connection, and so with its controller
     forms: tuple[Form, ...] = ()  # by which `rackvet inspect` knows its output; the one that tells most comes first
 
     @cached_property
