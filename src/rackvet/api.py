@@ -8,6 +8,7 @@ from pydantic import BeforeValidator
 from typing_extensions import TypedDict, Unpack
 
 from rackvet.model.check import Check, Exhibit, Fact, NodeView, NotShown, Outcome, Peer, Remember, Round, Rounds, SoFar
+from rackvet.model.copying import with_fields
 from rackvet.model.duration import format_duration, parse_duration
 from rackvet.model.forms import Digest, Form, is_shortened
 from rackvet.model.given import EARLIER_RUNS, EarlierLook, FileProbe, GivenFile, JobProbe, Past, UnreadableFile, earlier
@@ -137,9 +138,12 @@ class _Details(TypedDict, total=False):
     common_cause: CommonCause | None
 
 
+_PASS, _SKIP = Result(Status.PASS, ""), Result(Status.SKIP, "")  # a copy is quicker to make than a new one
+
+
 def ok(summary: str, **details: Unpack[_Details]) -> Result:
     """Evidence shows that it is fine."""
-    return Result(Status.PASS, summary, **details)
+    return with_fields(_PASS, summary=summary, **details)
 
 
 def warn(summary: str, *, action: Action, **details: Unpack[_Details]) -> Result:
@@ -159,7 +163,7 @@ def unknown(summary: str, **details: Unpack[_Details]) -> Result:
 
 def skip(reason: str, *, code: str | None = None) -> Result:
     """Does not apply, or is not configured."""
-    return Result(Status.SKIP, reason, code=code)
+    return with_fields(_SKIP, summary=reason, code=code)
 
 
 def expand_nodes(nodeset: str) -> list[str]:

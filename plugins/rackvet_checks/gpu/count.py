@@ -108,8 +108,8 @@ def gpu_count(node: NodeView) -> Outcomes:
         yield fault
         return
     smi, said = node.read(NVIDIA_SMI), smi_messages(node.evidence(NVIDIA_SMI))
-    answering = {gpu.address for gpu in smi.present} - _without_handle(said)
-    lost = {gpu.address for gpu in smi.gpus if gpu.lost} | _without_handle(said)
+    lost = {gpu.address for gpu in smi.gpus if gpu.lost} | (unopened := _without_handle(said))
+    answering = {gpu.address for gpu in smi.present} - unopened
     found = len(answering - {""}) + sum(not gpu.address for gpu in smi.present)  # a paste may have no addresses
     expected = max(expected or 0, found + len(lost) if lost else 0)
     counted = "1 GPU" if found == 1 else f"{found} GPUs"

@@ -76,7 +76,7 @@ def parse_health(evidence: Evidence) -> list[Health]:
 def _from_smartctl(text: str) -> Health:
     try:
         # No line of its JSON starts with a letter, and a warning does.
-        document: dict[str, Any] = json.loads(re.sub(r"^[A-Za-z].*", "", text, flags=re.MULTILINE))
+        document: dict[str, Any] = json.loads(re.sub(r"\n[A-Za-z].*", "", f"\n{text}"))
         name = (document.get("device", {}).get("name") or document["smartctl"]["argv"][-1]).removeprefix("/dev/")
         log = document.get("nvme_smart_health_information_log")
         log = {field: int(log[field]) for field in LOG_FIELDS} if log else None

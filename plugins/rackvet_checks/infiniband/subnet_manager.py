@@ -4,7 +4,7 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import Field
@@ -110,7 +110,7 @@ def _unasked(tool: str, reply: str) -> Blind:
 
 @dataclass(frozen=True)
 class Answer:
-    port: Port
+    port: Port  # without its counters, which would add up in a large fleet
     place: tuple[str, ...]  # the same on nodes that are built alike, and so cabled to the same subnet
     master: str | None
     lacks_standby: bool
@@ -200,7 +200,7 @@ def subnet_manager(
             yield as_unknown(blind, component=port.component)
             continue
         masters.add(master)
-        yield Fact(Answer(port, (_slot(port), *layout), master, lacks_standby))
+        yield Fact(Answer(replace(port, counters={}), (_slot(port), *layout), master, lacks_standby))
     if None in masters:
         yield skip("a port heard no master, which is judged for the fabric as a whole")
     else:

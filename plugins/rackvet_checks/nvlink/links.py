@@ -81,7 +81,7 @@ def _link_problem(node: NodeView, found: GpuLinks, alike: list[GpuLinks], *, may
         wanted = 0
     elif may_be_cut and 0 < len(found.speeds) < wanted:
         raise Blind("the NVLink status is cut off", "It has to be the whole output of: nvidia-smi nvlink -s")
-    fastest = max((speed for other in alike for speed in other.active.values()), default=0)
+    fastest = max(other.fastest for other in alike)
     floor = node.profile["nvlink_min_speed"] or 0.9 * fastest
     up, slowest = len(found.active), min(found.active.values(), default=floor)
     report = _REPORT.fail if wired else _REPORT.warn

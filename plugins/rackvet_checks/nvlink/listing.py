@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 from rackvet.api import Blind, Component, Evidence, Form, Probe, is_shortened
@@ -32,7 +33,7 @@ class Listing:
     def label(self) -> str:
         return f"GPU {self.index}"
 
-    @property
+    @cached_property
     def component(self) -> Component:
         return Component(
             "gpu", self.label, id=self.uuid if re.fullmatch(r"\w[\w-]+", self.uuid) else None, index=self.index

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import combinations
 
 from rackvet.api import Blind, Evidence, Form
@@ -35,7 +36,12 @@ class Topology:
 
 def parse_topology(evidence: Evidence) -> Topology:
     require_success(evidence)
-    lines = _UNDERLINE.sub("", evidence.stdout).splitlines()
+    return _topology(evidence.stdout)
+
+
+@lru_cache(maxsize=8)  # nodes that are built alike print the same
+def _topology(text: str) -> Topology:
+    lines = _UNDERLINE.sub("", text).splitlines()
     header = next((line for line in lines if "CPU Affinity" in line), "")
     rows = {cells[0]: cells[1:] for cells in map(str.split, lines) if "X" in cells}
     names = header.partition("CPU Affinity")[0].split()  # older drivers write mlx5_0 for NIC0

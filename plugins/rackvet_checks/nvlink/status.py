@@ -25,6 +25,10 @@ class GpuLinks:
     def active(self) -> dict[int, float]:
         return {link: speed for link, speed in self.speeds.items() if speed is not None}
 
+    @cached_property
+    def fastest(self) -> float:
+        return max(self.active.values(), default=0)
+
 
 def parse_status(evidence: Evidence) -> list[GpuLinks]:
     return [GpuLinks(gpu, _speeds(gpu)) for gpu in split_by_gpu(evidence)]

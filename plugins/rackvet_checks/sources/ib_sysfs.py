@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from rackvet.api import Blind, Component, Evidence, Form, NodeView, Probe, is_shortened
 from rackvet_checks.sources.ibstat import DEVINFO, IBSTAT, IBSTATUS, as_sysfs
@@ -52,7 +53,7 @@ class Port:
     def card(self) -> str:
         return self.address.rpartition(".")[0] if self.address else self.card_guid or self.device
 
-    @property
+    @cached_property
     def component(self) -> Component:
         guid = self.guid if self.number == 1 else self.guid and f"{self.guid}/{self.number}"
         return Component("port", self.name, id=guid)

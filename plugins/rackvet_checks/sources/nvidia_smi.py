@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeVar
 from xml.etree.ElementTree import Element, fromstring
 
@@ -23,6 +23,7 @@ _NUMBER = re.compile(r"(-?[0-9]{1,20}(?:\.[0-9]+)?)(?:x| [A-Za-z%]+)?")
 _BUS_ID = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
 _PROCESS_NAME = re.compile(r"<process_name>(.{0,4096}?)</process_name>(?=\s*<used_memory>)", re.DOTALL)
 _STRAY_LINE = re.compile(r"\n[^\s<][^\n:]*:[^\n]*")  # such as a warning; the report indents all its own text
+_ABSENT = Element("absent")
 _SWITCH = {"Yes": True, "Enabled": True, "No": False, "Disabled": False}
 
 
@@ -179,11 +180,24 @@ def sysfs_address(bus_id: str) -> str:
     return f"{int(found[1], 16):04x}:{found[2]}"
 
 
+@lru_cache(maxsize=4096)  # a fleet's GPUs print the same few values
+def _value(text: str | None) -> str | None:
+    return None if text is None or _NO_VALUE.match(text.strip()) else text.strip()
+
+
+@lru_cache(maxsize=4096)
+def _number(value: str | None) -> float | None:
+    found = _NUMBER.fullmatch(value or "")
+    return float(found[1]) if found else None
+
+
 class _Section:
     """An element, which may be absent or have collapsed to a text such as N/A. Of several tags, the first counts."""
 
+    __slots__ = ("element",)
+
     def __init__(self, element: Element | None) -> None:
-        self.element = Element("absent") if element is None else element
+        self.element = _ABSENT if element is None else element
 
     def __truediv__(self, tag: str) -> "_Section":
         return _Section(self.element.find(tag))
@@ -196,19 +210,18 @@ class _Section:
 
     def text(self, *tags: str) -> str | None:
         for tag in tags:
-            if (value := self.element.findtext(tag)) and not _NO_VALUE.match(value := value.strip()):
+            if value := _value(self.element.findtext(tag)):
                 return value
         return None
 
     def values(self) -> dict[str, str]:
-        return {child.tag: value for child in self.element if (value := self.text(child.tag))}
+        return {child.tag: value for child in self.element if (value := _value(child.text))}
 
     def number(self, *tags: str) -> float | None:
-        found = _NUMBER.fullmatch(self.text(*tags) or "")
-        return float(found[1]) if found else None
+        return _number(self.text(*tags))
 
-    def integer(self, *tags: str) -> int | None:
-        number = self.number(*tags)
+    def integer(self, tag: str) -> int | None:
+        number = _number(_value(self.element.findtext(tag)))
         return None if number is None else int(number)
 
     def flag(self, *tags: str) -> bool | None:

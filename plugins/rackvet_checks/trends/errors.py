@@ -43,7 +43,7 @@ COUNTERS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Pace:
     """Of one counter, in errors a day."""
 

@@ -61,6 +61,7 @@ def main() -> NoReturn:
             signal.signal(ending, signal.default_int_handler)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # or it searches every installed package for them
     gc.set_threshold(50_000)  # imports make many objects and no garbage
+    sys.setswitchinterval(0.02)  # each of the nodes' threads wakes this often while it waits for its turn
     exit_code = _exit_code()
     gc.freeze()  # or Python goes through them all again on its way out
     sys.exit(exit_code)

@@ -79,7 +79,9 @@ def run_plan(
                 recalled.keep_failures(database, outcomes, started)
             return recording
         retention = settings.retention if "retention" in settings.model_fields_set else None
-        return _stored(database, recording, packed, recalled.after(outcomes), retention)
+        memories = recalled.after(outcomes)
+        del outcomes  # half of the memory that a large fleet takes
+        return _stored(database, recording, packed, memories, retention)
 
 
 def _stored(

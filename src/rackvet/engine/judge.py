@@ -1,6 +1,5 @@
 """Evidence in, results out. Nothing here does I/O or reads a clock, so a stored run can be judged again."""
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -53,16 +52,16 @@ def judge_node(step: Step, view: NodeView) -> Judgement:
     try:
         with stoppable(step.id):
             for outcome in step.check.judge(view, **step.params):
-                if isinstance(outcome, Fact):
+                if isinstance(outcome, Measure):
+                    judgement.measures.append(_readable(outcome, view.name))
+                elif isinstance(outcome, Fact):
                     judgement.facts.append(
                         Peer(view.name, view.profile.name, outcome.value, view.labels, view.variables)
                     )
-                elif isinstance(outcome, Measure):
-                    judgement.measures.append(_readable(outcome, view.name))
                 elif isinstance(outcome, Label):
                     judgement.labels[str(outcome.name)] = str(outcome.value)
                 elif isinstance(outcome, Remember):
-                    judgement.memory = json.loads(json.dumps(outcome.value))
+                    judgement.memory = to_jsonable_python(outcome.value)
                 else:
                     judgement.results.append(_sign(outcome, step, view.name))
     except Blind as blind:

@@ -205,11 +205,11 @@ def _judge_remembering(step: Step, view: NodeView, memory: Any) -> Judgement:
 
 def _judge(step: Step, view: NodeView) -> Judgement:
     """A check does not get the chance to pass on a node that was never heard from."""
-    if step.probes and LOGIN not in step.probes and not any(probe.fetch and view.has(probe) for probe in step.probes):
-        try:
-            if view.has(IDENTITY):
-                view.evidence(IDENTITY)
-        except Blind as blind:
+    try:
+        if view.has(IDENTITY):
+            view.evidence(IDENTITY)
+    except Blind as blind:
+        if step.probes and LOGIN not in step.probes and not any(p.fetch and view.has(p) for p in step.probes):
             return Judgement(blind=blind.with_traceback(None))
     return judge_node(step, view)
 

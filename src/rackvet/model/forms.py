@@ -12,7 +12,7 @@ FILTERED = "... (filtered)"
 
 def is_shortened(text: str) -> bool:
     """Whether the text says that it is only a part of the output. It can then prove a fault, but no absence."""
-    return bool(re.search(r"(?m)^\.\.\.(?: \(filtered\))?$", text))
+    return CUT in text and bool(re.search(r"(?m)^\.\.\.(?: \(filtered\))?$", text))
 
 
 class Digest(Protocol):
