@@ -278,7 +278,8 @@ def _gone_hosts(pairs: Sequence[tuple[str | None, str | None]], clues: Sequence[
     complained = {places.of(clue) for clue in _of(clues, "closed", "waited")}
     peers = [peer for peer in dict.fromkeys(peer for _, peer in pairs) if peer]
     quiet = [peer for peer in peers if peer not in complained]
-    return quiet if len(quiet) == 1 else []
+    is_elsewhere = len(places.hosts) > 1 or any(writer for writer, _ in pairs)  # or it may be the writer's own address
+    return quiet if len(quiet) == 1 and is_elsewhere else []
 
 
 def _unless_killed(reading: Reading, clues: Sequence[Clue], places: Places) -> Reading:

@@ -110,7 +110,7 @@
   says: a collective timed out
 - name: lagging
   cause: behind
-  match: '\[(?P<ranks>[\d, ]+)\] (?:joined but didn.t finish collective|are the lagging ranks)|Ranks? (?P<ranks2>[\d, ]+) failed to pass monitoredBarrier'
+  match: '\[(?P<ranks>[\d, ]+)\] (?:joined but didn.t finish collective|are the lagging ranks)|Ranks? (?P<ranks2>[\d, ]+) failed to pass monitoredBarrier|\[missing ranks: (?P<ranks3>[\d, ]+)\]'
   says: a collective timed out
 - name: no-heartbeat
   cause: behind
@@ -140,7 +140,7 @@
   says: ranks timed out waiting for others
 - name: peer-gone
   cause: fallout
-  match: 'ncclRemoteError|remote process exited|Connection (?:reset|closed) by (?:remote )?peer|Connection refused|Broken ?[Pp]ipe|[Ff]ailed to recv|Dist(?:Network|Store)Error|Rendezvous\w+Error|communicator was aborted|taking the entire process down|JAX distributed service detected fatal|has lost communication with'
+  match: 'ncclRemoteError|remote process exited|Connection (?:reset|closed) by (?:remote )?peer|Connection refused|Broken ?[Pp]ipe|[Ff]ailed to recv|Dist(?:Network|Store)Error|Rendezvous\w+Error|communicator was aborted|taking the entire process down|JAX distributed service detected fatal|has lost communication with|peer process has unexpectedly disconnected|Horovod has been shut down'
   says: ranks lost their connection to others
 
 # What launchers say of a process that has ended (torchrun, srun, DeepSpeed's launch.py, Open MPI, MPICH's Hydra)
@@ -242,6 +242,6 @@
   says: the job raised an error of its own
 - name: other-error
   cause: vague
-  match: 'Traceback \(most recent call last\)|\b(?:FATAL|ERROR|CRITICAL)\b|\b(?:[Ff]atal|[Ee]rror):(?![ \d.]*$)|\w(?:Error|Exception)(?:\(\w+\))?: \S|^\[?[EF]\d{0,4} [\w:.]+[ :]|Check failed|An error occurred|terminated normally, but|\bAborted\b|core dumped|terminate called|^Killed\s*$'
+  match: 'Traceback \(most recent call last\)|\b(?:FATAL|ERROR|CRITICAL)\b|\b(?:[Ff]atal|[Ee]rror):(?![ \d.]*$)|\w(?:Error|Exception)(?:\(\w+\))?: [^\s\d]|^\[[EF]\d{0,4} |^[EF]\d{4} \d\d:|Check failed|An error occurred|terminated normally, but|\bAborted\b|core dumped|terminate called|^Killed\s*$'
   says: the output has an error that no signature knows
   advice: Add a signature for it, if it comes again.

@@ -43,7 +43,7 @@ def parse_topology(evidence: Evidence) -> Topology:
 def _topology(text: str) -> Topology:
     lines = _UNDERLINE.sub("", text).splitlines()
     header = next((line for line in lines if "CPU Affinity" in line), "")
-    rows = {cells[0]: cells[1:] for cells in map(str.split, lines) if "X" in cells}
+    rows = {cells[0]: cells[1:] for cells in map(str.split, lines[::-1]) if "X" in cells}  # `-p2p` may follow
     names = header.partition("CPU Affinity")[0].split()  # older drivers write mlx5_0 for NIC0
     labels = [re.sub(r"^(GPU|NIC)", r"\1 ", name) for name in names]
     paths = {}

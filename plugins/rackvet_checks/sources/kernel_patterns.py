@@ -58,15 +58,18 @@ KERNELS_OWN = (
 
 KERNEL_BUG = (
     "BUG: (kernel NULL pointer|unable to handle)|Unable to handle kernel |kernel BUG at |Kernel panic - not syncing"
-    "|(Oops: )?general protection fault[,:] |(NMI )?watchdog: (BUG: soft lockup|Watchdog detected hard LOCKUP)"
+    "|Oops: general protection|general protection fault[,:] |NMI watchdog: (BUG: soft|Watchdog detected hard)"
+    "|watchdog: (BUG: soft|Watchdog detected hard)"
 )
 # Not the errors of other block devices, which a BMC's virtual drives and a job's images give on healthy nodes.
 DISK_ERROR = (
     "nvme nvme[0-9]+: (controller is down|Device not ready; aborting)"
-    "|(blk_update_request: )?(I/O|critical medium) error, dev nvme|EXT4-fs error [(]device (nvme|md|dm)"
+    "|blk_update_request: I/O error, dev nvme"
+    "|I/O error, dev nvme|critical medium error, dev nvme|EXT4-fs error [(]device (nvme|md|dm)"
 )
 
-# Every message opens with one of these, but for PCIe errors, which have their device in front.
+# Every message opens with one of these, but for PCIe errors, which have their device in front. Each starts with a plain
+# letter, not a group, which makes Python's search several times faster.
 FIRST_WORDS = (
     r"NVRM: |Xid \(|SXid \(|nvidia-nvswitch|EDAC MC|mce: |[{][0-9]+[}]\[Hardware|mlx5_core |Out of memory"
     f"|Memory cgroup out|INFO: task |{KERNEL_BUG}|{DISK_ERROR}"

@@ -52,14 +52,14 @@ _REASONS = {  # with their bits in the column `active`, as in nvml.h
 }
 _REASON = r"clocks_(?:event|throttle)_reasons\.(\w+)"
 _UNCORRECTED = "ecc.errors.uncorrected.volatile."
-_OF_A_SICK_GPU = re.compile("GPU is lost|GPU requires reset")
-_BAD_NEWS = re.compile(f"Active|Yes|ERR!|{_OF_A_SICK_GPU.pattern}")
+OF_A_SICK_GPU = re.compile("GPU is lost|GPU requires reset")
+_BAD_NEWS = re.compile(f"Active|Yes|ERR!|{OF_A_SICK_GPU.pattern}")
 
 _COLUMN = r"[\w.]{1,99}(?: \[[%\w]+\])?"
 _TELLING = "|".join((*map(re.escape, _PATHS), _REASON, rf"{_UNCORRECTED}[\w.]+"))
 CSV = Form(
     "nvidia-smi --query-gpu=FIELDS --format=csv",
-    rf"(?=(?:{_COLUMN}, ?){{1,400}}{_COLUMN} *$)(?:.*, ?)?(?:{_TELLING})\b",
+    rf"(?=(?:{_COLUMN}, *){{1,400}}{_COLUMN} *$)(?:.*, *)?(?:{_TELLING})\b",
 )
 
 
@@ -91,7 +91,7 @@ def _values(row: dict[str, str]) -> Iterator[tuple[str, str]]:
     counts = [value for column, value in row.items() if column.startswith(_UNCORRECTED) and value.isdecimal()]
     if counts:  # the total, if it is among them
         yield "ecc_errors/volatile/dram_uncorrectable", max(counts, key=float)
-    if sick := next(filter(_OF_A_SICK_GPU.match, row.values()), None):
+    if sick := next(filter(OF_A_SICK_GPU.match, row.values()), None):
         yield "temperature/gpu_temp", sick
 
 

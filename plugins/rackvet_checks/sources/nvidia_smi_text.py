@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from xml.etree.ElementTree import Element, SubElement
 
 from rackvet.api import Form, is_shortened
-from rackvet_checks.sources.nvidia_smi_csv import CSV, gpus_in
+from rackvet_checks.sources.nvidia_smi_csv import CSV, OF_A_SICK_GPU, gpus_in
 
 _BUS_ID = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
 _FIRST_ROW = rf"\| +(\d+) +(\S[^|\n]*?) +(\S+) *\| *({_BUS_ID}) [^|\n]*\| *([^|\n]*?) *\|"
@@ -13,7 +13,7 @@ QUERY = Form(
     "nvidia-smi -q",
     rf"=+NVSMI LOG=+|Attached GPUs +: |GPU {_BUS_ID} *$|Remapped Rows *$|ECC Errors *$|Retired Pages *$"
     r"|Clocks (?:Event|Throttle) Reasons *$|Fabric *\n *State +: |Remapping Failure Occurred +: "
-    r"|GPU Recovery Action +: ",
+    r"|GPU Recovery Action +: |Volatile *$|[HS]W [\w ]{0,20}Slowdown +: (?:Not )?Active",
     typed=r"nvidia-smi (?:-q|--query)(?: -[xdi]\b.*| *\|.*)?$|Skipping:? nvidia-smi",
 )
 TABLE = Form("nvidia-smi", rf"\| NVIDIA-SMI \d|{_FIRST_ROW}", typed=r"nvidia-smi$")
@@ -93,7 +93,7 @@ _GPU_ROWS = (
     _FIRST_ROW + r"(?: *\n(?: *\n)? *\| *(\S+) +(\S+) +(\S+) +([^/|\n]+?) */ *([^|\n]+?) *"
     r"\| *([^/|\n]*?) *(?:/[^|\n]*)?\| *(\S+) +([^|\n]+?) *\|(?: *\n(?: *\n)? *\| +\| +\| *(\S+) *\|)?)?"
 )
-_MIG_ROW = r"(?m)^ *\| +(\d+) +\d+ +\d+ +\d+ +\| +\d+MiB */ *(\d+)MiB *\| *(\d+) "
+_MIG_ROW = r"(?m)^ *\| +(\d+) +\d+ +\d+ +\d+ +\| +\d+MiB */ *(\d+)MiB *\| *(\d+) +(\d*)"
 _PROCESS_ROW = r"(?m)^ *\| +(\d+) +(?:\S+ +\S+ +)?(\d+) +([CGM+]+) +(\S.{0,200}?) +(\d+MiB|N/A) +\|"
 _TABLE_WORDS = {"On": "Enabled", "Off": "Disabled", "E. Process": "Exclusive_Process", "E. Thread": "Exclusive_Thread"}
 
@@ -145,7 +145,11 @@ class _QueryReader:
     def read_value(self, key: str, value: str) -> None:
         if key == "Accounting Mode":  # the first line after the MIG devices
             self.mig_device = None
-        if key in _OF_THE_LOG:
+        if key != "Name" and (sick := OF_A_SICK_GPU.match(value)):  # the record looks for it in the temperature
+            _at(self.gpu if self.gpu is not None else self.start_gpu(""), "temperature/gpu_temp").text = sick[0]
+        elif key.endswith("Slowdown") and value.endswith("Active"):  # grep leaves no heading above them
+            self.put(_REASON + key.lower().replace(" ", "_"), value)
+        elif key in _OF_THE_LOG:
             _at(self.log, _OF_THE_LOG[key]).text = value
         elif self.mig_device is not None and key not in _ANYWHERE:
             if path := _OF_A_MIG_DEVICE.get((self.heading, key)):
@@ -207,11 +211,13 @@ def _table_as_xml(text: str) -> Element:
     # `watch` repeats the table. A GPU's last rows stand for all, unless earlier ones show errors.
     rows = {(row[3], row[4], "ERR!" in row): row for row in re.findall(_GPU_ROWS, text)}
     gpus = {row[0]: _table_gpu(log, row) for row in rows.values()}
-    for index, memory, multiprocessors in re.findall(_MIG_ROW, text):
+    for index, memory, multiprocessors, errors in re.findall(_MIG_ROW, text):
         if index in gpus:
             device = SubElement(_at(gpus[index], "mig_devices"), "mig_device")
             _at(device, "fb_memory_usage/total").text = memory
             _at(device, "device_attributes/shared/multiprocessor_count").text = multiprocessors
+            if errors.strip("0"):  # in MIG mode, the GPU's own row has no count
+                _at(gpus[index], "ecc_errors/volatile/dram_uncorrectable").text = errors
     if "| Processes:" in text:
         running = re.findall(_PROCESS_ROW, text)
         for index, gpu in gpus.items():
@@ -231,6 +237,7 @@ def _table_as_xml(text: str) -> Element:
 
 def _table_gpu(log: Element, row: tuple[str, ...]) -> Element:
     index, name, persistence, bus_id, errors, fan, celsius, state, draw, limit, used, busy, mode, mig = row
+    errors = errors.removesuffix("*")  # a change of the mode is pending
     gpu = SubElement(log, "gpu", id=bus_id, index=index, brief="yes")
     values = {
         "product_name": name,

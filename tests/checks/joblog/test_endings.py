@@ -101,6 +101,8 @@ KINDS = {
         "node dgx03",
     ),
     "a command that was not found": (["job.sh: line 3: torchrun: command not found", exited(1)], "application"),
+    "a closed peer that may be the writer": (["RuntimeError: Connection closed by peer [192.0.2.3]:4"], "undecided"),
+    "a rank that Horovod misses": ([*RUNS, "HorovodAllreduce_grad_0 [missing ranks: 19]"], "node dgx03"),
     "a killed peer": ([*RUNS, exited(3, "Killed"), *VICTIMS], "undecided dgx03"),
     "a silent rank": ([*RUNS, *timeouts(BUT_19)], "node dgx03"),
     "a silent node": ([*RUNS, *timeouts([0, 9, 25])], "node dgx03"),

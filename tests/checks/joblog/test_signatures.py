@@ -12,6 +12,7 @@ LINES = {
         "+ export NCCL_DEBUG=ERROR",
         "  log_level ............................ ERROR",
         "validation error: 0.0312",
+        "F1 score on GPU: 0.91, MeanAbsoluteError: 0.3",
         "dgx01:7:7 [0] misc/ibvwrap.cc:63 NCCL WARN Failed to open libibverbs.so[.1]",
         "OSError: [Errno 16] Device or resource busy: '.nfs00000000001200000001'",
         '│ ❱ 41 │   raise RuntimeError("uncorrectable ECC error")',

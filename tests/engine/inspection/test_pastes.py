@@ -77,6 +77,30 @@ def test_several_commands_in_a_ticket(tmp_path):
             {("fail", "gpu.memory/uncorrected", "GPU 6")},
         ),
         (TABLE.replace("70W /", "ERR! /"), (), {("warn", "gpu.driver/reading-error", "GPU 0")}),
+        (
+            DEAD_ROW.replace("ERR! |\n|ERR!  ERR! ERR!    ERR! / ERR!", "On |\n| N/A 40C P0 70W / 700W").replace(
+                "ERR!", "N/A"
+            )
+            + "|  5    3   0   0  |     12MiB /  9984MiB  | 16      2 |  1   0    1    0    0 |\n",
+            (),
+            {("fail", "gpu.memory/uncorrected", "GPU 5")},
+        ),
+        ("Volatile\n DRAM Uncorrectable : 2\n", (), {("fail", "gpu.memory/uncorrected", "GPU #1 of the excerpt")}),
+        (
+            "`HW Slowdown : Not Active\nHW Slowdown : Active` \n",
+            (),
+            {("fail", "gpu.throttle/hw-slowdown", "GPU #2 of the excerpt")},
+        ),
+        (
+            "GPU 00000000:1B:00.0\n Fan Speed : GPU requires reset\n",
+            (),
+            {("fail", "gpu.recovery/needs-reset", "GPU 0000:1b:00.0")},
+        ),
+        (
+            " GPU0 GPU1 CPU Affinity\nGPU0 X NV4 0-15\nGPU1 NV4 X 0-15\n\n GPU0 GPU1\nGPU0 X OK\nGPU1 OK X\n",
+            (),
+            set(),
+        ),
         (DEAD_ROW, (), {("fail", "gpu.driver/reading-error", "GPU 5")}),
         (
             f"{QUERY}{TABLE}WARNING: infoROM is corrupted at gpu 0000:3B:00.0",

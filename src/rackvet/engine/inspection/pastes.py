@@ -10,7 +10,7 @@ from rackvet.model.forms import CUT, FILTERED
 from rackvet.model.nodeset import expand
 
 _COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\))")
-_QUOTED = re.compile(r"^(?:> ?)+|^`(?!`)|(?<!`)`$", re.MULTILINE)
+_QUOTED = re.compile(r"^(?:> ?)+|^`(?!`)|(?<!`)`[ \t]{0,80}$", re.MULTILINE)
 _LEFT_OUT = re.compile(
     r"^[ \t]{0,80}[\[(<]?(?:\.{3,12}|…{1,4}|\. \. \.|(?:\.\.\. ?|-+ ?)?(?:snip|truncated|omitted)\w*(?: ?\.\.\.| ?-+)?)"
     r"[\])>]?[ \t]{0,80}$",
