@@ -163,8 +163,8 @@ def _host_event(event: Event, ports: Mapping[str, str], first: float, last: floa
         text = f"{victim[1] if victim else 'a process'} was killed when {limit} ran out of memory"
         advice = "The hardware is fine. Ask for more memory, or see what else was using this node's."
         return Happening("oom", None, text, Nature.FAULT, *when, True, Action.CHECK_APPLICATION, advice)
-    if text := _SYMPTOMS.get(event.kind):
-        return Happening(event.kind.value, None, text, Nature.SYMPTOM, *when, True, Action.WATCH)
+    if event.kind in _SYMPTOMS:
+        return Happening(event.kind.value, None, _SYMPTOMS[event.kind], Nature.SYMPTOM, *when, True, Action.WATCH)
     return None
 
 

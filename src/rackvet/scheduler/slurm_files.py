@@ -32,7 +32,7 @@ def accounted_outputs(text: str) -> dict[str, tuple[int, tuple[str, ...]]]:
     jobs: dict[str, tuple[int, tuple[str, ...]]] = {}
     for row in re.findall(r"(?m)^(\d+)\t(\d+)\t(?:(\d+)_(\d+)|\S+)\t(\S*)\t([^\t\n]*)\t(/.*)", text):
         number, owner, array, task, user, name, rest = row
-        folder, out, err, *_ = *rest.split("\t"), "", ""
+        folder, out, err = f"{rest}\t\t".split("\t")[:3]
         paths = filter(None, (out or ("slurm-%A_%a.out" if array else "slurm-%j.out"), err))
         values = {"j": number, "A": array, "a": task, "x": name, "u": user}
         globs = _filled((posixpath.join(folder.replace("%", "%%"), path) for path in paths), values)
