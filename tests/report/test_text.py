@@ -37,6 +37,12 @@ def test_an_action_without_advice_is_said_in_words(format_name):
     assert [a for a in Action if not re.search(rf"{a.value}(:|\*\*|</b>) [A-Z]\w+ \w+ .*\.", shown)] == []
 
 
+@pytest.mark.parametrize("format_name", ["text", "markdown", "html"])
+def test_symptoms_that_only_repeat_their_cause_are_one_line(format_name):
+    blind = [problem("dgx01", check, "no driver", "unknown") for check in ("gpu.count", "gpu.xid", "ib.ports")]
+    assert re.search(r"gpu.xid, ib.ports.*: the same", rendered(recording_of(*blind), format_name))
+
+
 def test_only_news_leaves_out_what_is_known_or_silenced():
     shown = text.render(report_of(mixed().run), only_news=True)
     assert [word for word in ("Xid 79", "unreadable", "CLEARED", "slow port", "/raid") if word not in shown] == [

@@ -88,7 +88,7 @@ def _finding(report: Report, finding: FindingRow) -> Iterator[str]:
     yield from (f"- {_code(line)}" for line in wording.details(finding))
     if finding["symptoms"]:
         yield "- Likely cause of:"
-    for symptom in finding["symptoms"]:
+    for symptom in wording.symptoms(finding):
         yield f"  - {_brief(symptom)}"
     if finding["action"]:
         yield f"- **{finding['action']}** {_with_code_spans(wording.advice(finding))}"

@@ -136,7 +136,7 @@ def _finding(report: Report, finding: FindingRow, width: int | None) -> Iterator
         yield from _wrapped(line, width, hanging="  ")
     if finding["symptoms"]:
         yield f"{_INDENT}likely cause of:"
-    for symptom in finding["symptoms"]:
+    for symptom in wording.symptoms(finding):
         nodes = f" on {wording.where(symptom)}" if symptom["nodes"] != finding["nodes"] else ""
         line = plain(f"- {symptom['check']} ({symptom['status']}){nodes}: {symptom['summary']}")
         yield from _wrapped(line, width, f"{_INDENT}  ", "  ")

@@ -126,6 +126,16 @@ def details(finding: FindingRow) -> list[str]:
     return lines
 
 
+def symptoms(finding: FindingRow) -> list[FindingRow]:
+    """Several that only repeat the finding become one, which names their checks."""
+    every = finding["symptoms"]
+    echoes = [row for row in every if (row["status"], row["summary"]) == (finding["status"], finding["summary"])]
+    if len(echoes) < 2:
+        return every
+    checks = ", ".join(dict.fromkeys(row["check"] for row in echoes))
+    return [{**finding, "check": checks, "summary": "the same"}, *(row for row in every if row not in echoes)]
+
+
 def scheduler_summary(report: Report) -> str:
     assert report["scheduler"]
     name, problem, job = report["scheduler"]["name"].capitalize(), report["scheduler"]["problem"], report["job"]
