@@ -39,7 +39,7 @@ def burnt(tmp_path_factory):
             done=done,
             page=page.read_text(),
             replayed=rackvet("replay", "last", "--format", "json"),
-            explained=rackvet("explain", "last", "dgx05", "ib.bandwidth").out,
+            explained=rackvet("explain", "last", "dgx05", "ib.bandwidth", "--full").out,
             left=list(cluster.folder.glob("nodes/*/rackvet-*")),
         )
 
