@@ -37,6 +37,10 @@
           loop: "{{ running }}"
           changed_when: true
 
+        - name: Pause the GPU Operator's pods
+          ansible.builtin.include_tasks: tasks/pause-operator-pods.yml
+          when: rackvet_scheduler | default('') == 'kubernetes'
+
         # Where no service of the host keeps it, persistence mode holds the GPU by itself.
         - name: Read the persistence mode
           ansible.builtin.command:
@@ -82,6 +86,10 @@
           register: restored
           changed_when: true
           ignore_errors: true # the services have to start, and the audit that follows sees the mode
+
+        - name: Restore the GPU Operator's pods
+          ansible.builtin.include_tasks: tasks/restore-operator-pods.yml
+          when: paused | default([]) | length > 0
 
         - name: Start the services again
           ansible.builtin.command:

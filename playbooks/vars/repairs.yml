@@ -54,6 +54,8 @@ proofs:
       - {check: gpu.*, action: "*-hardware"}
       - {check: dcgm.diag, action: reset-gpu}
       - {check: dcgm.diag, action: "*-hardware"}
+    unless:
+      - {check: gpu.selftest, code: driver-in-container}
 
 # Warnings that mean "too early to tell". They keep a node drained.
 unsettled:

@@ -14,6 +14,8 @@ from rackvet.repair.checking import obstacles
 from rackvet.repair.rules import rules
 from tests.cli.test_burn_in import in_demo
 from tests.support.commands import rackvet
+from tests.support.operator import move_driver_to_the_operator
+from tests.support.payload import redescribe
 
 
 def test_each_proof_names_checks_of_its_runbook():
@@ -42,3 +44,18 @@ def test_a_comparison_that_was_skipped_holds_no_node_whose_check_passed(alone, i
     results = (skipped,) if alone else (passed, skipped)
     run = Run("1", "selftest", datetime.now(timezone.utc), 1, {"dgx01": "generic"}, ("nccl.all_reduce",), results)
     assert bool(obstacles(run, open_runbook("selftest", Settings(), {}), "dgx01", [Fault.of(hung)])) == is_held
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("under_operator", [True, False])
+def test_only_a_gpu_operators_host_is_repaired_without_libcuda(monkeypatch, under_operator):
+    with in_demo(1, ["dgx01:remap-pending"]) as cluster:
+        sim = redescribe(cluster.render("dgx01"), lambda described: described.update(libraries=[]))
+        if under_operator:
+            move_driver_to_the_operator(sim)
+        else:
+            monkeypatch.setattr(outage, "run_playbook", lambda *_: cluster.mend("dgx01", "remap-pending"))
+        assert rackvet("run", "audit", "--only", "gpu.memory").code == 1
+        done = rackvet("repair", "last", "--apply")
+    said = "verified without gpu.selftest" if under_operator else "libcuda was not found"
+    assert (done.code == 0, said in done.out + done.err) == (under_operator, True), done.out + done.err

@@ -2,6 +2,8 @@
 
 import pytest
 
+from rackvet.config import selection
+from rackvet.config.inventory import Inventory
 from tests.support.commands import rackvet
 
 
@@ -40,6 +42,20 @@ def test_a_pass_with_no_peers_is_no_recovery_from_a_fault_that_needs_them(site, 
     site.audit()
     assert rackvet("run", site.runbook, "-w", "dgx01").code == 0
     assert drains_after_one_more_run(scheduler)
+
+
+@pytest.mark.parametrize(("peers", "is_recovery"), [("dgx0[1-3]", True), ("dgx0[1,4-5]", False)])
+def test_only_peers_with_its_own_variables_show_a_recovery(make_site, monkeypatch, peers, is_recovery):
+    site = make_site(5)
+    scheduler = site.fake_scheduler()
+    hosts = {name: {"rackvet_vars": {"pin": "new"}} if name in site.names[:3] else {} for name in site.names}
+    monkeypatch.setattr(selection, "read_inventory", lambda path: Inventory(hosts))
+    site.runbook.write_text(site.runbook.read_text() + "vars: {pin: old}\n")
+    site.plant("dgx01", status="odd")
+    assert rackvet("run", site.runbook, "-i", "hosts.ini").code == 1
+    site.mend("dgx01")
+    assert rackvet("run", site.runbook, "-i", "hosts.ini", "-w", peers).code == 0
+    assert drains_after_one_more_run(scheduler) != is_recovery
 
 
 def test_the_reason_names_only_what_has_not_recovered(site, scheduler):

@@ -91,14 +91,14 @@ class KubernetesLab:
         """As its kubelet would: `gpus`, `ready` and further `conditions`."""
         self._set_status("node", name, _node_status(**status))
 
-    def add_pod(self, name, node, *, owner=None, gpus=0, labels=None, **status):
+    def add_pod(self, name, node, *, owner=None, gpus=0, labels=None, selector=None, **status):
         """`owner` is like ("DaemonSet", "its-name"). Without a `status` the pod is Pending."""
         metadata = {"name": name, "labels": labels or {}}
         if owner:
             reference = {"apiVersion": "v1", "kind": owner[0], "name": owner[1], "uid": str(uuid.uuid4())}
             metadata["ownerReferences"] = [reference]
         container = {"name": "main", "image": "none", "resources": {"limits": {GPU: str(gpus)} if gpus else {}}}
-        spec = {"nodeName": node, "containers": [container], "restartPolicy": "Never"}
+        spec = {"nodeName": node, "containers": [container], "restartPolicy": "Never", "nodeSelector": selector}
         self.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
         if status:
             self._set_status("pod", name, status)

@@ -21,6 +21,7 @@ MAX_REQUESTS = 200  # a probe
 MAX_BYTES = 16 * 2**20  # a probe
 MAX_PAGES = 20  # a collection
 CONNECT_SHARE = 0.4  # of the probe's time, which leaves room for a second try
+LEAST_CONNECT_SECONDS = 10
 EXPAND = "?$expand=.($levels=1)"  # a collection's members in one request
 
 
@@ -48,7 +49,7 @@ class Client:
         self._bytes_left = MAX_BYTES
         self._expands = True
         self._steps: set[str] = set()  # of a connection, as httpx's trace names them
-        self._connect_seconds = max(10, CONNECT_SHARE * time_left(request))
+        self._connect_seconds = max(LEAST_CONNECT_SECONDS, CONNECT_SHARE * time_left(request))
 
     def get(self, target: str) -> Resource:
         status, location, body = self._send(target)
@@ -122,7 +123,11 @@ class Client:
         except httpx.InvalidURL as error:
             raise Obstructed(Obstacle.BAD_ANSWER, "it has a malformed link") from error
         except httpx.HTTPError as error:
-            raise self._unless_heard(_obstructed_by(error)) from error
+            obstructed = self._unless_heard(_obstructed_by(error))
+            if obstructed.obstacle is not Obstacle.SLOW or not isinstance(error, httpx.ConnectTimeout):
+                raise obstructed from error
+            self._connect_seconds = left  # it is there, so its handshake may have all the time that is left
+            return self._send(target)
         return response.status_code, response.headers["Location"] if response.has_redirect_location else None, body
 
     def _note(self, step: str, _: object) -> None:

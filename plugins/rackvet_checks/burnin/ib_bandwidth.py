@@ -48,7 +48,7 @@ PATH_ADVICE = (
 )
 SETUP_ADVICE = (
     f"The nodes have to reach each other on TCP ports from {FIRST_TCP_PORT} up, one a rail, and the login needs an "
-    "unlimited `ulimit -l`. `rackvet explain {node} ib.bandwidth` shows what both ends printed."
+    "unlimited `ulimit -l`. `rackvet explain last {node} ib.bandwidth --full` shows what both ends printed."
 )
 ALL_SLOW = CommonCause(
     "no pair of nodes is fast on some rail; likely cause: its switches, or a setting that all nodes share",

@@ -10,9 +10,9 @@ from rackvet_checks.load.nccl_output import parse_nccl_log, parse_nccl_tests
 from rackvet_checks.load.running import load_probe, require_fit_build
 
 LAUNCH_ADVICE = (
-    "Run the command by hand; `rackvet explain {node} nccl.multi_node` on the first node shows it. nccl-tests has to "
-    "be built with MPI=1, and mpirun needs SSH between the nodes. srun needs the PMI that the build uses: it gets "
-    "--mpi=pmix if that works and the site chose none, so give any other --mpi in `arguments`."
+    "Run the command by hand; `rackvet explain last {node} nccl.multi_node --full` on the first node shows it. "
+    "nccl-tests has to be built with MPI=1, and mpirun needs SSH between the nodes. srun needs the PMI that the build "
+    "uses: it gets --mpi=pmix if that works and the site chose none, so give any other --mpi in `arguments`."
 )
 # NCCL logs megabytes. This keeps its warnings and one line for each kind of channel on each host.
 _THIN = (

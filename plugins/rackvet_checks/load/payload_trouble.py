@@ -84,8 +84,8 @@ _BY_KIND = {
 _NCCL = (
     "cannot-run",
     "NCCL could not start",
-    "`rackvet explain` shows its log. It needs room in /dev/shm, and an interface that NCCL_SOCKET_IFNAME allows; "
-    "between nodes, one in the first node's subnet.",
+    "`rackvet explain --full` shows its log. It needs room in /dev/shm, and an interface that NCCL_SOCKET_IFNAME "
+    "allows; between nodes, one in the first node's subnet.",
 )
 _OTHER = (
     "cannot-run",

@@ -46,6 +46,8 @@ if [ -z "${CUDA_VISIBLE_DEVICES+set}" ]; then
   esac
 fi
 """
+_IN_CONTAINER = "the driver is in a container"
+_SAY_IF_IN_CONTAINER = f"! alias nvidia-smi >/dev/null 2>&1 || echo {_IN_CONTAINER}\n"  # see running_nvidia_smi
 
 
 def selftest_probe(duration: float, patience: float) -> Probe[Report]:
@@ -54,7 +56,8 @@ def selftest_probe(duration: float, patience: float) -> Probe[Report]:
     command = while_sampling(duration, f"{command}\nstatus=$?") if seconds else command
     timeout = seconds + 60 + 12 * patience  # GPUs that take turns can hang one after the other
     variant = f"{seconds}s" if seconds else ""
-    probe = load_probe("gpu-selftest", _AROUND_MIG + command, parse_report, timeout, variant, engine=BUILT_IN)
+    command = _SAY_IF_IN_CONTAINER + _AROUND_MIG + command
+    probe = load_probe("gpu-selftest", command, parse_report, timeout, variant, engine=BUILT_IN)
     return replace(probe, brief=True)  # even a soak ends with its controller
 
 
@@ -73,6 +76,10 @@ def _compare(peers: Sequence[Peer[Any]]) -> Iterator[Result | Exhibit]:
     yield from compare_digests(peers)
     yield from _one_for_each_gpu(compare_figures(peers), named)
     yield from show_series(peers)
+
+
+def _has_no_libcuda(report: Report | None) -> bool:
+    return bool(report and any(trouble.kind == "missing" for trouble in report.trouble))
 
 
 def _left_out(tested: Tested) -> str:
@@ -116,11 +123,15 @@ def selftest(
     It is unknown without Python [no-python], libcuda [no-libcuda], a recent driver [old-driver] or free memory
     [little-memory], or if CUDA does not start [cannot-run]; if it misses the errors that it plants [cannot-see], an SM
     [sms-left-out], a GPU [gpus-left-out] or a stage [unfinished]; and if peers disagree with no majority [no-majority].
+    A host that has libcuda only in the GPU Operator's container is unknown too [driver-in-container].
     """
     if has_no_gpu(node):
         yield skip("the node has no NVIDIA GPU")
         return
     probe = selftest_probe(duration, patience)
+    if _IN_CONTAINER in node.evidence(probe).stdout and _has_no_libcuda(node.get(probe)):
+        advice = "Run `rackvet run selftest --local` in a pod that has all of the node's GPUs."
+        raise Blind("the host cannot use CUDA: its driver is the GPU Operator's", advice, code="driver-in-container")
     tested = read_payload(node, probe)
     if tested.report.visible == "" and known_gpus(node) and all(gpu.mig for gpu in known_gpus(node)):
         yield skip("every GPU is in MIG mode, and this test needs whole GPUs")
@@ -138,3 +149,5 @@ def selftest(
     observed += lack_of_samples(node.evidence(probe).stderr) if duration else ""
     if count := len(tested.indices):
         yield ok(f"no error was seen on {count} GPU{'s' * (count > 1)}{_left_out(tested)}", observed=observed)
+    if in_mig := [gpu.label for gpu in known_gpus(node) if gpu.mig and gpu.index not in tested.indices]:
+        yield skip(f"MIG mode is on for {', '.join(in_mig)}, and this test needs whole GPUs")  # a pass is not shown

@@ -84,7 +84,11 @@ class Examiner:
         if not any(rule.matches(check, result) for rule in proof.after for check, result in faults):
             return []
         runbook = open_runbook(proof.runbook, self._settings, proof.vars)
-        return obstacles(self._run(runbook, [candidate.node], proof.only).run, runbook, candidate.node, ())
+        found = obstacles(self._run(runbook, [candidate.node], proof.only).run, runbook, candidate.node, ())
+        excused = [result for result in found if any(rule.matches(result.check, result) for rule in proof.unless)]
+        if excused:
+            self._warn(f"{candidate.node} was verified without {summarise(excused)}")
+        return [result for result in found if result not in excused]
 
     def _look(self, candidate: Candidate, faults: Sequence[Fault], more_checks: Sequence[str]) -> Recording:
         checks = (*(fault.check for fault in faults), *more_checks)

@@ -95,6 +95,7 @@ class Outage:
         node, name = self._node, playbook.stem
         given = {
             **variables,
+            "rackvet_scheduler": self._operation.settings.scheduler or "none",
             "rackvet_only_if_off": not (self._ownership or self.answers),
             **({} if self._operation.settings.sudo else {"ansible_become": False}),
         }

@@ -27,7 +27,7 @@ def recovered(database: Database, recording: Recording, failures: Collection[Res
             if statuses & {Status.WARN, Status.FAIL}:
                 passed.discard(id(failure))
                 last_failed[id(failure)] = later.run.started
-            elif statuses == {Status.PASS} and _could_see(later.run, failure):
+            elif statuses == {Status.PASS} and _could_see(later.run, recording, failure):
                 passed.add(id(failure))
 
     repairs = [e for e in load_journal(database, nodes) if (e.deed, e.ending) == (Deed.REPAIR, Ending.DONE)]
@@ -52,11 +52,18 @@ def _statuses(later: Recording, earlier: Recording, failure: Result) -> set[Stat
     return {result.status for result in later.run.results if (result.node, result.check) == (node, check)}
 
 
-def _could_see(run: Run, failure: Result) -> bool:
+def _could_see(run: Run, earlier: Recording, failure: Result) -> bool:
     """A GPU that has fallen off the bus has not got over its memory errors."""
     problems = (result for result in run.results if result.node == failure.node and result.status.is_problem)
     is_hidden = any(failure.check in problem.explains for problem in problems)
-    return not is_hidden and has_peers(run, str(failure.node), Fault.of(failure))
+    return not is_hidden and has_peers(run, str(failure.node), Fault.of(failure), _alike(earlier, str(failure.node)))
+
+
+def _alike(recording: Recording, node: str) -> set[str]:
+    """The nodes that it was compared with. Those of another profile or with other variables cannot vouch for it."""
+    cohorts = {name: variant.cohort for variant in recording.plan.variants for name in variant.nodes}
+    kinds = {name: (profile, cohorts.get(name, "")) for name, profile in recording.run.profiles.items()}
+    return {name for name, kind in kinds.items() if kind == kinds[node] and name != node}
 
 
 def open_elsewhere(database: Database, run: Run) -> Iterator[Result]:

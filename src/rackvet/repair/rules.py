@@ -40,6 +40,7 @@ class Proof(Strict):
     only: tuple[str, ...]
     vars: dict[str, str] = Field(default_factory=dict)
     after: list[Rule]
+    unless: list[Rule] = Field(default_factory=list)  # results which say that the node could never run it
 
 
 class Rules(Strict):

@@ -11,6 +11,7 @@ from dataclasses import asdict
 import pytest
 
 from rackvet.api import Node, Request
+from rackvet_checks.bmc import redfish_client
 from rackvet_checks.bmc.access import TIMED_OUT, Obstacle, Obstructed, Session, log_in_patiently
 from rackvet_sim.redfish import look_up
 from tests.support.bmc import audit
@@ -45,6 +46,16 @@ def test_a_bmc_that_connects_but_is_slow_only_warns(held):
     assert len(held.requests) == 1
     held.released.set()
     assert {result.status for result in audit(held.bmc)} == {"pass"}
+
+
+@pytest.mark.slow
+def test_a_late_handshake_gets_all_of_the_time(serve, tree, monkeypatch):
+    server = serve(tree)
+    at_once = server._serve
+    monkeypatch.setattr(server, "_serve", lambda *connection: (time.sleep(0.5), at_once(*connection)))
+    monkeypatch.setattr(redfish_client, "LEAST_CONNECT_SECONDS", 0.1)
+    monkeypatch.setattr(redfish_client, "CONNECT_SHARE", 0)
+    assert audit(server.bmc)[0].status == "pass"
 
 
 @pytest.mark.slow

@@ -57,8 +57,9 @@ def test_a_fault_names_the_gpu_by_its_serial_whatever_cuda_calls_it(sim_node, mo
 
 @slow
 def test_it_says_what_it_skipped(sim_node, monkeypatch):
-    in_mig = result(selftest, sim_node("mig-left-on", "gpu-miscalculates"))
-    assert in_mig.summary == "no error was seen on 7 GPUs; skipped GPU 3 (in MIG mode)"
+    others, in_mig = judge(selftest, collect(selftest, sim_node("mig-left-on", "gpu-miscalculates")))
+    assert others.summary == "no error was seen on 7 GPUs; skipped GPU 3 (in MIG mode)"
+    assert (in_mig.status, in_mig.summary.partition(",")[0]) == ("skip", "MIG mode is on for GPU 3")
     chosen = result(selftest, with_environment(sim_node("slow-gpu"), monkeypatch, CUDA_VISIBLE_DEVICES="0,1,2,4,5,6"))
     assert chosen.summary == "no error was seen on 6 GPUs; skipped GPU 3, GPU 7 (not in CUDA_VISIBLE_DEVICES)"
 
