@@ -12,6 +12,7 @@ from rackvet_checks.load.nccl_output import parse_nccl_log
 from rackvet_checks.sources.saved import saved_probe
 
 ENOUGH_CHANNELS = 200_000  # NCCL sets its channels up at the start, and later ones repeat them
+_BROKE = re.compile(r"Completion with error.{0,80}|Failed to complete run_iter\w*|Port number \d+ state is Down")
 _WRITER = re.compile(r"([\w.-]{1,64}):\d+:\d+ \[\d+\] $")
 
 
@@ -86,7 +87,9 @@ def transport(node: NodeView) -> Outcomes:
 
 def parse_saved_write_bw(evidence: Evidence) -> tuple[float | None, str | None]:
     """The speed in Gb/s, and the error if the link broke."""
-    gbps, broke = parse_write_bw(evidence.stdout), re.search("Completion with error.{0,80}", evidence.stdout)
+    gbps, broke = parse_write_bw(evidence.stdout), _BROKE.search(evidence.stdout)
+    if not broke and "Failed to exchange data between server and clients" in evidence.stdout:
+        raise Blind("the other end of ib_write_bw left before the end", "Give the output of that end too.")
     if gbps is None and not broke:
         raise Blind("ib_write_bw printed no result")
     return gbps, broke[0] if broke else None
@@ -103,9 +106,10 @@ WRITE_BW = saved_probe(
 def write_bw(node: NodeView) -> Outcomes:
     """A saved run of ib_write_bw finished, at the speed of a compute port.
 
-    Only `rackvet inspect` runs this. A transfer that ended with an error fails [broke]. An average at the largest size
-    that is under the profile's ib_write_floor, or else 90% of its compute_rate, only warns [slow], since the run's
-    options and port are not known. With no profile it gives the speed, and judges only that data moved.
+    Only `rackvet inspect` runs this. A transfer that ended with an error, or whose port is down, fails [broke]. An
+    average at the largest size that is under the profile's ib_write_floor, or else 90% of its compute_rate, only warns
+    [slow], since the run's options and port are not known. With no profile it gives the speed, and judges only that
+    data moved.
     """
     gbps, error = node.read(WRITE_BW)
     floor = node.profile["ib_write_floor"] or FLOOR_SHARE * (node.profile["compute_rate"] or 0)

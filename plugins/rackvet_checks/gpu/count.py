@@ -28,7 +28,9 @@ from rackvet_checks.common.gpus import gpu_check, gpus_on_bus
 from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Smi, smi_messages, sysfs_address
 
-NO_HANDLE = re.compile(r"Unable to determine the device handle for [^\n]{0,20}?([0-9A-Fa-f]{4,8}:\w\w:\w\w\.\d)")
+NO_HANDLE = re.compile(  # people mask or mistype the address, which leaves the GPU as lost
+    r"Unable to determine the device handle for (?:.{0,20}?([0-9A-Fa-f]{4,8}(?::[0-9A-Fa-f]{2}){2}\.[0-7]))?"
+)
 NO_DEVICES = re.compile(r"^No devices were found", re.MULTILINE)
 FALLOUT = ("gpu.*", "!gpu.xid", "nvlink.*", "dcgm.*", "gpudirect.*", "container.*", "slurm.node", "k8s.node")
 NEED_THE_REPORT = ("cuda.*", "hardware.*", "fleet.versions")
@@ -114,7 +116,7 @@ def gpu_count(node: NodeView) -> Outcomes:
     expected = max(expected or 0, found + len(lost) if lost else 0)
     counted = "1 GPU" if found == 1 else f"{found} GPUs"
     undescribed = f"nvidia-smi counts {smi.attached} GPUs but describes {len(smi.gpus)}"
-    if lost and (withheld or smi.may_be_cut):
+    if (lost and (withheld or smi.may_be_cut)) or "" in NO_HANDLE.findall(said):
         yield _missing(smi, None, None, sorted(lost))
     elif smi.may_be_cut and smi.attached is None:
         if found < expected:
@@ -141,7 +143,7 @@ def gpu_count(node: NodeView) -> Outcomes:
 
 
 def _without_handle(said: str) -> set[str]:
-    return {sysfs_address(bus_id) for bus_id in NO_HANDLE.findall(said)}
+    return {sysfs_address(bus_id) for bus_id in NO_HANDLE.findall(said) if bus_id}
 
 
 def _with_no_report(node: NodeView, on_bus: Sequence[str] | None, withheld: int, expected: int | None) -> Result | None:
@@ -149,8 +151,8 @@ def _with_no_report(node: NodeView, on_bus: Sequence[str] | None, withheld: int,
     if on_bus is not None and len(on_bus) < (expected or 0):
         return _missing(None, len(on_bus), expected)
     said = smi_messages(node.evidence(NVIDIA_SMI))
-    if lost := _without_handle(said):
-        return _missing(None, None, expected, sorted(lost))
+    if NO_HANDLE.search(said):
+        return _missing(None, None, expected, sorted(_without_handle(said)))
     if NO_DEVICES.search(said):
         return _confined(None, 0, withheld, expected or withheld, on_bus) if withheld else _missing(None, 0, expected)
     return None

@@ -8,14 +8,45 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rackvet.api import Blind, Evidence, is_shortened
-from rackvet_checks.gpu.dcgm_table import is_closed, tests_in
+from rackvet_checks.gpu.dcgm_table import NEXT_MESSAGE, is_closed, tests_in
 
 STATUSES = ("Pass", "Fail", "Warn", "Skip", "Not Run")
 TEST_ERROR = 226  # an exit status
 SPEEDS = {"GPU to Host": "dcgm_to_host_gbytes_per_second", "Host to GPU": "dcgm_from_host_gbytes_per_second"}
 
 _SPEED = re.compile(rf"({'|'.join(SPEEDS)}) bandwidth:\s*(\d+\.\d+) GB/s")
-_NOT_JSON = re.compile(r"^(?!null\b)[A-Za-z].*\n", re.MULTILINE)
+_NOT_JSON = re.compile(r"^(?!null\b)(?:[A-Za-z/]|\[\w).*\n", re.MULTILINE)
+# The table, and the JSON before 3.2, leave out an error's code, so its words have to tell. The graver ones come first.
+_CODES = {
+    "row remapping failed": 80,
+    "faulty memory elements": 52,
+    "double-bit ECC error has": 57,
+    "memory mismatch was detected": 58,
+    "row remappings are pending": 85,
+    "rows were remapped": 84,
+    "Pending page retirements": 83,
+    "uncontained error": 81,
+    "is currently down": 14,
+    "Error using CUDA API": 51,
+    "failed to create a CUDA context": 66,
+    "Cannot open library": 22,
+    "could not be accessed directly": 18,
+    "PCI link generation": 45,
+    "PCI link width": 46,
+    "hermal violations totaling": 41,
+    "exceeded user-specified maximum": 42,
+    "Clocks are being throttled": 43,
+    "Clocks event for GPU": 43,
+    "Persistence mode for GPU": 29,
+    "Enforced power limit": 72,
+    "driver on the denylist": 23,
+    "performance-limiting environment variable": 28,
+    "graphics contexts open": 25,
+    "because ECC is not enabled": 55,
+    "memory copy utilization": 38,
+    "aborted early due to user signal": 47,
+    "Could not query field": 27,
+}
 
 
 @dataclass(frozen=True)
@@ -119,17 +150,22 @@ def _verdict(category: str, test: str, result: Any) -> Verdict:
     warnings = result.get("warnings") or []
     if not isinstance(warnings, list):  # before 3.3.5 the text, and any code, can sit on the result itself
         warnings = [result]
-    errors = tuple(
-        Error(
-            _one_line(w.get("warning") or w.get("warnings") or ""), _number(w, "error_id"), _number(w, "error_severity")
-        )
-        for w in warnings
-    )
+    errors = tuple(error for warning in warnings for error in _errors(warning))
     info = result.get("info") or ""
     speeds = {
         SPEEDS[way]: float(speed) for way, speed in _SPEED.findall(info if isinstance(info, str) else " ".join(info))
     }
     return Verdict(str(category), str(test), _entity(result), result["status"], errors, speeds)
+
+
+def _errors(warning: Any) -> Iterator[Error]:
+    text, code = (
+        " ".join((warning.get("warning") or warning.get("warnings") or "").split()),
+        _number(warning, "error_id"),
+    )
+    for message in [text] if code else NEXT_MESSAGE.split(text):
+        by_words = (number for words, number in _CODES.items() if words in message)
+        yield Error(_one_line(message), code or next(by_words, None), _number(warning, "error_severity"))
 
 
 def _entity(result: Any) -> str | None:

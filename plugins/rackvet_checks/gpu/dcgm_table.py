@@ -18,21 +18,7 @@ _ROW = re.compile(r"\|([^|]{1,40})\| ?([^|]*)\|?")
 _RESULT = re.compile(rf"(?:([GC]PU) ?(\d+): )?{_STATUS}(?: - (?:All|[GC]PUs?:? ([\d, ]+)))?\s*$")
 _MESSAGE = re.compile(r"(?:Warning|Error)(?:: ([GC]PU) ?(\d+))?")
 _WIDTH = 45  # a message is broken after this many letters, even inside a word
-# The table leaves out the error's code, so its words have to tell.
-_CODES = {
-    "row remapping failed": 80,
-    "row remappings are pending": 85,
-    "rows were remapped": 84,
-    "Pending page retirements": 83,
-    "uncontained error": 81,
-    "Persistence mode for GPU": 29,
-    "Thermal violations": 41,
-    "Clocks are being throttled": 43,
-    "Enforced power limit": 72,
-    "PCI link generation": 45,
-    "PCI link width": 46,
-    "Error using CUDA API": 51,
-}
+NEXT_MESSAGE = re.compile(r", (?=[GC]PU \d)")  # before 4.x, a test's messages are joined
 
 
 def is_closed(text: str) -> bool:
@@ -68,7 +54,8 @@ def tests_in(text: str) -> list[tuple[str, dict[str, Any]]]:
             tests.append((category, {"name": "unnamed" if message else name or "unnamed", "results": []}))
         results = tests[-1][1]["results"]
         if message:
-            _add_message(results, cell, message[1], message[2])
+            for text_of_one in NEXT_MESSAGE.split(cell):
+                _add_message(results, text_of_one, message[1], message[2])
         elif result:
             kind, number, status, listed = result.groups()
             numbers = re.findall(r"\d+", number or listed or "")
@@ -91,5 +78,4 @@ def _add_message(results: list[dict[str, Any]], text: str, kind: str | None, num
         entity = {"entity_group": kind, "entity_id": number} if number else {}
         results.append({**entity, "status": status, "warnings": []})
         own = results[-1:]
-    codes = ({"error_id": code} for words, code in _CODES.items() if words in text)
-    own[0]["warnings"].append({"warning": text, **next(codes, {})})
+    own[0]["warnings"].append({"warning": text})

@@ -32,7 +32,9 @@ def gpu_xid(node: NodeView, *, window: Duration = 86400, classes: Mapping[int, X
     [imex-domain] until the driver takes it back. `application` [application] and `watch` [watch] warn within `window`,
     and `ignore` never. An unknown Xid is in `watch`, and an Xid 45 counts as the cause that it names. The driver's
     fatal errors that have no Xid fail too. A GPU that did not start fails [init-failed], or is in `watch` once
-    nvidia-smi shows it. Each GPU gets one result, for its worst error. A garbled Xid is unknown [unreadable].
+    nvidia-smi shows it. So is a GPU that was removed while in use. A slot's "Link Down" alone is not judged, since it
+    does not say what the slot holds. Each GPU gets one result, for its worst error. A garbled Xid is unknown
+    [unreadable].
 
     An Xid 149 that accuses the other end of the link asks for a reset, but never for this GPU's repair [peer-fault].
     The same link failing on three or more trays of an NVL72 rack within a minute is one finding about that rack

@@ -79,7 +79,14 @@ messages:
     the GPU's power cables are not connected: [does not have the necessary power cables]
   start:
     the GPU does not start:
-      [RmInitAdapter failed, rm_init_adapter failed, failed to wait for GFW boot complete, Cannot initialize GSP firmware RM]
+      - RmInitAdapter failed
+      - rm_init_adapter failed
+      - failed to wait for GFW boot complete
+      - Cannot initialize GSP firmware RM
+      - unexpected WPR2 already up
+    the GPU does not answer on the bus: [device inaccessible, config space inaccessible, giving up]
+    this driver does not suit a GPU:
+      [requires use of the NVIDIA open kernel modules, installed in this system is not supported]
     the driver could not take over a GPU:
       - probe routine failed
       - None of the NVIDIA devices were initialized
@@ -90,6 +97,8 @@ messages:
     the driver cannot read the state of the NVLinks: [Failed to update Rx Detect Link mask]
   reset:
     the driver says that a GPU needs a reset: [GPU likely needs to be reset, "Check failed: Reset required"]
+  watch:  # as when its slot's link goes down. The slot's own message does not say what card it holds.
+    a GPU was removed while it was in use: [with non-zero usage count]
 
 # Non-fatal SXids that only report an ECC error which the switch corrected.
 corrected_sxids:

@@ -31,6 +31,7 @@ HARDWARE = {
         "cycle mean a badly seated or failing card, riser or tray: call the vendor.",
     ),
 }
+UNLOCKED_BY = 300  # seconds after a boot
 PARTS = {Kind.EDAC: "dimm", Kind.AER: "pci"}
 SOFTWARE = {
     Kind.OOM: (
@@ -82,12 +83,14 @@ def kernel(
     contained [contained], an adapter's other errors [adapter-error] and those of its cable [cable-error], a node-wide
     OOM kill [oom], a hung task [hung-task], an oops or a lockup [kernel-bug], errors of an NVMe drive or its file
     system [disk-error], and more corrected errors on one device than `max_corrected_memory` or `max_corrected_pcie`
-    [many-corrected]. A job that is killed at its own cgroup's limit is no fault of the node. NVIDIA libraries that the
-    driver refused warn only in a saved log [driver-mismatch], since on a node gpu.driver tells whose they are.
+    [many-corrected]. A job that is killed at its own cgroup's limit is no fault of the node, nor is a read that a
+    drive refuses in the first five minutes of a boot, as a self-encrypting one does until it is unlocked. NVIDIA
+    libraries that the driver refused warn only in a saved log [driver-mismatch], since on a node gpu.driver tells whose
+    they are.
     """
     events = earlier_boots(node, *HARDWARE) + this_boot(node, *HARDWARE, *SOFTWARE, Kind.MLX5)
     yield from keep(node, filter(_outlasts_the_log, events))
-    recent = folded(event for event in events if event.within(window, node))
+    recent = folded(event for event in events if event.within(window, node) and not _may_be_a_locked_drive(event))
 
     def by_device(kind: Kind) -> Iterator[tuple[list[Event], list[Event]]]:
         for device in sorted({event.device for event in events if event.kind is kind}):
@@ -113,6 +116,14 @@ def kernel(
             )
     yield Measure(None, {"corrected_memory_errors": sum(e.count for e in node.read(KERNEL_LOG) if e.detail == "CE")})
     yield ok("no hardware errors, OOM kills or hung tasks in the kernel log")
+
+
+def _may_be_a_locked_drive(event: Event) -> bool:
+    """A self-encrypting drive refuses every read until a service has unlocked it. host.nvme finds one that is bad."""
+    at_boot = (event.last.since_boot or UNLOCKED_BY) < UNLOCKED_BY
+    return (
+        event.kind is Kind.DISK and at_boot and event.message.startswith("critical medium") and "READ" in event.message
+    )
 
 
 def _says(event: Event, *patterns: str) -> bool:

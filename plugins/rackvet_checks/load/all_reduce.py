@@ -23,7 +23,7 @@ from rackvet.api import (
     warn,
 )
 from rackvet_checks.load.figures import Figure, compare_figures, measured, peer_group
-from rackvet_checks.load.nccl_output import NcclRun, parse_nccl_tests
+from rackvet_checks.load.nccl_output import MPI_TAG, NcclRun, parse_nccl_tests
 from rackvet_checks.load.payload import BUILT_IN, LIBNCCL, Engine, Library, by_payload, either, payload_command
 from rackvet_checks.load.payload_faults import Tested, faults, read_payload
 from rackvet_checks.load.payload_figures import floor_of
@@ -56,8 +56,9 @@ NO_PEERS = (
 )
 OUTPUT = Form(
     "all_reduce_perf",
-    r"(?:# )?nThread \d+ nGpus |# Collective test starting|#? *(?:Out of bounds values|Avg bus bandwidth) *:"
-    r"|\d+ +\d+ +(?:b?float|half|double|u?int|f8)\w* +(?:[a-z]+ +)?-?\d|\S+: Test (?:NCCL|CUDA) failure ",
+    rf"(?:{MPI_TAG} *)?(?:(?:# )?nThread \d+ nGpus |# Collective test starting"
+    r"|#? *(?:Out of bounds values|Avg bus bandwidth) *:"
+    r"|\d+ +\d+ +(?:b?float|half|double|u?int|f8)\w* +(?:[a-z]+ +)?-?\d|\S+: Test (?:NCCL|CUDA) failure )",
 )
 
 

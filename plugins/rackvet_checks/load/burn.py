@@ -12,7 +12,7 @@ from rackvet.api import Blind, Duration, Evidence, Exhibit, Form, NodeView, Outc
 from rackvet_checks.gpu.dcgm import HEARTBEAT
 from rackvet_checks.gpu.dcgm_report import Report, parse_report
 from rackvet_checks.gpu.dcgm_rules import no_verdict, problems
-from rackvet_checks.load.burn_output import TROUBLES, Burn, first_error, parse_burn
+from rackvet_checks.load.burn_output import ERRORS, TROUBLES, Burn, first_error, parse_burn
 from rackvet_checks.load.figures import compare_figures
 from rackvet_checks.load.payload import Engine, by_payload, either, payload_command
 from rackvet_checks.load.payload_faults import Tested, read_payload
@@ -33,7 +33,12 @@ from rackvet_checks.load.samples import lack_of_samples, sampled, show_series, w
 USUAL_NAME, SNAP_NAME = "gpu_burn", "gpu-burn"
 STORED_AS = "gpu_burn_gflops"
 BY_DCGM = "with DCGM\n"
-OUTPUT = Form("gpu_burn", r"[\d.]+% +proc'd: |Burning for \d+ seconds|Tested \d+ GPUs:", typed=r"gpu[_-]burn\b")
+OUTPUT = Form(
+    "gpu_burn",
+    r"[\d.]+% +proc'd: |Burning for \d+ seconds|Tested \d+ GPUs:"
+    rf"|(?:GPU \d+: .*\n){{0,16}}(?:{ERRORS})",
+    typed=r"gpu[_-]burn\b",
+)
 HOW_TO_GET = "build github.com/wilicc/gpu-burn and give the path of gpu_burn, or install DCGM"
 # gpu-burn reports many times a second, and floods stderr too once a worker has died. Of both streams, this keeps one
 # record for each per cent, and the first ones with an error.

@@ -13,6 +13,7 @@ from rackvet_checks.load.payload_faults import read_payload
 from rackvet_checks.load.payload_figures import copy_speeds, in_a_tools_place
 from rackvet_checks.load.running import (
     HOST_ADVICE,
+    KILLED,
     PEER_ADVICE,
     Floor,
     Tool,
@@ -36,7 +37,10 @@ ACROSS_NODES = {f"multinode_device_to_device_memcpy_{way}_ce": way for way in ("
 HOW_TO_GET = "build github.com/NVIDIA/nvbandwidth, and give its path"
 
 Matrix = list[list[float]]  # 0 where nothing was measured
-_ERROR = re.compile(r"^(?:\[\w+\]|ASSERT|NVML_ERROR:).{0,200}? in expression.{0,100}", re.M)
+_ERROR = re.compile(
+    r"^(?:\[\w+\]|ASSERT|NVML_ERROR:).{0,200}? in expression.{0,100}|Invalid value when checking the pattern|" + KILLED,
+    re.M,
+)
 _FOREIGN_LINE = re.compile(r"^(?!Running \w+\.$|.*\(GB/s\)$|Waiv| *\d[\d. NA/]*$).*\n", re.M)
 _MATRIX = re.compile(
     r"^Running (\w+)\.\n(?:.*\(GB/s\)\n((?: +\d+)+) *\n((?: *\d+(?: +(?:\d+\.\d\d|N/A))+ *$\n?)*))?", re.M

@@ -16,6 +16,8 @@ _START = re.compile(r"(?:# )?nThread ")
 _OUT_OF_BOUNDS = re.compile(r"#? *Out of bounds values *: (\d+) (?:OK|FAILED)")
 _AVERAGE = re.compile(r"#? *Avg bus bandwidth *: (\d[\d.]*(?:e[+-]\d+)?|inf|-?nan)")
 _FAILURE = re.compile(r"(?:(\S{1,255}): )?Test (?:NCCL|CUDA) failure \S+ '(.*?)(?: / )?(?:'|$)")
+_TIMEOUT = re.compile(r"(?:(\S{1,255}): )?(Test timeout \(\d+s\))")
+MPI_TAG = r"\[\d+,\d+\]<std(?:out|err)>:"  # of mpirun --tag-output, also between the pieces of a row
 _CUDA_FAILURE = re.compile(r":\d+:\d+ \[(\d+)\] .{0,200}?NCCL WARN C(?:uda|UDA) failure")
 _CHANNEL = re.compile(
     r"NCCL INFO [^\n]{0,120}? via NET/([\w .+-]{1,60})/\d+(?:\(\d+\))?(/GDRDMA)?[\w/()]*(?=[ \t\r]*\n)"
@@ -38,7 +40,7 @@ class NcclRun:
     collective: str | None = None
     hosts: list[str] = field(default_factory=list)  # one for each rank
     rows: list[Row] = field(default_factory=list)
-    wrong: int | None = None  # None until the run has given its verdict
+    wrong: int | None = None  # None until the run has given its verdict, or a row has wrong values
     has_ended: bool = False
     # Of all sizes, so no measure of the hardware. Nothing is judged by it, since a paste may end within its digits.
     average: float | None = field(default=None, compare=False)
@@ -67,7 +69,7 @@ def parse_nccl_tests(evidence: Evidence) -> list[NcclRun]:
     """At least one run. One that failed or hung is not `finished`, and may have no error text."""
     runs: list[NcclRun] = []
     collective = None
-    *lines, unfinished = evidence.stdout.split("\n")  # which may have lost digits
+    *lines, unfinished = re.sub(MPI_TAG, "", evidence.stdout).split("\n")  # which may have lost digits
     for line in [*lines, unfinished] if _AVERAGE.match(unfinished) else lines:
         if named := _COLLECTIVE.match(line):
             collective = named[1]
@@ -90,6 +92,8 @@ def _add_line(run: NcclRun, line: str) -> None:
     if "failure" in line:
         run.failures += _FAILURE.findall(line[:2000])[:1]
         run.failed_gpus.update(map(int, _CUDA_FAILURE.findall(line[:2000])))
+    if "Test timeout" in line:
+        run.failures += _TIMEOUT.findall(line[:2000])[:1]
     if start := _ROW_START.match(line):
         run.open_row, line = int(start[1]), line[start.end() :]
     if run.open_row is not None:
@@ -110,6 +114,8 @@ def _add_figures(run: NcclRun, size: int, text: str) -> None:
         _, algbw, busbw, wrong = figures[len(figures) % 2 :][:4]
         run.rows.append(Row(size, float(algbw), float(busbw), checked=wrong != "N/A"))
         run.open_row = None
+    if len(figures) in (8, 9) and (count := sum(int(cell) for cell in (figures[-5], figures[-1]) if cell.isdecimal())):
+        run.wrong = (run.wrong or 0) + count  # in case the run never gets to its verdict
 
 
 @dataclass(frozen=True)

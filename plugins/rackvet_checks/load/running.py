@@ -52,8 +52,11 @@ PEER_ADVICE = "Check the GPU's NVLinks and their error counters. If a reset does
 # These say that the tool does not suit the node, and nothing of the hardware.
 _BAD_BUILD = re.compile(
     "error while loading shared libraries|driver version is insufficient|no kernel image|unsupported toolchain"
-    "|invalid device ordinal|couldn't find compare kernel|Error in \"?load module"
+    "|invalid device ordinal|couldn't find compare kernel|Error in \"?load module|kernel image is invalid"
+    "|unsupported display driver|forward compatibility was attempted|driver is a stub library"
 )
+_GPUS_OWN_ERROR = re.compile("uncorrectable (ECC|NVLink) error|hardware stack error|unspecified launch failure")
+KILLED = r"Segmentation fault|(?:Aborted|Bus error) +\(core dumped\)"  # in a saved output, which has no exit status
 
 
 def load_probe(
@@ -111,9 +114,10 @@ def opt_out_advice(check_name: str) -> str:
 
 def require_fit_build(tool: str, evidence: Evidence) -> None:
     """Raises Blind if the tool never got as far as the GPUs."""
-    lines = f"{evidence.stdout[-4000:]}\n{evidence.stderr[-2000:]}".strip().splitlines()
-    said = next((line for line in lines if _BAD_BUILD.search(line) and not line.lower().startswith("warn")), None)
-    if said or evidence.exit_status == CANNOT_EXECUTE:
+    ends = f"{evidence.stdout[:4000]}\n{evidence.stdout[-4000:]}\n{evidence.stderr[-2000:]}"
+    complaints = (line for line in ends.splitlines() if not line.lower().startswith("warn"))
+    said = next(filter(_BAD_BUILD.search, complaints), None)
+    if (said and not _GPUS_OWN_ERROR.search(ends)) or evidence.exit_status == CANNOT_EXECUTE:
         raise Blind(
             f"{tool} cannot run on this node: {(said or _last_words(evidence) or '').strip()[-160:]}",
             "Build it for this node's driver and GPUs, and let the login find its libraries and use every GPU.",

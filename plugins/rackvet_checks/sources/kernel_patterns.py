@@ -63,7 +63,7 @@ KERNEL_BUG = (
 )
 # Not the errors of other block devices, which a BMC's virtual drives and a job's images give on healthy nodes.
 DISK_ERROR = (
-    "nvme nvme[0-9]+: (controller is down|Device not ready; aborting)"
+    "nvme nvme[0-9]+: (controller is down|Device not ready; aborting|Removing after probe failure)"
     "|blk_update_request: I/O error, dev nvme"
     "|I/O error, dev nvme|critical medium error, dev nvme|EXT4-fs error [(]device (nvme|md|dm)"
 )
@@ -72,7 +72,7 @@ DISK_ERROR = (
 # letter, not a group, which makes Python's search several times faster.
 FIRST_WORDS = (
     r"NVRM: |Xid \(|SXid \(|nvidia-nvswitch|EDAC MC|mce: |[{][0-9]+[}]\[Hardware|mlx5_core |Out of memory"
-    f"|Memory cgroup out|INFO: task |{KERNEL_BUG}|{DISK_ERROR}"
+    f"|nvidia [0-9a-f]+:|Memory cgroup out|INFO: task |{KERNEL_BUG}|{DISK_ERROR}"
 )
 PCIE_WORDS = ": AER: |: PCIe Bus Error"
 OPENING = f"{FIRST_WORDS}|{PCIE_WORDS}"
@@ -98,7 +98,9 @@ _GPU_FAULTS = (  # xids.yml has their classes
     "|I/O region assigned to your NVIDIA device is invalid|does not have the necessary power cables"
     "|uvm encountered global fatal error|Failed to update Rx Detect Link mask|GPU likely needs to be reset"
     "|GPU lost from the bus|Check failed: Reset required"
-    "|failed to wait for GFW boot complete|Cannot initialize GSP firmware RM"
+    "|failed to wait for GFW boot complete|Cannot initialize GSP firmware RM|unexpected WPR2 already up"
+    "|requires use of the NVIDIA open kernel modules|installed in this system is not supported"
+    "|with non-zero usage count"
 )
 
 ADAPTER_CRASHED = (
@@ -110,6 +112,7 @@ ADAPTER_RECOVERED = "health recovery succeeded|health revovery succeded"  # so s
 ADAPTER_AILING = (
     "Health issue observed|synd 0x[0-9a-f]+: [a-zA-Z][a-zA-Z ]*[a-z]|High temperature on sensors"
     "|Will cause a leak of a command resource|mlx5_init_one failed|mlx5_load_one failed"
+    "|pre-initializing state, aborting"
 )
 CABLE_ERROR = "Cable error, [A-Za-z ]*[a-z]"
 
@@ -122,7 +125,12 @@ MESSAGES = (
     (Kind.XID, "NVRM: Xid"),  # cut off, or in a form that is new
     (Kind.OFF_THE_BUS, f"NVRM: (The NVIDIA )?GPU (at )?(PCI:)?(?P<device>{_SLOT}).*fallen off the bus"),
     (Kind.OFF_THE_BUS, LOST_GPU_CLOSING),
-    (Kind.GPU_FAULT, f"NVRM: (GPU |Rate limiting .* PCI:)(?P<device>{_SLOT}).*(?P<detail>{_GPU_FAULTS})"),
+    (
+        Kind.GPU_FAULT,
+        f"NVRM: (GPU |Rate limiting .* PCI:|Attempting to remove device )(?P<device>{_SLOT})"
+        f".*(?P<detail>{_GPU_FAULTS})",
+    ),
+    (Kind.GPU_FAULT, f"nvidia (?P<device>{_ADDRESS}): .*(?P<detail>(device|config space) inaccessible|giving up)"),
     (Kind.GPU_FAULT, f"NVRM: .*(?P<detail>{_GPU_FAULTS})"),
     (Kind.GPU_UUID, f"NVRM: GPU at PCI:(?P<device>{_SLOT}): (?P<detail>GPU-[-0-9a-f]+)"),
     (Kind.GPU_SERIAL, f"NVRM: GPU (?P<device>{_ADDRESS}): GPU serial number is (?P<detail>[0-9]+)"),

@@ -48,3 +48,11 @@ def test_more_gpus_than_the_profile_has_is_a_wrong_profile():
 def test_generic_nodes_are_counted_against_their_peers(counts, blamed):
     nodes = [view({"nvidia-smi": report(gpus=n), "pci-devices": bus(n)}, name=f"n{i}") for i, n in enumerate(counts)]
     assert {r.node: r.status for r in judge(gpu_count, *nodes) if r.status.is_problem} == blamed
+
+
+@pytest.mark.parametrize("gpu", ["******", "GPU 000:BA:80.0", "GPU0000:xx:00.0"])
+@pytest.mark.parametrize("others", ["", report(gpus=1)], ids=["alone", "beside a report"])
+def test_a_lost_gpu_needs_no_readable_address(gpu, others):
+    smi = Evidence("", others, f"Unable to determine the device handle for {gpu}: Unknown Error\n")
+    result = only(judge(gpu_count, view({"nvidia-smi": smi})))
+    assert (verdicts([result]), result.summary) == ("fail reboot", "a GPU is lost")

@@ -233,3 +233,32 @@ def test_the_pcie_speeds_are_measured():
     node = view({"dcgm-diag:level-2": capture("dcgmi-diag/v4.5.2-r2-fail-and-pass-gb10.json")})
     speeds = {"dcgm_to_host_gbytes_per_second": 58.62, "dcgm_from_host_gbytes_per_second": 58.88}
     assert measured(diag, node, level=2) == {"GPU 0": speeds}
+
+
+HOT = "GPU 1 Temperature 91 of GPU 1 exceeded user-specified maximum allowed temperature 88"
+
+
+@pytest.mark.parametrize(
+    ("message", "codes"),
+    [
+        (HOT, ["throttled"]),
+        ("GPU 1 Clocks event for GPU 1 because of clocks event starting 8.0 seconds into the test.", ["throttled"]),
+        ("GPU 1 Cannot open library libcuda.so.1: 'not found'", ["driver-files"]),
+        ("GPU 1 Test was aborted early due to user signal", ["no-verdict"]),
+        (f"{HOT}, GPU 1 Detected XID 79 for GPU 1", ["throttled", "test-failed"]),
+    ],
+)
+def test_an_error_with_no_code_goes_by_its_words(message, codes):
+    cells = [message[at : at + 45] for at in range(0, len(message), 45)]
+    rows = [("Diagnostic", "Fail - GPU: 1"), *(("" if n else "Warning", cell) for n, cell in enumerate(cells))]
+    as_table = "".join(f"| {name:<25} | {cell:<46} |\n" for name, cell in rows)
+    as_json = document(one("Diagnostic", {"gpu_ids": "1", "status": "Fail", "warnings": message}))
+    for output in (as_table, as_json):
+        assert sorted((r.code, r.subject) for r in run(output)) == sorted(
+            (f"dcgm.diag/{code}", "GPU 1") for code in codes
+        )
+
+
+@pytest.mark.parametrize("line", ["/bin/bash: libtinfo.so.6: no version information available", "[dgx01:7] Warning"])
+def test_a_foreign_line_within_the_json_changes_nothing(line):
+    assert statuses(run(json.dumps(PASSING, indent=1).replace("\n", f"\n{line}\n", 1))) == {"pass"}

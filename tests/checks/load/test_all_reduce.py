@@ -144,3 +144,19 @@ def test_the_bandwidth_is_measured():
 def test_a_networks_name_may_hold_spaces():
     log = parse_nccl_log("n1:1:2 [0] NCCL INFO Channel 00/0 : 1[1] -> 9[1] via NET/NCCL RDMA Plugin v10/0/GDRDMA\n")
     assert (log.networks, log.uses_gdrdma) == ({"NCCL RDMA Plugin v10"}, True)
+
+
+ROW = "  8589934592    2147483648     float     sum      -1    78090  110.00  110.00  {}    78090  110.00  110.00  {}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        (ROW.format(512, 0), "wrong-results"),
+        (ROW.format(0, 512), "wrong-results"),
+        (ROW.format("2e-07", "2e-07"), "unfinished"),
+        (ROW.format(0, 0) + "dgx01: Test timeout (30s) common.cu:401\n", "breaks-off"),
+    ],
+)
+def test_a_run_with_no_verdict_can_prove_a_fault(text, code):
+    assert only(judged(text)).code == f"nccl.all_reduce/{code}"

@@ -140,3 +140,42 @@ def test_the_snap_is_run_by_the_name_of_its_link(sim_node):
     node = collect(burn, sim)
     assert only(judge(burn, node)).summary == "8 GPUs ran gpu-burn with no error"
     assert measured(burn, node)["GPU 3"].keys() == {"gpu_burn_gflops", "burn_peak_celsius", "burn_peak_watts"}
+
+
+LISTED = "GPU 0: NVIDIA H200 (UUID: GPU-1)\n"
+NO_START = "Couldn't init a GPU test: Error in load module (gpu_burn-drv.cpp:239): "
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "subject"),
+    [
+        (f"{LISTED}{NO_START}uncorrectable ECC error encountered\n", "no-work", "GPU 0"),
+        (f"{LISTED * 2}Couldn't init CUDA: Error: unknown error\n", "breaks-off", None),
+        (f"{LISTED * 2}No CUDA devices\n", "breaks-off", None),
+        (f"{LISTED * 2}\n\nNo clients are alive!  Aborting\n", "breaks-off", None),
+        ("Tested 2 GPUs:\n\tGPU 0: OK\n\tGPU 1: FAULTY\n", "wrong-results", "GPU 1"),
+        (f"{LISTED}Couldn't init CUDA: Error: CUDA driver is a stub library\n", "cannot-run", None),
+        (
+            f"{LISTED}Couldn't init CUDA: Error: forward compatibility was attempted on non supported HW\n",
+            "cannot-run",
+            None,
+        ),
+        (f"{LISTED}Couldn't init a GPU test: Error: device kernel image is invalid\n", "cannot-run", None),
+        (f"{NO_START}\n{output('-1', '0  (DIED!)') * 30}", "cannot-run", None),
+    ],
+    ids=range(9),
+)
+def test_a_gpus_error_at_the_start_is_told_from_a_broken_install(text, code, subject):
+    result = only(judged(text))
+    assert (result.code, result.subject) == (f"gpu.burn/{code}", subject)
+    assert result.status == ("unknown" if code == "cannot-run" else "fail")
+
+
+@pytest.mark.parametrize(("stops_at", "troubles"), [(60, [None, "stalls"]), (90, [None, "stalls"]), (98, [None, None])])
+def test_a_gpu_that_freezes_late_has_stalled(stops_at, troubles):
+    progress = "".join(
+        f"\r{n}.0%  proc'd: {n} (500 Gflop/s) - {min(n, stops_at)} (500 Gflop/s)   errors: 0 - 0   temps: "
+        for n in range(101)
+    )
+    gpus = parse_burn(f"{progress}\nTested 2 GPUs:\n\tGPU 0: OK\n\tGPU 1: OK\n").gpus
+    assert [gpu.trouble for gpu in gpus] == troubles

@@ -80,3 +80,11 @@ def test_a_gpu_that_copied_nothing_fails_unless_it_has_no_way_to_its_peers(test,
     text = "\n".join([f"Running {test}.", "memcpy CE bandwidth (GB/s)", "   0 1 2", *rows, ""])
     results = judge(bandwidth, view({"nvbandwidth": text}, profile=profile))
     assert [(r.subject, r.short_code) for r in results if r.status != "pass"] == [(gpu, "no-work") for gpu in failed]
+
+
+@pytest.mark.parametrize(
+    "end", [" Invalid value when checking the pattern at <0x7f00>", "Segmentation fault (core dumped)"]
+)
+def test_a_saved_run_that_died_after_a_good_test_fails(end):
+    text = f"{capture(OLD)}\nRunning device_to_device_memcpy_read_ce.\n{end}\n"
+    assert only(judge(bandwidth, view({"nvbandwidth": text}))).code == "gpu.bandwidth/breaks-off"

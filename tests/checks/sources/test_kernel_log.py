@@ -237,3 +237,36 @@ def test_a_log_that_cannot_be_read_is_unknown(sim_node, dmesg_does):
     sim.tool("journalctl", "echo '-- No entries --'")
     sim.write()
     assert statuses(judge(kernel, collect(kernel, sim, timeout=2))) == {"unknown"}
+
+
+@pytest.mark.parametrize("awk", [None, *AWKS])
+@pytest.mark.parametrize(
+    ("message", "status", "subject"),
+    [
+        ("NVRM: GPU7 _kgspBootGspRm: unexpected WPR2 already up, cannot proceed with booting GSP", "fail", "GPU"),
+        ("NVRM: installed in this system requires use of the NVIDIA open kernel modules.", "fail", "GPU"),
+        ("nvidia 0000:3b:00.0: Unable to change power state from D3cold to D0, device inaccessible", "fail", "3b"),
+        ("nvidia 0000:3b:00.0: not ready 65535ms after FLR; giving up", "fail", "3b"),
+        ("NVRM: Attempting to remove device 0000:3b:00.0 with non-zero usage count!", "warn", "3b"),
+        (
+            "mlx5_core 0000:3b:00.0: f:1:(pid 5): Firmware over 120000 MS in pre-initializing state, aborting",
+            "warn",
+            "3b",
+        ),
+        ("nvme nvme1: Removing after probe failure status: -19", "warn", "disk-error"),
+    ],
+)
+def test_a_part_that_does_not_come_up(message, status, subject, awk, tmp_path):
+    log = dmesg(message, "nvidia 0000:4c:00.0: not ready 1023ms after FLR; waiting")
+    ((found, _, named, _),) = problems(filtered(log, tmp_path, awk) if awk else log)
+    assert (found, subject in named) == (status, True)
+
+
+def test_a_slot_that_may_hold_anything_is_not_judged():
+    assert problems(dmesg("pcieport 0000:3a:00.0: pciehp: Slot(3): Link Down")) == []
+
+
+@pytest.mark.parametrize(("second", "expected"), [(9, []), (9000, ["disk-error"])])
+def test_a_drive_may_be_locked_while_the_node_boots(second, expected):
+    log = f"[{second}.000000] critical medium error, dev nvme2n1, sector 0 op 0x0:(READ) flags 0x80700\n"
+    assert [subject for _, _, subject, _ in problems(log)] == expected

@@ -159,6 +159,19 @@ def test_several_commands_in_a_ticket(tmp_path):
             {("warn", "pci.devices/acs", None), ("warn", "pci.devices/narrow", "GPU 0000:03:00.0")},
         ),
         ("RDMA_Write BW Test\n Completion with error at client\n", (), {("fail", "ib.write_bw/broke", None)}),
+        ("$ ib_write_bw\n Port number 1 state is Down\n", (), {("fail", "ib.write_bw/broke", None)}),
+        (
+            "#bytes #iterations BW peak[Gb/sec] BW average[Gb/sec] MsgRate[Mpps]\n 2 5000 0.04 0.04 2.6\n"
+            " Failed to exchange data between server and clients\n",
+            (),
+            {("unknown", "ib.write_bw/no-evidence", None)},
+        ),
+        ("Couldn't init a GPU test: Error: unknown error\n", (), {("fail", "gpu.burn/breaks-off", None)}),
+        (
+            "".join(f"[1,0]<stdout>:{line}\n" for line in ROWS.replace("0 OK", "3 FAILED").splitlines()),
+            (),
+            {("fail", "nccl.all_reduce/wrong-results", None)},
+        ),
         ("RDMA_Write BW Test\n", (), {("unknown", "ib.write_bw/no-evidence", None)}),
         (
             "#bytes #iterations BW peak[Gb/sec] BW average[Gb/sec] MsgRate[Mpps]\n 65536 5000 92.42 92.40 0.17",
