@@ -44,3 +44,9 @@ def test_completion_in_bash():
     environment = {**os.environ, "PATH": f"{os.path.dirname(PROGRAM)}:{os.environ['PATH']}"}  # noqa: PTH120
     done = subprocess.run([program("bash"), "-c", script], capture_output=True, text=True, env=environment, check=False)
     assert done.stdout == "audit\n", done.stderr
+
+
+def test_the_list_of_commands_cuts_no_sentence_short():
+    listed = rackvet("--help").out.partition("Commands:")[2]
+    assert "triage" in listed
+    assert "..." not in listed

@@ -24,7 +24,7 @@ def command(run: str, include: tuple[str, ...], file: Path | None) -> None:
     also has a page for the vendor on each failed node, and its bug reports.
 
     \b
-    Example:
+    Examples:
       rackvet bundle last -w dgx03 -o ticket.zip
       rackvet bundle last -w dgx03 -o rma.txt
     """

@@ -10,7 +10,9 @@ from rackvet.model.errors import ConfigError, suggest
 @click.argument("name", metavar="[ID]", required=False, shell_complete=completion.check_ids)
 @config_option
 def command(name: str | None) -> None:
-    """List the checks, or describe one: its rule, parameters and commands.
+    """List the checks, or describe one.
+
+    With an ID, it shows that check's rule, parameters and commands.
 
     \b
     Examples:

@@ -12,6 +12,8 @@ from rackvet.cli.output import answer_option, show_answer
 def command(earlier: str, later: str, format_name: str) -> None:
     """Show what changed from one run to another.
 
+    RUN is a run's id, last, last~N, last:RUNBOOK or a bundle.
+
     \b
     Example:
       rackvet diff last~1 last

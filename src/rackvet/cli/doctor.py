@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 def command(
     runbook: str, sudoers: bool, selection: "Selection", connection: dict[str, Any], deadline: float | None
 ) -> int:
-    """Find out which checks cannot look at the nodes, and how to fix that.
+    """Find the checks that cannot look, and say how to fix that.
 
     It tries the checks of RUNBOOK, or of the audit. It runs no load test, but looks for their tools. It stores nothing,
-    and exits 3 if any check is blind.
+    and exits 3 if any check could not look.
 
     \b
     Examples:

@@ -12,7 +12,10 @@ from rackvet.cli.output import show
 @click.option("--full", is_flag=True, help="Show every command and all its output.")
 @config_option
 def command(run: str, node: str, check: str | None, full: bool) -> None:
-    """Show why a node got its result: the rule, its peers, and the lines that the verdict rests on.
+    """Show why a node got its result.
+
+    It prints the rule, how the node's peers did, and the lines that the verdict rests on.
+    RUN is a run's id, last, last~N, last:RUNBOOK or a bundle.
 
     \b
     Examples:

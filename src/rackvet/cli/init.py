@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 @connection_options
 @config_option
 def command(folder: Path, selection: "Selection", connection: dict[str, Any], deadline: float | None) -> int:
-    """Look at the cluster, and write settings, an inventory and a runbook.
+    """Look at the cluster, and write its first settings.
 
-    The files go to FOLDER, or to rackvet-site, for you to review. Nothing is overwritten. If you name no nodes, it
-    takes them from Slurm or Kubernetes.
+    The settings, an inventory and a runbook go to FOLDER, or to rackvet-site, for you to review. Nothing is
+    overwritten. If you name no nodes, it takes them from Slurm or Kubernetes.
 
     \b
     Examples:

@@ -29,7 +29,9 @@ def command(
     take_over: bool,
     apply: bool,
 ) -> int:
-    """Check drained nodes afresh, and put those that pass back in service.
+    """Check drained nodes again, and resume those that pass.
+
+    Nothing changes without --apply.
 
     \b
     Examples:

@@ -12,7 +12,7 @@ from rackvet.cli.output import show
 def command(name: str) -> int:
     """Print a JSON Schema, for editors and validators.
 
-    The runbook's includes the parameters of every installed check.
+    The schema of a runbook includes the parameters of every installed check.
 
     \b
     Example:

@@ -26,7 +26,9 @@ def command(
     remove: int | None,
     format_name: str,
 ) -> None:
-    """Keep a known finding out of exit codes and notifications for a time. It stays in the report.
+    """Silence a known finding for a time.
+
+    It stays in the report, but out of exit codes and notifications.
 
     CHECK is an id or a glob. A NODESET of `all` also covers cluster findings.
 

@@ -36,7 +36,9 @@ FORMATS = ("text", "json", "html")
 def command(
     since: float, until: float | None, include: Words, format_name: str | None, files: tuple[Path, ...]
 ) -> None:
-    """Tell how the fleet did: availability, failures by cause, repairs and repeat offenders.
+    """Tell how the fleet did over a period.
+
+    It shows availability, failures by cause, repairs and repeat offenders.
 
     \b
     Examples:

@@ -58,7 +58,7 @@ def command(
     output: Output,
     dry_run: bool,
 ) -> int:
-    """Tell why a job is slow, hung or dead, and which node is to blame.
+    """Find the node that makes a job slow, hung or dead.
 
     It only reads, so it is safe beside the running job. It watches all nodes at once, and answers within the sample
     time plus 20 s. It exits 1 if a node or the fabric is to blame.
