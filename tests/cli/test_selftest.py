@@ -40,6 +40,13 @@ def test_each_fault_fails_its_node_alone_and_a_replay_agrees():
     assert {r["status"] for r in done.json["results"] if r["node"] == "dgx04"} == {"pass"}
 
 
+def test_what_ran_in_part_is_told_from_what_did_not_run():
+    with in_demo(1, ["dgx01:mig-left-on"]):
+        said = rackvet("run", "selftest").err
+    assert "gpu.selftest ran only in part on dgx01: MIG mode is on for GPU 3" in said
+    assert "nccl.all_reduce did not run on dgx01: a GPU is in MIG mode" in said
+
+
 def test_a_burn_in_needs_no_tool_and_no_mpi(tmp_path):
     page = tmp_path / "certificate.html"
     with in_demo(4, ["dgx01:slow-host-copy", "dgx02:slow-all-reduce", "dgx03:no-gdrdma"]):

@@ -83,11 +83,13 @@ def _by_reason(passive: Sequence[ResultRow]) -> dict[str, list[str]]:
 def skipped_tests(run: Run, plan: RecordedPlan) -> list[str]:
     """A line for each reason, such as a missing tool, on the nodes that were put under load."""
     loaded = {row["node"] for row in run.rows_of("contents")}.difference(plan.partners)
+    passed = {(result.node, result.check) for result in run.results if result.status is Status.PASS}
     nodes = defaultdict(list)
     for result in run.results:
         if result.node in loaded and result.status is Status.SKIP and plan.checks[result.check].burns_in:
-            nodes[result.check, result.summary].append(str(result.node))
-    return [f"{check} did not run on {fold(names)}: {reason}" for (check, reason), names in nodes.items()]
+            how = "ran only in part" if (result.node, result.check) in passed else "did not run"
+            nodes[f"{result.check} {how}", result.summary].append(str(result.node))
+    return [f"{what} on {fold(names)}: {reason}" for (what, reason), names in nodes.items()]
 
 
 def _by_node(section: Sequence[Any]) -> dict[str | None, list[Any]]:
