@@ -18,7 +18,7 @@ from rackvet.report.digests import legible
 from rackvet.report.excerpts import excerpt
 from rackvet.report.explain import explain
 from rackvet.report.json_report import plain, result_of, timestamp
-from rackvet.report.wording import statement
+from rackvet.report.wording import statement, usual_advice
 from rackvet.store.database import Database
 from rackvet.store.job_history import last_known_parts
 from rackvet.store.journal_table import load_journal
@@ -65,7 +65,7 @@ class Case:
             alike = {r.node for r in self.recording.run.results if r.node and r.code and r.code == result.code}
             if others := alike - {self.node}:
                 yield f"  Also on: {fold(others)}"
-            yield f"  {action_of(result)}: {result.advice.replace('{node}', self.node)}"
+            yield f"  {action_of(result)}: {result.advice.replace('{node}', self.node) or usual_advice(result.action)}"
 
     def _serials(self, measures: Sequence[Measure]) -> Iterator[str]:
         evidence = self.recording.record(self.node).evidence

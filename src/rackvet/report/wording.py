@@ -66,7 +66,11 @@ def standing(finding: FindingRow) -> str:
 
 def advice(finding: FindingRow | Suspect) -> str:
     """The check's own, or else what its action means."""
-    return finding["advice"] or (_USUAL_ADVICE[Action(finding["action"])] if finding["action"] else "")
+    return finding["advice"] or usual_advice(finding["action"])
+
+
+def usual_advice(action: str | None) -> str:
+    return _USUAL_ADVICE[Action(action)] if action else ""
 
 
 def next_command(report: Report, finding: FindingRow) -> str:
