@@ -7,8 +7,8 @@ from statistics import median, stdev
 
 from pydantic import PositiveFloat
 
-from rackvet.api import Action, Fact, NodeView, Outcomes, Peer, Result, Trend, check, ok, skip, warn
-from rackvet_checks.trends.telling import NO_PAST, about, over
+from rackvet.api import Action, Fact, NodeView, Outcomes, Peer, Result, Trend, check, ok, warn
+from rackvet_checks.trends.telling import about, no_trend, over
 
 RECENT = 3  # one or two slow tests may have met a busy node
 DEVIATIONS = 3
@@ -67,4 +67,4 @@ def bandwidth(node: NodeView, *, min_percent: PositiveFloat = 4) -> Outcomes:
     [falling]. A fall that most peers share, as after an upgrade, is taken off first.
     """
     falls = [fall for trend in node.trends if (fall := _fall(trend))]
-    yield from (Fact(falls), ok("no bandwidth is falling")) if falls else [skip(NO_PAST)]
+    yield from (Fact(falls), ok("no bandwidth is falling")) if falls else [no_trend(node)]

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 from pydantic import PositiveFloat
 
-from rackvet.api import Action, Fact, NodeView, Outcomes, Peer, Result, Trend, check, ok, skip, warn
-from rackvet_checks.trends.telling import NO_PAST, about, over
+from rackvet.api import Action, Fact, NodeView, Outcomes, Peer, Result, Trend, check, ok, warn
+from rackvet_checks.trends.telling import about, no_trend, over
 
 DAY = 86400
 RISES = 3  # one or two are a burst, which healthy parts have too
@@ -117,4 +117,4 @@ def errors(node: NodeView, *, factor: PositiveFloat = 5) -> Outcomes:
     whatever the past, and when a GPU has remapped three rows on two or more occasions [remapped-rows].
     """
     paces = [_pace(trend) for trend in node.trends if len(trend.points) > 2]
-    yield from (Fact(paces), ok("no error counter is climbing")) if paces else [skip(NO_PAST)]
+    yield from (Fact(paces), ok("no error counter is climbing")) if paces else [no_trend(node)]

@@ -3,9 +3,7 @@
 import shlex
 from typing import TypedDict
 
-from rackvet.api import Component, Trend, format_duration
-
-NO_PAST = "too few measurements so far to show a trend"
+from rackvet.api import Component, NodeView, Result, Trend, format_duration, skip
 
 
 class About(TypedDict):
@@ -22,6 +20,12 @@ def about(trend: Trend, what: str, advice: str) -> About:
     which = f"--where {shlex.quote(f'{part.kind}.id={part.id}')}" if part and part.id else "-w {node}"
     command = f"rackvet query {shlex.quote(trend.field)} {which} --since 90d"
     return {"component": part, "subject": f"{part.name} {what}" if part else what, "advice": advice, "command": command}
+
+
+def no_trend(node: NodeView) -> Result:
+    if node.uptime is None:
+        return skip("this run did not hear from the node; with --only, add `--only node.reachable`")
+    return skip("too few measurements so far to show a trend")
 
 
 def over(seconds: float) -> str:

@@ -61,3 +61,10 @@ def test_a_fall_that_the_whole_fleet_shares_blames_no_part():
 @pytest.mark.parametrize("check", [errors, bandwidth])
 def test_with_no_past_there_is_no_pass(check):
     assert statuses(judge(check, view({}))) == {"skip"}
+
+
+@pytest.mark.parametrize("check", [errors, bandwidth])
+def test_a_run_that_asked_the_node_nothing_says_what_to_add(check):
+    unheard, heard = (judge(check, view({}, uptime=uptime))[0].summary for uptime in (None, 900))
+    assert "--only node.reachable" in unheard
+    assert "too few measurements" in heard
