@@ -99,7 +99,7 @@ def compare_cabling(peers: Sequence[Peer[Cabling]]) -> Iterator[Result]:
                 *_slow(ports, rate),
             ]
             if len(alike) < 3 and not problems:
-                problems += _probably_down(ports)
+                problems += [*_probably_down(ports), *_far_slower(ports)]
             yield from (problem.on(peer.node) for problem in problems)
 
 
@@ -112,10 +112,11 @@ def ports(node: NodeView, *, roce: bool = False) -> Outcomes:
     Storage, Ethernet and NVLink-management ports, and the smiN devices of XDR adapters, are not judged.
 
     Fails for a port that is absent [missing], has no link [down], waits for a subnet manager [unconfigured] or runs
-    below its rate [slow]. With no count or rate to go by, one port down among working ones [probably-down] or a link on
-    one lane [one-lane] warns. The same trouble on three or more nodes points at the fabric: [rail-down], [cut-off],
-    [many-unconfigured], [many-slow]. Ports in Ethernet mode are unknown [ethernet-mode] unless `roce` is set.
-    Once `rackvet run fabric` has seen the cables, ports that are down on one leaf are a finding about it [leaf-down].
+    below its rate [slow]. With no count or rate to go by, one port down among working ones [probably-down], a link on
+    one lane [one-lane] or one at a tenth of the others' rate [far-slower] warns. The same trouble on three or more
+    nodes points at the fabric: [rail-down], [cut-off], [many-unconfigured], [many-slow]. Ports in Ethernet mode are
+    unknown [ethernet-mode] unless `roce` is set. Once `rackvet run fabric` has seen the cables, ports that are down on
+    one leaf are a finding about it [leaf-down].
     """
     count, rate = node.profile["compute_ports"], node.profile["compute_rate"]
     if count == 0:
@@ -206,6 +207,15 @@ def _probably_down(found: Sequence[Port]) -> Iterator[Result]:
         for port in down:
             advice = f"If it is unused, set compute_ports in the profile. Otherwise: {RESEAT.lower()}"
             yield _about(port).warn("probably-down", "a port is down while most are up", advice)
+
+
+def _far_slower(found: Sequence[Port]) -> Iterator[Result]:
+    """With no peers. A link that fails to train falls back to SDR, which no site would choose beside its fast ones."""
+    fastest = max((port.rate or 0 for port in found if port.active), default=0)
+    for port in found:
+        if port.active and port.rate and port.lanes != 1 and 10 * port.rate <= fastest:
+            summary = "a port is far slower than the node's others"
+            yield _about(port).warn("far-slower", summary, RESEAT, observed=f"{port.rate:g} Gb/s")
 
 
 def _unconfigured(found: Sequence[Port]) -> Iterator[Result]:

@@ -22,6 +22,7 @@ from rackvet_checks.load.running import (
     broke_off,
     fit_to_judge,
     gpu_failed,
+    known_gpus,
     load_check,
     load_probe,
     measured_on_gpu,
@@ -141,6 +142,8 @@ def _speeds(node: NodeView, outcome: Burn | Report) -> Outcomes:
         raise Blind("the burn was too short to load every GPU", "Give it a longer duration.", code="too-short")
     for index, speed in enumerate(speeds):
         figure = soak_figure("gpu.burn", round(speed), "Gflop/s")
+        if outcome.is_mixed and not known_gpus(node):  # a saved run may number them by speed, not as it lists them
+            figure = replace(figure, model=f"that of GPU {index}")
         yield from measured_on_gpu(node, index, replace(figure, stored_as=STORED_AS, engine="gpu-burn"))
     yield ok(f"{len(speeds)} GPUs ran gpu-burn with no error", observed=f"{min(speeds):,.0f} Gflop/s or more")
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from statistics import median
 
 from rackvet.api import Blind
@@ -13,9 +14,9 @@ TROUBLES = {
     "stalls": "the GPU stalled under load",
 }
 
-_PROGRESS = re.compile(r"proc'd: ([^\r\n]*?) errors: ([^\r\n]*?) temps:")
+_PROGRESS = re.compile(r"(?:(\d{1,3})\.\d% {1,2})?proc'd: ([^\r\n]*?) errors: ([^\r\n]*?) temps:")
 _WORK = re.compile(r"(-?\d+) \((\S+) Gflop/s\)")
-_LISTED = re.compile(r"^GPU \d+: .*\(UUID: ", re.MULTILINE)
+_LISTED = re.compile(r"^GPU \d+: (.{1,100}) \(UUID: ", re.MULTILINE)
 _VERDICT = re.compile(r"^\s*GPU \d+: (OK|FAULTY) *$", re.MULTILINE)
 _LOST_WORKER = re.compile(r"read\[\d+\] error -?\d")
 ERRORS = "Couldn't init (?:a GPU test|CUDA)|Failure during compute|No clients are alive"
@@ -32,6 +33,7 @@ class BurntGpu:
 class Burn:
     gpus: tuple[BurntGpu, ...]
     finished: bool
+    is_mixed: bool = False  # the node has GPUs of several models
 
 
 def first_error(text: str) -> str | None:
@@ -42,19 +44,21 @@ def first_error(text: str) -> str | None:
 
 def parse_burn(text: str) -> Burn:
     progress = dict.fromkeys(_PROGRESS.findall(_LOST_WORKER.sub("", text)))
-    records = [(_WORK.findall(work), errors.split("- ")) for work, errors in progress]
+    found = [(int(percent or 0), _WORK.findall(work), errors.split("- ")) for percent, work, errors in progress]
     verdicts = _VERDICT.findall(text.partition("Tested ")[2])
-    if not records:
+    if not found:
         return _without_progress(text, verdicts)
-    count = len(records[0][0])
-    records = [(work, errors) for work, errors in records if len(work) == len(errors) == count]
+    count = len(found[0][1])
+    found = [(percent, work, errors) for percent, work, errors in found if len(work) == len(errors) == count]
+    records = [(work, errors) for _, work, errors in found]
+    percents = list(accumulate((percent for percent, _, _ in found), max))
+    is_mixed = len(set(_LISTED.findall(text))) > 1
     batches = [{int(work[index][0]): float(work[index][1]) for work, _ in records} for index in range(count)]
     speeds = [[speed for done, speed in own.items() if done > 0] for own in batches]
-    usual_work = median([max(own) for own in batches if max(own) > 0] or [0])
+    usual_work = 0 if is_mixed else median([max(own) for own in batches if max(own) > 0] or [0])
     # In a short run, a healthy GPU may not get to its first report.
     had_time = max(map(len, speeds)) != 1 or first_error(text)
 
-    reports = [[int(work[index][0]) for work, _ in records] for index in range(count)]
     gpus = []
     for index in range(count):
         notes = "".join(errors[index] for _, errors in records) + "".join(verdicts[index : index + 1])
@@ -65,10 +69,10 @@ def parse_burn(text: str) -> Burn:
             trouble = "wrong-results"
         elif verdicts and had_time and max(batches[index]) < max(usual_work / 2, 1):  # gpu-burn calls such a GPU OK
             trouble = "stalls" if speeds[index] else "no-work"
-        elif verdicts and _stopped_early(reports[index], reports):
+        elif verdicts and _stopped_early([int(work[index][0]) for work, _ in records], percents):
             trouble = "stalls"
         gpus.append(BurntGpu(trouble, median(speeds[index][1:]) if speeds[index][1:] else None))
-    return Burn(tuple(gpus), finished=len(verdicts) == count)
+    return Burn(tuple(gpus), finished=len(verdicts) == count, is_mixed=is_mixed)
 
 
 def _without_progress(text: str, verdicts: list[str]) -> Burn:
@@ -79,8 +83,8 @@ def _without_progress(text: str, verdicts: list[str]) -> Burn:
     raise Blind("the output holds no progress of gpu-burn", "It has to be the whole output of: gpu_burn SECONDS")
 
 
-def _stopped_early(own: list[int], everyones: list[list[int]]) -> bool:
-    """After its last report, half of the GPUs gave three more, and did over a twentieth of their work."""
-    last = own.index(own[-1])
-    went_on = [len(set(done[last:])) > 3 and done[last] < 0.95 * done[-1] for done in everyones]
-    return 2 * sum(went_on) >= len(everyones)
+def _stopped_early(done: list[int], percents: list[int]) -> bool:
+    """Silent at the end for over a twentieth of the run, and three times as long as ever before."""
+    reported = [at for at, (before, now) in zip(percents, pairwise([0, *done]), strict=True) if now != before]
+    pauses = [later - earlier for earlier, later in pairwise(reported)]
+    return len(pauses) > 1 and percents[-1] - reported[-1] > max(5, 3 * max(pauses))

@@ -192,6 +192,10 @@ def _about(node: NodeView, index: int, advice: str) -> dict[str, Any]:
 
 
 def measured_on_gpu(node: NodeView, index: int, figure: Figure) -> Outcomes:
+    """Where a node has several models, such as a card for its display, each has its own peers."""
+    models = {gpu.index: gpu.name or "" for gpu in known_gpus(node)}
+    if len(set(models.values())) > 1:
+        figure = replace(figure, model=figure.model or models.get(index, ""))
     return measured(replace(figure, **_about(node, index, figure.advice)))
 
 

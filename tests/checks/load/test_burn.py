@@ -179,3 +179,20 @@ def test_a_gpu_that_freezes_late_has_stalled(stops_at, troubles):
     )
     gpus = parse_burn(f"{progress}\nTested 2 GPUs:\n\tGPU 0: OK\n\tGPU 1: OK\n").gpus
     assert [gpu.trouble for gpu in gpus] == troubles
+
+
+def steady(models, rates, stops_at=100):
+    listed = "".join(f"GPU {n}: {model} (UUID: GPU-{n})\n" for n, model in enumerate(models))
+    work = ["- ".join(f"{min(n, stops_at) * rate} ({rate} Gflop/s) " for rate in rates) for n in range(101)]
+    errors = "- ".join("0 " for _ in rates)
+    progress = "".join(f"\r{n}.0%  proc'd: {done}  errors: {errors}  temps: " for n, done in enumerate(work))
+    return f"{listed}{progress}\nTested {len(rates)} GPUs:\n" + "".join(f"\tGPU {n}: OK\n" for n in range(len(rates)))
+
+
+def test_a_gpu_that_freezes_needs_no_peer_to_show_it():
+    assert only(judged(steady(["H200"], [500], stops_at=30))).code == "gpu.burn/stalls"
+
+
+@pytest.mark.parametrize(("last", "status"), [("DGX Display", "pass"), ("A100", "fail")])
+def test_a_card_of_another_model_is_not_held_to_the_pace_of_the_rest(last, status):
+    assert statuses(judged(steady(["A100", "A100", "A100", last], [900, 900, 900, 20]))) == {status}

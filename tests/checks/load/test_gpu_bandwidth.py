@@ -9,6 +9,7 @@ from rackvet.api import Blind, Evidence
 from rackvet_checks.load.gpu_bandwidth import BETWEEN_GPUS, bandwidth, by_gpu, parse_nvbandwidth
 from tests.support.judging import judge, only, statuses, view
 from tests.support.required import capture, captures_in
+from tests.support.smi import report
 
 OLD, ALL_TESTS = "nvbandwidth/d2d-8gpu-matrix-old.txt", "nvbandwidth/gh200-v0.6-all-tests.log"
 BETWEEN_NODES = "nvbandwidth/gb200-2node-multinode-read.txt"
@@ -88,3 +89,10 @@ def test_a_gpu_that_copied_nothing_fails_unless_it_has_no_way_to_its_peers(test,
 def test_a_saved_run_that_died_after_a_good_test_fails(end):
     text = f"{capture(OLD)}\nRunning device_to_device_memcpy_read_ce.\n{end}\n"
     assert only(judge(bandwidth, view({"nvbandwidth": text}))).code == "gpu.bandwidth/breaks-off"
+
+
+@pytest.mark.parametrize(("changes", "status"), [({"product_name": "NVIDIA DGX Display"}, "pass"), ({}, "fail")])
+def test_only_gpus_of_one_model_are_peers(changes, status):
+    table = "Running host_to_device_memcpy_ce.\nbandwidth (GB/s)\n   0   1   2   3\n 0  55.10  55.10  55.10  6.20\n"
+    node = view({"nvbandwidth": table, "nvidia-smi": report(changes, on=[3], gpus=4)})
+    assert ("fail" in statuses(judge(bandwidth, node))) == (status == "fail")

@@ -172,6 +172,7 @@ def test_several_commands_in_a_ticket(tmp_path):
             (),
             {("fail", "nccl.all_reduce/wrong-results", None)},
         ),
+        (IBSTAT.replace("Rate: 400", "Rate: 10", 1), (), {("warn", "ib.ports/far-slower", "mlx5_0")}),
         ("RDMA_Write BW Test\n", (), {("unknown", "ib.write_bw/no-evidence", None)}),
         (
             "#bytes #iterations BW peak[Gb/sec] BW average[Gb/sec] MsgRate[Mpps]\n 65536 5000 92.42 92.40 0.17",
