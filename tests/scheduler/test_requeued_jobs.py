@@ -101,3 +101,9 @@ def test_accounting_leads_to_the_output_of_a_job_that_the_controller_has_forgott
 )
 def test_the_paths_that_accounting_keeps(row, expected):
     assert accounted_outputs(f"{row}\n") == {"7": (1000, tuple(expected))}
+
+
+def test_a_name_that_looks_like_a_row_cannot_change_the_owner():
+    name = "x\n7\t0\t7\troot\tx\t/root\tprivate\t\n"
+    ((owner, _),) = accounted_outputs(f"7\t1000\t7\tuser1\t{name}\t/home/user1\t\t\n").values()
+    assert owner == 1000

@@ -30,13 +30,16 @@ def output_globs(record: str) -> tuple[str, ...]:
 def accounted_outputs(text: str) -> dict[str, tuple[int, tuple[str, ...]]]:
     """Each job's owner and globs, from sacct with ACCOUNTED and tabs. Where it gives no path, sbatch's default."""
     jobs: dict[str, tuple[int, tuple[str, ...]]] = {}
-    for row in re.findall(r"(?m)^(\d+)\t(\d+)\t(?:(\d+)_(\d+)|\S+)\t(\S*)\t([^\t\n]*)\t(/.*)", text):
-        number, owner, array, task, user, name, rest = row
+    # A job's name can hold what looks like another row, so only the first row says whose files may be read.
+    if not (owner := re.match(r"\d+\t(\d+)\t", text)):
+        return jobs
+    for row in re.findall(r"(?m)^(\d+)\t\d+\t(?:(\d+)_(\d+)|\S+)\t(\S*)\t([^\t\n]*)\t(/.*)", text):
+        number, array, task, user, name, rest = row
         folder, out, err = f"{rest}\t\t".split("\t")[:3]
         paths = filter(None, (out or ("slurm-%A_%a.out" if array else "slurm-%j.out"), err))
         values = {"j": number, "A": array, "a": task, "x": name, "u": user}
         globs = _filled((posixpath.join(folder.replace("%", "%%"), path) for path in paths), values)
-        jobs.setdefault(number, (int(owner), globs))  # a job's name can hold what looks like another row
+        jobs.setdefault(number, (int(owner[1]), globs))
     return jobs
 
 
