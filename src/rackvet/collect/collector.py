@@ -100,7 +100,8 @@ class Collector:
 
         def fetch(probe: Probe[Any]) -> Evidence:
             if probe.key not in evidence:
-                earlier = fetch(planned.get(probe.after.key, probe.after)) if probe.after else None
+                after = probe.after and planned.get(probe.after.key, probe.after)
+                earlier = fetch(after) if after and after.fetch else None
                 evidence[probe.key] = self._fetch(node, probe, earlier)
             return evidence[probe.key]
 
@@ -111,6 +112,8 @@ class Collector:
     def _fetch(self, node: Node, probe: Probe[Any], earlier: Evidence | None) -> Evidence:
         if reason := self.why_stopped():
             return not_run(probe, reason)
+        if probe.after and not earlier:
+            return not_run(probe, f"the {probe.name} probe's `after` has to be a probe with `fetch`")
         if probe.after and earlier and earlier.exit_status != 0:
             return not_run(probe, f"not run, because the {probe.after.name} probe failed")
         began = time.monotonic()
