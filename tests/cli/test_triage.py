@@ -180,7 +180,7 @@ def test_ras_names_the_rank_that_a_hanging_job_waits_for(site):
 
 @pytest.mark.slow
 def test_a_bundle_has_what_an_rma_asks_for(site, tmp_path):
-    checks = ("-w", "dgx03", "--only", "gpu.*", "--only", "host.os")
+    checks = ("-w", "dgx03", "--only", "gpu.*", "--only", "host.os", "--only", "ib.ports")
     rackvet("run", "audit", *checks)
     with planted(site, ("dgx03", "xid-79")):
         run = rackvet("run", "audit", *checks, "--format", "json").json["run_id"]
@@ -194,6 +194,7 @@ def test_a_bundle_has_what_an_rma_asks_for(site, tmp_path):
     fault, history = page.partition("SERIALS AND VERSIONS")[0], page.partition("HISTORY OF")[2]
     assert ("Part: serial " in fault, "dgx03  new  gpu." in history, report.name in page) == (True, True, True)
     assert re.search(r"^dgx03: .*serial \w+", page, re.MULTILINE)
+    assert re.search(r"^mlx5_0: (?=.*firmware)(?=.*state ACTIVE)", page, re.MULTILINE)  # the adapter, and its port
     assert rackvet("bundle", run, "-w", "dgx03", "-o", tmp_path / "case.txt").code == 0
     assert (tmp_path / "case.txt").read_text().startswith(fault)
 

@@ -84,11 +84,12 @@ class Case:
                 yield f"{name}, from other runs: {', '.join(more)}"
 
     def _facts(self, measures: Sequence[Measure]) -> dict[str, list[str]]:
-        found = {}
+        found: dict[str, list[str]] = {}
         for measure in measures:
             texts = [f"{name} {value}" for name, value in measure.values.items() if isinstance(value, str)]
             if facts := [*_identity(measure.component), *texts]:
-                found[measure.component.name if measure.component else self.node] = facts
+                name = measure.component.name if measure.component else self.node  # a port has its adapter's
+                found[name] = list(dict.fromkeys([*found.get(name, ()), *facts]))
         return found
 
     def _history(self) -> Iterator[str]:
