@@ -166,3 +166,8 @@ def test_the_page_fits_a_phone_needs_no_network_and_keeps_text_as_text(tmp_path)
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         assert (page.locator(".columns").first.locator(".unseen").count(), page.locator("figure").count()) == (3, 4)
         assert (page.locator("script, img").count(), len(asked)) == (0, 1)
+
+
+def test_a_history_of_one_minute_does_not_say_that_it_saw_nothing():
+    store_run(0)
+    assert "saw under 0.01% of" in rackvet("stats", "--since", "2025-01-01", "--until", day(1 / 1440).isoformat()).out

@@ -67,7 +67,7 @@ def basis(stats: Stats) -> list[str]:
     seen, unseen = stats["node_hours_seen"], stats["node_hours_unseen"]
     if stats["availability"] is None:
         return ["No stored run saw a node in this period, so its availability is not known."]
-    share = percent(seen / (seen + unseen) if unseen else 1)
+    share = "under 0.01%" if seen < unseen / 9999 else percent(seen / (seen + unseen) if unseen else 1)
     lines = [f"{counted(stats['runs'], 'run')} saw {share} of the node-hours, and the figures count only those."]
     if stats["maintenance_node_hours"]:
         lines.append(f"Planned maintenance took {stats['maintenance_node_hours']:,g} node-hours, not counted as lost.")
