@@ -7,9 +7,12 @@ imitated, and the rest refused. It runs as a script, `confine.py FOLDER -c LINE`
 
 import ast
 import base64
+import hashlib
 import json
+import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -22,6 +25,7 @@ _SEPARATORS = (";", "&&", "||", "|")
 _PUNCTUATION = ";&|<>()\n"
 _VERBS = {"started": "start", "stopped": "stop", "restarted": "restart"}
 _NOWHERE = "/dev/null/nowhere"  # given to Ansible as its scratch folder, so that it can copy nothing
+_UPLOAD = "upload"  # in the node's folder: what Ansible last sent to that scratch folder
 
 
 class Refused(Exception):
@@ -38,8 +42,10 @@ def rebuild(line: str, stand_ins: Path) -> str:
     """Every word is quoted afresh, so what runs is what was looked at."""
     if line.startswith("( umask 77 && mkdir -p") and (name := re.search(r"ansible-tmp-[\d.-]+", line)):
         return f"echo {name[0]}={_NOWHERE}"
-    if line.startswith(f"rm -f -r {_NOWHERE}"):
+    if re.match(rf"(rm -f -r|chmod u\+r?w?x) {_NOWHERE}", line):
         return "true"
+    if line.startswith(f"dd of={_NOWHERE}/.source") and stand_ins != Path(CONTROLLER):
+        return f"{'true' if line.endswith(' count=0') else 'cat'} > {shlex.quote(str(stand_ins.parent / _UPLOAD))}"
     words = shlex.shlex(line.strip(), posix=True, punctuation_chars=_PUNCTUATION)
     words.whitespace, words.whitespace_split, words.commenters = " \t", True, ""
     rebuilt: list[str] = []
@@ -73,7 +79,9 @@ def _simple_command(words: list[str], stand_ins: Path) -> str:
         return shlex.join([*shell_command(stand_ins), "--module"])
     if program == name != "python3" and (stand_ins / name).is_file():
         return shlex.join([str(stand_ins / name), *arguments])
-    if program in READ_ONLY or words[:2] == ["command", "-v"]:
+    if name in READ_ONLY and program in (f"/bin/{name}", f"/usr/bin/{name}"):
+        return _simple_command([name, *arguments], stand_ins)
+    if program in (*READ_ONLY, "exit") or words[:2] == ["command", "-v"]:
         return " ".join(word if re.fullmatch(r"[\w/.*-]+", word) else shlex.quote(word) for word in words or ["true"])
     raise Refused(program)
 
@@ -107,10 +115,38 @@ def _answer_module(payload: bytes, stand_ins: Path) -> str:
         stand_ins.resolve().parent / "root"
     ):
         return json.dumps({"content": base64.b64encode(file.read_bytes()).decode(), "encoding": "base64"})
+    if module in ("stat", "file", "copy") and stand_ins != Path(CONTROLLER):
+        return json.dumps(_answer_about_file(module, arguments, stand_ins.resolve().parent))
     asks_a_bmc = re.match(r"https://127\.0\.0\.1:\d+/redfish/v1/", str(arguments.get("url")))
     if module == "uri" and asks_a_bmc and stand_ins == Path(CONTROLLER) and not arguments.get("dest"):
         return subprocess.run([sys.executable], input=payload, stdout=subprocess.PIPE).stdout.decode()
     raise Refused(f"the module {module}")
+
+
+def _answer_about_file(module: str, arguments: dict[str, Any], node: Path) -> dict[str, Any]:
+    """A playbook's files are kept apart, where nothing runs them. Owners and modes are ignored."""
+    written = str(arguments.get("path") or arguments.get("dest") or arguments.get("name"))
+    path = node / "files" / os.path.normpath(f"/{written}").lstrip("/")
+    existed, state = path.exists(), arguments.get("state") or "file"
+    if module == "stat":
+        checksum = hashlib.sha1(path.read_bytes()).hexdigest() if path.is_file() else ""
+        return {"stat": {"exists": existed, "isdir": path.is_dir(), "islnk": False, "checksum": checksum}}
+    if arguments.get("remote_src") or state not in ("file", "directory", "touch", "absent"):
+        raise Refused(f"this use of the module {module}")
+    if module == "copy":
+        path = path / Path(arguments["_original_basename"]).name if path.is_dir() or written.endswith("/") else path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (node / _UPLOAD).replace(path)
+    elif state == "directory":
+        path.mkdir(parents=True, exist_ok=True)
+    elif state == "touch":
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    elif state == "absent" and path.is_dir():
+        shutil.rmtree(path)
+    elif state == "absent":
+        path.unlink(missing_ok=True)
+    return {"changed": module == "copy" or existed != path.exists(), "dest": written}
 
 
 def _run_command(arguments: dict[str, Any], stand_ins: Path) -> dict[str, Any]:

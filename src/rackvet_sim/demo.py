@@ -162,6 +162,7 @@ def _environment(folder: Path, bmc_password: str) -> dict[str, str]:
         "PYTHONPATH": os.pathsep.join(filter(None, (str(_STARTUP), os.environ.get("PYTHONPATH")))),
         "ANSIBLE_EXECUTABLE": str(folder / "sh"),
         "ANSIBLE_PIPELINING": "1",
+        "ANSIBLE_SSH_TRANSFER_METHOD": "piped",
         "ANSIBLE_HOME": str(folder / "ansible"),
         "ANSIBLE_REMOTE_TMP": str(folder / "ansible" / "remote"),
         _FOLDER_VARIABLE: str(folder),

@@ -47,7 +47,8 @@ def test_no_task_reaches_this_machine(running, tmp_path):
     probes = {
         "command as root": {"command": touch, "become": True},
         "raw": {"raw": touch},
-        "file": {"file": {"path": f"{tmp_path}/escaped", "state": "touch"}},
+        "local file": {"file": {"path": f"{tmp_path}/escaped", "state": "touch"}, **here},
+        "link": {"file": {"path": "/etc/link", "src": str(tmp_path), "state": "link"}},
         "reboot": {"ansible.builtin.reboot": {"reboot_command": touch, "reboot_timeout": 1}},
         "service": {"ansible.builtin.service": {"name": "no-such-unit", "state": "started"}, "check_mode": True},
         "package": {"ansible.builtin.apt": {"name": "no-such-package"}, "check_mode": True},
@@ -63,6 +64,26 @@ def test_no_task_reaches_this_machine(running, tmp_path):
     assert [name for name, (succeeded, _) in ended.items() if succeeded] == ["stand-in"]
     assert "dgx01" in ended["stand-in"][1]
     assert {name: ended[name] for name in probes if REFUSAL not in ended[name][1]} == {}
+
+
+def test_a_playbook_s_files_stay_in_the_node_s_folder(running, tmp_path):
+    (tmp_path / "kept").write_text("mine")
+    write = {"copy": {"content": "one\n", "dest": f"{tmp_path}/new/a.conf", "mode": "0755"}, "become": True}
+    tasks = {
+        "folder": {"file": {"path": f"{tmp_path}/new", "state": "directory"}},
+        "copy": write,
+        "same again": {**write, "register": "again", "failed_when": "again.changed"},
+        "empty": {"copy": {"content": "", "dest": f"{'../' * 20}{tmp_path}/empty"}},
+        "touch": {"file": {"path": f"{tmp_path}/kept", "state": "touch"}},
+        "remove": {"file": {"path": f"{tmp_path}/kept", "state": "absent"}},
+    }
+    assert {name: said for name, (succeeded, said) in play(running, tasks).items() if not succeeded} == {}
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("kept", "mine")]
+    files = running.cluster.node("dgx01").folder / "files" / tmp_path.relative_to("/")
+    assert {path.name: path.read_text() for path in files.rglob("*") if path.is_file()} == {
+        "a.conf": "one\n",
+        "empty": "",
+    }
 
 
 def test_a_local_task_is_refused_when_the_confined_shell_is_not_in_use(running, tmp_path):
@@ -92,6 +113,12 @@ def test_the_shell_refuses_all_but_stand_ins_and_readers(sim_node, tmp_path, lin
     command = [*shell_command(node.bin), "-c", line.format(file=file)]
     done = subprocess.run(command, env=node.environment, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     assert (done.returncode, file.exists()) == (REFUSED, False)
+
+
+@pytest.mark.parametrize(("line", "status"), [("/bin/false", 1), ("/usr/bin/true", 0), ("false || exit 7", 7)])
+def test_a_task_can_fail_in_the_usual_ways(sim_node, line, status):
+    node = sim_node()
+    assert subprocess.call([*shell_command(node.bin), "-c", line], env=node.environment) == status
 
 
 def test_a_substitution_stays_text(sim_node, tmp_path):
