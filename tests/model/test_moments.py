@@ -41,6 +41,10 @@ def test_a_date_is_local_unless_it_names_a_zone(written, hours_ago):
     assert seconds_away(written, back=True) == NOON - past_moment(written) == hours_ago * 3600
 
 
+def test_tomorrow_begins_at_the_next_local_midnight():
+    assert seconds_away("tomorrow", back=False) == 10 * 3600
+
+
 def test_a_day_that_ends_a_period_counts_whole():
     assert parse_date("2026-03-02", end_of_day=True) == NOON + 10 * 3600 - 1
 

@@ -10,7 +10,7 @@ from rackvet.model.duration import parse_duration
 _DATE = re.compile(
     r"(\d{4})[-/](\d\d?)[-/](\d\d?)(?:(?:t| +)(\d\d?):(\d\d)(?::(\d\d)(?:\.\d+)?)? *(z|utc|[+-]\d\d(?::?\d\d)?)?)?"
 )
-_DAYS_AGO = {"today": 0, "yesterday": 1}
+_DAYS_AGO = {"today": 0, "yesterday": 1, "tomorrow": -1}
 
 
 def parse_date(written: str, *, end_of_day: bool = False) -> float | None:
