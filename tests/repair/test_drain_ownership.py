@@ -168,6 +168,31 @@ def test_only_peers_with_the_nodes_own_variables_vouch_for_it(make_site, monkeyp
     assert ("only beside other nodes" in done.out, bool(scheduler.drained)) == (not is_resumed, not is_resumed)
 
 
+@pytest.mark.parametrize(("peers", "vouch"), [("4-5", False), ("2,4", False), ("2-3", True)])
+def test_only_peers_of_its_own_rack_vouch_for_a_node_that_is_compared_within_it(make_site, monkeypatch, peers, vouch):
+    site = make_site(5)
+    scheduler = site.fake_scheduler()
+    hosts = {
+        name: {
+            "ansible_connection": "local",
+            "rackvet_labels": {"rack": "a" if name < "dgx04" else "b"},
+            "rackvet_sysroot": str(site.folder / name),
+        }
+        for name in site.names
+    }
+    monkeypatch.setattr(selection, "read_inventory", lambda path: Inventory(hosts))
+    for name in site.names:
+        (site.folder / name).mkdir()
+        (site.folder / name / "value").write_text("odd" if name == "dgx01" else "usual")
+    site.runbook.write_text("checks: [{id: same, run: 'cat $SYSROOT/value', expect: {same_across_nodes: rack}}]")
+    assert rackvet("run", site.runbook, "-i", "hosts.ini").code == 1
+    assert rackvet("drain", "last", "--apply").code == 0
+    (site.folder / "dgx01" / "value").write_text("usual")
+    done = resume("-i", "hosts.ini", "-w", f"dgx0[{peers}]")
+    assert ("only beside other nodes" in done.out, bool(scheduler.drained)) == (not vouch, not vouch)
+    assert ("has passed since" in rackvet("drain", "last~1").out) == vouch
+
+
 def test_the_audit_alone_does_not_resume_a_node_that_failed_another_runbook(site, scheduler):
     nightly = site.folder / "nightly.yml"
     nightly.write_text("checks: [{id: extra, use: planted, with: {name: extra}}]")

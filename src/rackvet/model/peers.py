@@ -8,6 +8,9 @@ from rackvet.model.check import Peer
 from rackvet.model.parts import Component
 from rackvet.model.result import Action, Result, Status
 
+FEWEST_PEERS = 2  # that it takes to outvote a node
+FEW_PEERS = "few-peers"  # the code of a pass for which too few other nodes had the node's label
+
 
 @dataclass(frozen=True)
 class PeerValue:
@@ -41,6 +44,9 @@ def compare_with_peers(peers: Sequence[Peer[PeerValue]]) -> Iterator[Result]:
                 Status.WARN, summary, f"{cohort} {subject}", camps, None, usual.action, usual.advice, code="no-majority"
             )
             continue
+        if usual.within and len(commonest) <= FEWEST_PEERS and not others:
+            summary = f"too few {cohort} nodes were checked to outvote one"
+            yield from (Result(Status.PASS, summary, node=peer.node, code=FEW_PEERS) for peer in commonest)
         for peer in (peer for camp in others for peer in camp):
             odd = peer.fact
             summary = f"{subject} is {odd.value}; most {cohort} nodes have {usual.value}"

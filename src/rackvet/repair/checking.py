@@ -19,6 +19,7 @@ from rackvet.model.errors import ConfigError
 from rackvet.model.journal import Fault
 from rackvet.model.node import Node
 from rackvet.model.nodeset import expand, fold
+from rackvet.model.peers import FEW_PEERS, FEWEST_PEERS
 from rackvet.model.probe import IDENTITY, LOGIN, Blind
 from rackvet.model.recording import Recording
 from rackvet.model.result import Result, Status
@@ -28,8 +29,6 @@ from rackvet.repair.candidates import Candidate, summarise
 from rackvet.repair.rules import Proof, rules
 from rackvet.scheduler.reading import read_scheduler
 from rackvet.store.codec import to_json
-
-_FEWEST_PEERS = 2
 
 
 class Examiner:
@@ -113,7 +112,7 @@ class Examiner:
         def distance(node: str) -> tuple[bool, int, bool]:
             return node not in closest, len(labels - self.nodes[node].labels.items()), run.statuses[node].is_problem
 
-        return sorted(peers, key=distance)[: 2 * _FEWEST_PEERS]
+        return sorted(peers, key=distance)[: 2 * FEWEST_PEERS]
 
     def _alike(self, node: str) -> set[str]:
         return alike_nodes(self._recording.run, self.nodes.values(), Inventory(), node)
@@ -163,7 +162,7 @@ def obstacles(
     ]
     causes = [result for result in found if id(result) in leads]
     found = sorted(causes or found, key=lambda result: -result.status.rank)
-    summary = f"the fault shows only beside other nodes, and fewer than {_FEWEST_PEERS} like it were checked with it"
+    summary = f"the fault shows only beside other nodes, and fewer than {FEWEST_PEERS} like it were checked with it"
     alone = sorted({fault.check for fault in faults if not has_peers(run, node, fault, alike)})
     return found + [Result(Status.UNKNOWN, summary, node=node, check=check) for check in alone]
 
@@ -183,9 +182,11 @@ def alike_nodes(run: Run, checked: Iterable[Node], inventory: Inventory, node: s
 def has_peers(run: Run, node: str, fault: Fault, alike: Collection[str] = ()) -> bool:
     """Whether the run judged as many other nodes as it takes to see this fault."""
     judged = {r.node for r in run.results if r.check == fault.check and r.status not in (Status.SKIP, Status.UNKNOWN)}
-    if len(alike) >= _FEWEST_PEERS:  # with fewer, no audit could outvote it either
+    if len(alike) >= FEWEST_PEERS:  # with fewer, no audit could outvote it either
         judged &= set(alike)
-    return not fault.by_peers or len(judged - {node, None}) >= _FEWEST_PEERS
+    if any((r.node, r.check) == (node, fault.check) and str(r.code).endswith(f"/{FEW_PEERS}") for r in run.results):
+        judged = set()  # the others have another value of the label within which it compares
+    return not fault.by_peers or len(judged - {node, None}) >= FEWEST_PEERS
 
 
 def describe(results: Sequence[Result]) -> str:
