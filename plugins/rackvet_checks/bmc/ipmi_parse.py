@@ -163,8 +163,11 @@ def parse_events(evidence: Evidence) -> EventLog:
 
 
 def _drops_events(about: dict[str, str], events: list[Event]) -> bool:
-    """A log that wraps has no free space either, but it sets no flag and does not end on its own `Log full`."""
-    no_room = int(about.get("Free Space", EVENT_BYTES)) < EVENT_BYTES
+    """A log that wraps has no free space either, but it sets no flag and does not end on its own `Log full`.
+
+    A pasted list does not give the free space, so its last entry alone decides.
+    """
+    no_room = int(about.get("Free Space", 0)) < EVENT_BYTES
     return about.get("Overflow") == "true" or (no_room and any(event.text == "Log full" for event in events[-1:]))
 
 

@@ -79,7 +79,7 @@ def _why_no_answer(node: NodeView) -> Result | None:
     if evidence.exit_status == 12:
         return UNUSABLE.fail("no-nvml", "the NVML library is missing", "Install the driver's packages again.")
     unloaded = node.has(KERNEL_MODULE) and gpus_on_bus(node) and node.read(KERNEL_MODULE) is None
-    if unloaded or evidence.exit_status == 9 or "communicate with the NVIDIA driver" in said:
+    if unloaded or evidence.exit_status == 9 or re.search("communicate with the NVIDIA driver|Driver Not Loaded", said):
         advice = (
             "Try `modprobe nvidia`. If there is no module for this kernel, as after a kernel upgrade, build or install "
             "it (`dkms status`). If the kernel rejects it, check Secure Boot."

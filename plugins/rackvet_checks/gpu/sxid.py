@@ -13,8 +13,11 @@ def nvswitch_errors(node: NodeView, *, window: Duration = 86400) -> Outcomes:
 
     A fatal one fails until the node reboots, even when the log has dropped the line [fatal]. Others warn within
     `window` [non-fatal], except for ECC errors that the switch corrected. A garbled one is unknown [unreadable].
-    Blackwell systems log no SXids, so the check skips them.
+    A switch that the driver could not start fails in a saved log [init-failed]. On a node it warns within `window`,
+    since the driver may have been loaded again, and nvlink.links tells. Blackwell systems log no SXids, so the check
+    skips them.
     """
+    yield from _not_started(node, window)
     events = [event for event in this_boot(node, Kind.SXID) if event.code]
     fatal = folded(event for event in events if event.detail == "Fatal")
     yield from keep(node, fatal)
@@ -43,3 +46,17 @@ def nvswitch_errors(node: NodeView, *, window: Duration = 86400) -> Outcomes:
         require_readable(node, Kind.SXID)
         yield Measure(None, {"sxids": sum(event.count for event in events if event.detail)})
         yield ok("no SXid that matters in the kernel log")
+
+
+def _not_started(node: NodeView, window: float) -> Outcomes:
+    found = folded(event for event in this_boot(node, Kind.SWITCH_FAULT) if event.within(window, node))
+    for event in [event for event in found if event.device] or found:
+        yield (warn if node.now else fail)(
+            "the driver could not start an NVSwitch",
+            code="init-failed",
+            action=Action.WATCH if node.now else Action.REBOOT,
+            component=Component("nvswitch", f"NVSwitch {event.device}".strip(), address=event.device or None),
+            observed=event.message[:120],
+            advice=f"If Fabric Manager does not start, power-cycle the node. If that does not help, {VENDOR}.",
+            command=on_node("sudo dmesg -T | grep nvswitch | tail -n 40"),
+        )

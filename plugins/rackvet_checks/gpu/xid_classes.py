@@ -162,6 +162,8 @@ def gpu_errors(events: Iterable[Event], classes: Mapping[int, str]) -> list[Xid]
 
 def _accounts_for(placed: Xid, vague: Xid) -> bool:
     """A sick GPU complains at each call, in lines with no address. Xid 154 also tells when a reset is no longer due."""
+    if placed.event.detail == "failed with error":  # of a probe, and only the vague line says why
+        return vague.meaning == placed.meaning
     if placed.category == "start":  # which may be over
         return vague.category == "start"
     return placed.serious or (placed.code == RECOVERY_ACTION and vague.category == "reset")

@@ -89,6 +89,7 @@ messages:
       [requires use of the NVIDIA open kernel modules, installed in this system is not supported]
     the driver could not take over a GPU:
       - probe routine failed
+      - failed with error  # the kernel's own word on that probe
       - None of the NVIDIA devices were initialized
       - I/O region assigned to your NVIDIA device is invalid
   reboot:
@@ -97,7 +98,10 @@ messages:
     the driver cannot read the state of the NVLinks: [Failed to update Rx Detect Link mask]
   reset:
     the driver says that a GPU needs a reset: [GPU likely needs to be reset, "Check failed: Reset required"]
-  watch:  # as when its slot's link goes down. The slot's own message does not say what card it holds.
+  watch:
+    a GPU did not answer the display driver:
+      [Error while waiting for GPU progress, Idling display engine timed out, Failed to query display engine]
+    # As when its slot's link goes down. The slot's own message does not say what card it holds.
     a GPU was removed while it was in use: [with non-zero usage count]
 
 # Non-fatal SXids that only report an ECC error which the switch corrected.

@@ -1,14 +1,27 @@
 """Memory, CPU, PCIe and network adapter errors in the kernel log, and the kernel's own troubles."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from rackvet.api import Action, Component, Duration, Measure, NodeView, Outcomes, Result, check, fail, ok, on_node, warn
 from rackvet_checks.sources.kernel_log import KERNEL_LOG, Event, earlier_boots, folded, keep, this_boot
-from rackvet_checks.sources.kernel_patterns import ADAPTER_AILING, ADAPTER_CRASHED, ADAPTER_RECOVERED, CABLE_ERROR, Kind
+from rackvet_checks.sources.kernel_patterns import (
+    ADAPTER_AILING,
+    ADAPTER_CRASHED,
+    ADAPTER_RECOVERED,
+    CABLE_ERROR,
+    DRIVER_LOADED,
+    NO_GPU_FOUND,
+    Kind,
+)
 
 CORRECTED = ("CE", "Machine check events logged", "corrected", "Corrected", "Correctable")
-CONTAINED = ("recoverable", "Uncorrected (Non-Fatal)", "Uncorrectable (Non-Fatal)")
+CONTAINED = (
+    *("recoverable", "Uncorrected (Non-Fatal)", "Uncorrectable (Non-Fatal)"),
+    "containment event",  # a PCIe port cut its link, as it also does when a drive is pulled
+    *("Recovered", "Delayed"),  # a bad page of memory was taken out of use
+)
 
 # What the errors are called, the subject that they are about, and advice.
 HARDWARE = {
@@ -53,9 +66,21 @@ SOFTWARE = {
         "module is NVIDIA's, first run `sudo nvidia-bug-report.sh` for the vendor.",
     ),
     Kind.DISK: (
-        "a local drive or its file system gave errors",
+        "a drive or its file system gave errors",
         Action.INSPECT_HARDWARE,
-        "The message names the device. Look at it with `smartctl -a`, and at its array in /proc/mdstat.",
+        "The message names the device. Look at it with `smartctl -a`, and at its array in /proc/mdstat. If `nvme "
+        "list-subsys` shows that it is across the network, look at the storage server instead.",
+    ),
+    Kind.OVER_FABRICS: (
+        "an NVMe volume across the network gave errors",
+        Action.WATCH,
+        "It is no drive of this node. Look at its paths with `nvme list-subsys`, and at the storage server.",
+    ),
+    Kind.DRIVER_LOAD: (
+        "the NVIDIA driver found no GPU to take, and did not load",
+        Action.FIX_CONFIG,
+        "`lspci -k -d 10de:` shows the GPUs and the driver that holds each. Blacklist nouveau if it is that one. "
+        "vfio-pci is right only on a host that passes its GPUs to virtual machines.",
     ),
     Kind.MISMATCH: (
         "a program's NVIDIA libraries did not match the loaded driver",
@@ -63,7 +88,8 @@ SOFTWARE = {
         "If `nvidia-smi` fails too, the driver was upgraded: reboot. If not, a container brought its own libraries.",
     ),
 }
-COMMAND = on_node("sudo dmesg -T | grep -iE 'EDAC|error|AER|BUG|lockup|nvme|mismatch|of memory|blocked for' | tail -40")
+_WORDS = "EDAC|error|AER|DPC|BUG|lockup|stall|nvme|XFS|fail|NVRM|mismatch|of memory|blocked for"
+COMMAND = on_node(f"sudo dmesg -T | grep -iE '{_WORDS}' | tail -40")
 ADAPTER_ADVICE = (
     "Drain the node and power-cycle it if the adapter's ports are down. If it happens again, check the adapter's "
     "cooling and firmware version, and send the vendor the kernel log."
@@ -81,16 +107,18 @@ def kernel(
     [uncorrected]. So does a crash of an mlx5 adapter's firmware that the driver did not recover from [adapter-crashed].
     Both hold even when the log has dropped the line. The rest warn, and only within `window`: errors that the kernel
     contained [contained], an adapter's other errors [adapter-error] and those of its cable [cable-error], a node-wide
-    OOM kill [oom], a hung task [hung-task], an oops or a lockup [kernel-bug], errors of an NVMe drive or its file
-    system [disk-error], and more corrected errors on one device than `max_corrected_memory` or `max_corrected_pcie`
+    OOM kill [oom], a hung task [hung-task], an oops, a lockup or an RCU stall [kernel-bug], errors of an NVMe drive,
+    its array or its file system [disk-error], those of a volume that the log shows to be across the network
+    [over-fabrics], and more corrected errors on one device than `max_corrected_memory` or `max_corrected_pcie`
     [many-corrected]. A job that is killed at its own cgroup's limit is no fault of the node, nor is a read that a
-    drive refuses in the first five minutes of a boot, as a self-encrypting one does until it is unlocked. NVIDIA
-    libraries that the driver refused warn only in a saved log [driver-mismatch], since on a node gpu.driver tells whose
-    they are.
+    drive refuses in the first five minutes of a boot, as a self-encrypting one does until it is unlocked.
+
+    Two things warn only in a saved log, since on a node gpu.driver tells: NVIDIA libraries that the driver refused
+    [driver-mismatch], and a driver that could take no GPU and did not load later [driver-not-loaded].
     """
     events = earlier_boots(node, *HARDWARE) + this_boot(node, *HARDWARE, *SOFTWARE, Kind.MLX5)
     yield from keep(node, filter(_outlasts_the_log, events))
-    recent = folded(event for event in events if event.within(window, node) and not _may_be_a_locked_drive(event))
+    recent = folded(event for event in events if event.within(window, node))
 
     def by_device(kind: Kind) -> Iterator[tuple[list[Event], list[Event]]]:
         for device in sorted({event.device for event in events if event.kind is kind}):
@@ -108,22 +136,35 @@ def kernel(
             yield machine_check
     yield from hardware(Kind.AER, max_corrected_pcie)
     yield from filter(None, (_judge_adapter(ever, lately) for ever, lately in by_device(Kind.MLX5)))
-    for event in recent:
-        if event.kind in SOFTWARE and event.detail != "cgroup" and not (event.kind is Kind.MISMATCH and node.now):
-            (summary, action, advice), name = SOFTWARE[event.kind], event.kind.value
-            yield warn(
-                summary, code=name, action=action, subject=name, observed=event.count, advice=advice, command=COMMAND
-            )
+    for kind, count in _troubles(node, events, window).items():
+        (summary, action, advice), name = SOFTWARE[kind], kind.value
+        yield warn(summary, code=name, action=action, subject=name, observed=count, advice=advice, command=COMMAND)
     yield Measure(None, {"corrected_memory_errors": sum(e.count for e in node.read(KERNEL_LOG) if e.detail == "CE")})
     yield ok("no hardware errors, OOM kills or hung tasks in the kernel log")
+
+
+def _troubles(node: NodeView, events: list[Event], window: float) -> Counter[Kind]:
+    """How often the log tells of each kind in SOFTWARE."""
+    remote = {event.code for event in events if event.kind is Kind.OVER_FABRICS}
+    harmless = {Kind.OVER_FABRICS, Kind.DRIVER_LOAD, *([Kind.MISMATCH] if node.now else [])}
+    counts: Counter[Kind] = Counter()
+    for event in (event for event in events if event.kind in SOFTWARE and event.within(window, node)):
+        controller = re.search(r"nvme(?:\d+c)?(\d+)", event.message)
+        if event.kind is Kind.DISK and controller and controller[1] in remote:
+            counts[Kind.OVER_FABRICS] += event.count
+        elif not (event.kind in harmless or event.detail == "cgroup" or _may_be_a_locked_drive(event)):
+            counts[event.kind] += event.count
+    tries = [event for event in events if event.kind is Kind.DRIVER_LOAD]
+    fine = (DRIVER_LOADED,) if node.profile["gpus"] else (DRIVER_LOADED, NO_GPU_FOUND)
+    if tries and not node.now and tries[-1].detail not in fine:
+        counts[Kind.DRIVER_LOAD] = tries[-1].count
+    return counts
 
 
 def _may_be_a_locked_drive(event: Event) -> bool:
     """A self-encrypting drive refuses every read until a service has unlocked it. host.nvme finds one that is bad."""
     at_boot = (event.last.since_boot or UNLOCKED_BY) < UNLOCKED_BY
-    return (
-        event.kind is Kind.DISK and at_boot and event.message.startswith("critical medium") and "READ" in event.message
-    )
+    return event.kind is Kind.DISK and at_boot and "critical medium" in event.message and "READ" in event.message
 
 
 def _says(event: Event, *patterns: str) -> bool:

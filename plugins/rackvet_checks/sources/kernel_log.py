@@ -89,7 +89,7 @@ def this_boot(node: NodeView, *kinds: Kind) -> list[Event]:
     ]
     saved.sort(key=lambda event: event.last.since_boot or 0)  # the memories of several runs may have been joined
     still_logged = {event.key for event in logged}
-    return [event for event in saved if event.key not in still_logged] + logged
+    return [event for event in saved if event.kind in kinds and event.key not in still_logged] + logged
 
 
 def earlier_boots(node: NodeView, *kinds: Kind) -> list[Event]:
@@ -225,6 +225,7 @@ _SAVED = Form(
     r"(?:\w+ *:\w+ *: |<\d+>)?(?:\[ *\d+\.\d{6}\] |\[\w{3} \w{3} +\d+ [\d:]{8} \d{4}\] |[-\d]{10}T[\d:]{8},\d{6}[-+])"
     r"|\d+,\d+,\d+,[-c+][,;]|.*(?:\d (?:[\w.-]{1,64} )?kernel: |NVRM: |Xid \(PCI|EDAC MC\d|\[Hardware Error\]"
     r"|mlx5_core \w{4}:|PCIe Bus Error|: AER: |[Oo]ut of memory: Kill|INFO: task \S+ blocked for"
+    r"|: DPC: |Memory failure: 0x|nvidia-modeset: ERROR|(?:nvidia|mlx5_core): probe of |: probe with driver "
     rf"|nvidia-nvswitch\d*: |{patterns.KERNEL_BUG}|{patterns.DISK_ERROR})",
     typed=r"dmesg\b|journalctl(?!.* (?:-u|--unit|-o verbose|--list-boots|--disk-usage)).* (?:-k|--dmesg|--boot|-k?b)\b"
     r"|Scanning kernel log files",

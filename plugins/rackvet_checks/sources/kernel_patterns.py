@@ -15,6 +15,7 @@ class Kind(str, Enum):
     GPU_UUID = "gpu-uuid"
     GPU_SERIAL = "gpu-serial"
     SXID = "sxid"
+    SWITCH_FAULT = "switch-fault"  # an NVSwitch that did not start
     EDAC = "edac"
     MCE = "mce"
     AER = "aer"
@@ -23,7 +24,9 @@ class Kind(str, Enum):
     HUNG_TASK = "hung-task"
     KERNEL_BUG = "kernel-bug"
     DISK = "disk-error"
+    OVER_FABRICS = "over-fabrics"  # no error: it shows that an NVMe controller is across the network
     MISMATCH = "driver-mismatch"
+    DRIVER_LOAD = "driver-not-loaded"  # each try, whose detail says how it went
 
 
 _CLOCK = "[0-9]+:[0-9]+:[0-9]+"
@@ -60,21 +63,28 @@ KERNEL_BUG = (
     "BUG: (kernel NULL pointer|unable to handle)|Unable to handle kernel |kernel BUG at |Kernel panic - not syncing"
     "|Oops: general protection|general protection fault[,:] |NMI watchdog: (BUG: soft|Watchdog detected hard)"
     "|watchdog: (BUG: soft|Watchdog detected hard)"
+    "|rcu: INFO: rcu_[a-z]+ (self-)?detected stalls? on CPU|INFO: rcu_[a-z]+ (self-)?detected stalls? on CPU"
 )
 # Not the errors of other block devices, which a BMC's virtual drives and a job's images give on healthy nodes.
+_NVME = "nvme[0-9]+(c[0-9]+)?"
 DISK_ERROR = (
     "nvme nvme[0-9]+: (controller is down|Device not ready; aborting|Removing after probe failure)"
-    "|blk_update_request: I/O error, dev nvme"
-    "|I/O error, dev nvme|critical medium error, dev nvme|EXT4-fs error [(]device (nvme|md|dm)"
+    f"|blk_update_request: (I/O|critical medium) error, dev {_NVME}|I/O error, dev {_NVME}"
+    f"|critical medium error, dev {_NVME}|EXT4-fs error [(]device ({_NVME}|md|dm)|md/raid[0-9]*:[^ ]+ Disk failure on"
+    f"|XFS [(]({_NVME}|md|dm)[^)]*[)]: ((metadata|[Ll]og|Metadata) I/O [Ee]rror|Metadata (corruption|CRC error)"
+    "|Corruption (of|detected)|Internal error|Filesystem has been shut down)"
 )
+_OVER_FABRICS = "new ctrl: NQN|Reconnecting in|starting error recovery|NVME-FC"
+DRIVER_LOADED, NO_GPU_FOUND = "loading NVIDIA", "No NVIDIA GPU found"
 
 # Every message opens with one of these, but for PCIe errors, which have their device in front. Each starts with a plain
 # letter, not a group, which makes Python's search several times faster.
 FIRST_WORDS = (
     r"NVRM: |Xid \(|SXid \(|nvidia-nvswitch|EDAC MC|mce: |[{][0-9]+[}]\[Hardware|mlx5_core |Out of memory"
-    f"|nvidia [0-9a-f]+:|Memory cgroup out|INFO: task |{KERNEL_BUG}|{DISK_ERROR}"
+    f"|nvidia [0-9a-f]+:|Memory cgroup out|INFO: task |{KERNEL_BUG}|{DISK_ERROR}|nvme nvme"
+    "|nvidia: probe|mlx5_core: probe|nvidia-modeset: ERROR|Memory failure: |MCE: Killing"
 )
-PCIE_WORDS = ": AER: |: PCIe Bus Error"
+PCIE_WORDS = ": AER: |: PCIe Bus Error|: DPC: "
 OPENING = f"{FIRST_WORDS}|{PCIE_WORDS}"
 
 # Text behind one of these is a file's or a process's name, which a job can choose. A path counts only within another
@@ -102,6 +112,8 @@ _GPU_FAULTS = (  # xids.yml has their classes
     "|requires use of the NVIDIA open kernel modules|installed in this system is not supported"
     "|with non-zero usage count"
 )
+# Not its errors about monitors, which say nothing of the GPU.
+_DISPLAY_FAULTS = "Error while waiting for GPU progress|Idling display engine timed out|Failed to query display engine"
 
 ADAPTER_CRASHED = (
     "Fatal error [0-9]+ detected|health compromised|PCI slot is unavailable|health recovery failed"
@@ -112,7 +124,8 @@ ADAPTER_RECOVERED = "health recovery succeeded|health revovery succeded"  # so s
 ADAPTER_AILING = (
     "Health issue observed|synd 0x[0-9a-f]+: [a-zA-Z][a-zA-Z ]*[a-z]|High temperature on sensors"
     "|Will cause a leak of a command resource|mlx5_init_one failed|mlx5_load_one failed"
-    "|pre-initializing state, aborting"
+    "|pre-initializing state, aborting|probe with driver mlx5_core failed|TX timeout detected|mlx5_pci_err_detected"
+    "|probe of [0-9a-f:.]+ failed"
 )
 CABLE_ERROR = "Cable error, [A-Za-z ]*[a-z]"
 
@@ -131,7 +144,15 @@ MESSAGES = (
         f".*(?P<detail>{_GPU_FAULTS})",
     ),
     (Kind.GPU_FAULT, f"nvidia (?P<device>{_ADDRESS}): .*(?P<detail>(device|config space) inaccessible|giving up)"),
+    (Kind.GPU_FAULT, f"nvidia (?P<device>{_ADDRESS}): probe with driver nvidia (?P<detail>failed with error)"),
+    (Kind.GPU_FAULT, f"nvidia: probe of (?P<device>{_ADDRESS}) (?P<detail>failed with error)"),  # in older kernels
     (Kind.GPU_FAULT, f"NVRM: .*(?P<detail>{_GPU_FAULTS})"),
+    (Kind.GPU_FAULT, f"nvidia-modeset: ERROR: GPU:[0-9]+: (?P<detail>{_DISPLAY_FAULTS})"),
+    (
+        Kind.DRIVER_LOAD,
+        f"NVRM: (?P<detail>{DRIVER_LOADED}|{NO_GPU_FOUND}|No NVIDIA (devices|graphics adapter) probed"
+        "|The NVIDIA probe routine was not called)",
+    ),
     (Kind.GPU_UUID, f"NVRM: GPU at PCI:(?P<device>{_SLOT}): (?P<detail>GPU-[-0-9a-f]+)"),
     (Kind.GPU_SERIAL, f"NVRM: GPU (?P<device>{_ADDRESS}): GPU serial number is (?P<detail>[0-9]+)"),
     (
@@ -140,11 +161,18 @@ MESSAGES = (
         "( (?P<detail>Fatal|Non-fatal))?",
     ),
     (Kind.SXID, "nvidia-nvswitch[0-9]*: SXid"),
+    (Kind.SWITCH_FAULT, "nvidia-nvswitch[0-9]+: Failed to (register device|initialize (device|interrupt))"),
+    (Kind.SWITCH_FAULT, f"nvidia-nvswitch: probe of (?P<device>{_ADDRESS}) failed"),
+    (Kind.SWITCH_FAULT, f"nvidia-nvswitch (?P<device>{_ADDRESS}): probe with driver nvidia-nvswitch failed"),
     (Kind.EDAC, "EDAC MC[0-9]+: (?P<times>[0-9]+) (?P<detail>[CU]E) (([^(]* )?on (?P<device>[^(]+))?"),
     (Kind.MCE, r"mce: \[Hardware Error\]: (?P<detail>Machine check events logged)"),
     (Kind.MCE, r"mce: \[Hardware Error\]: CPU [0-9]+: (?P<detail>Machine Check Exception)"),
     (Kind.MCE, "mce: (?P<detail>Uncorrected hardware memory error)"),
     (Kind.MCE, r"[{][0-9]+[}]\[Hardware Error\]: event severity: (?P<detail>corrected|recoverable|fatal)"),
+    (Kind.MCE, "Memory failure: 0x[0-9a-f]+: recovery action for [^:]*: (?P<detail>Recovered|Delayed|Failed|Ignored)"),
+    (Kind.MCE, "(Memory failure: 0x[0-9a-f]+|MCE): (Sending SIGBUS|Killing).* (?P<detail>hardware memory corruption)"),
+    (Kind.AER, f"{_DRIVER} (?P<device>{_ADDRESS}): DPC: (containment event, [^ ]+ )?(?P<detail>ERR_FATAL)"),
+    (Kind.AER, f"{_DRIVER} (?P<device>{_ADDRESS}): DPC: (?P<detail>containment event)"),
     (Kind.AER, f"{_DRIVER} (?P<device>{_ADDRESS}): (AER: )?PCIe Bus Error: severity={_AER_SEVERITY}"),
     (
         Kind.AER,
@@ -156,15 +184,17 @@ MESSAGES = (
         f"mlx5_core (?P<device>{_ADDRESS}).* (?P<detail>{ADAPTER_CRASHED}|{ADAPTER_RECOVERED}|{ADAPTER_AILING}"
         f"|{CABLE_ERROR}|Cable unplugged|Link down)",
     ),
+    (Kind.MLX5, f"mlx5_core: (?P<detail>probe of (?P<device>{_ADDRESS}) failed)"),
     (Kind.OOM, "Out of memory[^:]*: Kill"),
     (Kind.OOM, "Memory (?P<detail>cgroup) out of memory[^:]*: Kill"),
     (Kind.HUNG_TASK, "INFO: task .* blocked for more than"),
     (Kind.KERNEL_BUG, KERNEL_BUG),
     (Kind.DISK, DISK_ERROR),
+    (Kind.OVER_FABRICS, f"nvme nvme(?P<code>[0-9]+): ({_OVER_FABRICS})"),
     (Kind.MISMATCH, "NVRM: API mismatch|nvidia-nvswitch: Version mismatch"),
 )
 ANY_MESSAGE = re.sub(r"\?P<\w+>", "", "|".join(pattern for _, pattern in MESSAGES))
 ANY_XID = re.sub(r"\?P<\w+>", "", "|".join(pattern for kind, pattern in MESSAGES if kind is Kind.XID))
 
 # The parts of those that differ from one repeat to the next.
-VARYING = "pid[= ][0-9]+|^[{][0-9]+[}]|task .* blocked|, .* caused by"
+VARYING = "pid[= ][0-9]+|^[{][0-9]+[}]|task .* blocked|, .* caused by|failure: 0x[0-9a-f]+|(SIGBUS|Killing).* due to"

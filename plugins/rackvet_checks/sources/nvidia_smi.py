@@ -397,6 +397,12 @@ def smi_probe(
 
 
 def require_success(evidence: Evidence) -> None:
+    if refusal := re.search(r"^\s*Failed to initialize NVML: (.{1,80})", smi_messages(evidence), re.MULTILINE):
+        advice = (
+            "In a container, it has usually lost its GPUs' devices, as after `systemctl daemon-reload`: start it "
+            "again. Run nvidia-smi as root on the host, and if that fails too, look at `dmesg` for NVRM lines."
+        )
+        raise Blind(f"nvidia-smi could not reach the driver: {refusal[1].strip()}", advice)
     if evidence.exit_status:
         said = (evidence.stdout + evidence.stderr).strip().partition("\n")[0][:120]
         raise Blind(f"nvidia-smi exited with {evidence.exit_status}: {said}", "Run nvidia-smi on the node.")

@@ -17,7 +17,7 @@ LINK_TRAINING = 300  # seconds after a boot in which links come and go
 _SYMPTOMS = {
     Kind.HUNG_TASK: "a task was blocked for minutes",
     Kind.KERNEL_BUG: "the kernel had an oops or a lockup",
-    Kind.DISK: "a local drive gave errors",
+    Kind.DISK: "a drive or its file system gave errors",
 }
 
 

@@ -170,3 +170,8 @@ def test_a_warning_line_neither_sets_the_clock_nor_hides_a_lost_record(warning, 
 def test_sudoers_that_allow_only_the_log_still_read_it():
     evidence = Evidence("", f"begin\n{logged('Thermal Trip')}\nend\n", "rackvet: sudo refused: ipmitool sel info\n")
     assert only(judge(events, view({"ipmi-sel": evidence}))).short_code == "critical"
+
+
+@pytest.mark.parametrize(("last", "code"), [("Log full", "log-full"), ("Log area reset/cleared", None)])
+def test_a_pasted_list_is_full_if_it_ends_on_that(last, code):
+    assert only(judge(events, view({"ipmi-sel": f"{logged('Log full')}\n{logged(last)}\n"}))).short_code == code

@@ -74,3 +74,17 @@ def test_a_hang_fails_even_if_another_probe_met_it_first(sim_node):
     earlier = Probe("earlier", "nvidia-smi -L", str, lane="gpu-driver")
     hung = collect(replace(gpu_driver, probes=(earlier, *gpu_driver.probes)), sim_node("smi-hang"), timeout=1)
     assert only(judge(gpu_driver, hung)).summary == "nvidia-smi hangs"
+
+
+@pytest.mark.parametrize("exit_status", [0, 255])  # a paste has none
+@pytest.mark.parametrize(
+    ("reason", "status", "summary"),
+    [
+        ("Unknown Error", "unknown", "nvidia-smi could not reach the driver: Unknown Error"),
+        ("Driver Not Loaded", "fail", "the NVIDIA driver is not loaded"),
+    ],
+)
+def test_nvml_says_why_it_could_not_start(reason, status, summary, exit_status):
+    said = Evidence("", f"Failed to initialize NVML: {reason}\n", "", exit_status)
+    result = only(judge(gpu_driver, view({"nvidia-smi": said})))
+    assert (result.status, result.summary) == (status, summary)
