@@ -9,6 +9,7 @@ from rackvet.api import SchedulerJob
 from rackvet_checks.joblog.clues import Attempt, Clue, Writer
 
 K = TypeVar("K")
+_MOST_RANKS_A_NODE = 16
 _INTERFACE = re.compile(r"-(?:ib|hsn|eth|bond|opa)\d?$")  # dgx01-ib0 is an address of dgx01
 
 
@@ -35,11 +36,28 @@ class Places:
             (task, self.name(host)) for task, host in (*reported, *((one.task, one.host) for one in seen))
         )
         self._ranks = unambiguous((one.rank, self._stated(one)) for one in seen)
+        self._placed = {one.rank for one in seen if self._stated(one)}  # also those that lines put on two hosts
         self._gpus = {one.rank: one.gpu for one in seen if one.rank is not None and one.gpu is not None}
         self._task_count = max([attempt.tasks, *(one.task + 1 for one in seen if one.task is not None)])
         self._has_host_files = len({hosts[0] for hosts in attempt.file_hosts.values() if len(hosts) == 1}) > 1
         self.hosts = set(filter(None, (*(self.name(one.host) for one in seen), *(job.nodes if job else ()))))
         self.ranks = max([attempt.ranks, *(one.rank + 1 for one in seen if one.rank is not None)])
+        self._layouts = self._fitting_layouts()
+        if len(self._layouts) == 1 and not attempt.ranks:  # the last rank may never have spoken
+            self.ranks += -self.ranks % next(iter(self._layouts))
+
+    def _fitting_layouts(self) -> dict[int, dict[int, str]]:
+        """Each number of ranks a node that fits the known ranks, with the host of each such block that has one."""
+        hosts = set(self._ranks.values())
+        reported = [clue.writer for clue in self._attempt.clues if clue.cause == "exit"]
+        local = {one.rank: one.gpu for one in reported if one.rank is not None and one.gpu is not None}
+        layouts = {}
+        for size in range(1, _MOST_RANKS_A_NODE + 1) if len(hosts) > 1 else ():
+            blocks = {(rank // size, host) for rank, host in self._ranks.items()}
+            if len(blocks) == len(dict(blocks)) == len(hosts) and all(r % size == at for r, at in local.items()):
+                layouts[size] = dict(blocks)
+        covering = {size: blocks for size, blocks in layouts.items() if size * len(hosts) >= self.ranks}
+        return covering if covering and (len(hosts) > 2 or len(hosts) == self._task_count) else layouts
 
     def name(self, host: str | None) -> str | None:
         if not host:
@@ -53,7 +71,7 @@ class Places:
     def of_rank(self, rank: int) -> str | None:
         gpus = sum(map(len, self._job.gpus.values())) if self._job else 0
         count = self._attempt.ranks or (gpus if self.ranks <= gpus else 0)
-        return self._ranks.get(rank) or self._spread(rank, count, "rank")
+        return self._ranks.get(rank) or self._spread(rank, count, "rank") or self._beside_its_neighbours(rank)
 
     def of_task(self, task: int) -> str | None:
         is_whole = self._job and self._task_count in (len(self._job.nodes), sum(map(len, self._job.gpus.values())))
@@ -82,6 +100,13 @@ class Places:
         """One of several files that each have one host. A lone file may be all nodes', with one node's debug lines."""
         by_file = self._attempt.file_hosts
         return self.name(by_file[file][0]) if self._has_host_files and len(by_file.get(file, ())) == 1 else None
+
+    def _beside_its_neighbours(self, rank: int) -> str | None:
+        hosts = {blocks.get(rank // size) for size, blocks in self._layouts.items()}
+        if rank in self._placed or len(hosts) != 1 or not (host := hosts.pop()):
+            return None
+        self.derived.setdefault(host, f"derived from rank {rank}, whose neighbours ran there")
+        return host
 
     def _spread(self, index: int, count: int, what: str) -> str | None:
         """Launchers give each node of a job an equal block."""

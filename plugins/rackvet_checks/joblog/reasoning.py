@@ -73,6 +73,9 @@ def read_attempt(attempt: Attempt, job: SchedulerJob | None, aliases: Mapping[st
         clues = [*(clue for clue in attempt.clues if clue.outlived and clue.cause == "node"), *clues]
     for rule in (_hard_fault, _first_error, _missing, _network, _lagging, _only_fallout):
         if reading := rule(clues, places):
+            if reading.code == "silent-rank":  # its last error counts even if others' steps were printed after it
+                its_own = [clue for clue in attempt.clues if clue.outlived and clue.writer.rank in reading.ranks]
+                reading = _first_error(its_own, places) or reading
             return replace(reading, derived=places.derived)
     if end:
         return Reading("scheduler", end.name, end.says, [end], advice=end.advice)
@@ -230,7 +233,7 @@ def _missing(clues: Sequence[Clue], places: Places) -> Reading | None:
 
 
 def _network(clues: Sequence[Clue], places: Places) -> Reading | None:
-    unanswered = _of(clues, "fabric")
+    unanswered = _before_the_peer_ended(_of(clues, "fabric"), clues, places)
     pairs: dict[tuple[str | None, str | None], Clue] = {}
     for clue in unanswered or _of(clues, "closed"):
         writer, peer = places.of(clue), places.name(clue.peer)
@@ -261,6 +264,14 @@ def _network(clues: Sequence[Clue], places: Places) -> Reading | None:
     return _unless_killed(Reading("node", proof[0].name, summary, proof, accused, advice), clues, places)
 
 
+def _before_the_peer_ended(unanswered: list[Clue], clues: Sequence[Clue], places: Places) -> list[Clue]:
+    """A victim that has ended gives no answer either, which says nothing of the network."""
+    ended = {places.of(clue): clue for clue in reversed(_of(clues, "exit"))}
+    complained = {places.of(clue): clue for clue in reversed(unanswered)}
+    gone = {host: end for host, end in ended.items() if host and host in complained and complained[host].precedes(end)}
+    return [clue for clue in unanswered if not ((end := gone.get(places.name(clue.peer) or "")) and end.precedes(clue))]
+
+
 def _common_hosts(pairs: Sequence[tuple[str | None, str | None]]) -> list[str]:
     """Those in every pair, the peer first."""
     common = [host for host in reversed(pairs[0]) if host and all(host in pair for pair in pairs)]
@@ -286,7 +297,8 @@ def _unless_killed(reading: Reading, clues: Sequence[Clue], places: Places) -> R
     """If the launcher there saw the process die, the node lived, and why the process died is open."""
     hosts = {one.host for one in reading.accused}
     for clue in _of(clues, "exit"):
-        if clue.status.startswith((*_KILLED, *_CRASHED)) and places.of(clue) in hosts and not _of(clues, "fabric"):
+        has_died = clue.status.startswith((*_KILLED, *_CRASHED)) and places.of(clue) in hosts
+        if has_died and all(map(clue.precedes, _of(clues, "fabric"))):
             summary = f"{_how_it_ended(clue)} on {places.of(clue)}, and the others lost it"
             return replace(reading, cause="undecided", summary=summary, proof=[clue, *reading.proof])
     return reading

@@ -45,6 +45,7 @@ PLACE = re.compile(
     r"|NCCL INFO .{0,60}\brank (?P<member>\d+) nranks (?P<size>\d+) cudaDev \d+ "
     r"(?:nvmlDev (?P<gpu>\d+) )?.{0,200}Init COMPLETE"
     r"|(?i:\bworld[_ ]size)\b[ .:=]{1,60}(?P<size2>\d+)"
+    r"|Setting OMP_NUM_THREADS environment variable for each process|^\s*NCCL version \d"  # these only mark a start
 )
 # Lines that only say more of the next clue: the rest of torchrun's and DLRover's reports, and a frame of a traceback.
 CONTEXT = re.compile(

@@ -29,6 +29,15 @@ NVLINK = "RuntimeError: CUDA error: uncorrectable NVLink error detected during t
 BAR = "  1%|          | {}/900 [00:06<12:40,  1.17it/s]"
 JAX = "jaxlib.xla_extension.XlaRuntimeError"
 
+
+def labelled(ranks):
+    return [f"{rank // 8}: {timeouts([rank])[0]}" for rank in ranks]
+
+
+def reports(*nodes):
+    return [line for node in nodes for line in root_cause(node, 8 * node - 7, -6)]
+
+
 KINDS = {
     "a healthy job": (RUNS, "none"),
     "an error that it outlived": ([*start(), f"[rank3]: {KEY_ERROR}", *steps()], "none"),
@@ -107,6 +116,26 @@ KINDS = {
     "a silent rank": ([*RUNS, *timeouts(BUT_19)], "node dgx03"),
     "a silent node": ([*RUNS, *timeouts([0, 9, 25])], "node dgx03"),
     "a silent rank with no host": (timeouts(BUT_19), "undecided"),
+    "a silent rank among labelled ones": ([*labelled(BUT_19), *map(exited, range(1, 5))], "node dgx03"),
+    "a silent last rank": ([*labelled(range(31)), *map(exited, range(1, 5))], "node dgx04"),
+    "a silent rank and torchrun's reports": ([*timeouts(BUT_19), *reports(1, 2, 3, 4)], "node dgx03"),
+    "a silent rank whose node made no report": ([*timeouts(BUT_19), *reports(1, 2, 4)], "undecided"),
+    "a rank's error, a late step, and its silence": (
+        [*RUNS, f"[rank19]: {KEY_ERROR}", *steps(1), *timeouts(BUT_19)],
+        "application",
+    ),
+    "no answer from a victim that has ended": (
+        [*RUNS, unanswered(2, 3), unanswered(4, 3), exited(2), unanswered(1, 2)],
+        "node dgx03",
+    ),
+    "no answer from a killed peer": (
+        [*RUNS, exited(3, "Killed"), unanswered(1, 3), unanswered(2, 3)],
+        "undecided dgx03",
+    ),
+    "a requeue that failed before its first step": (
+        [*RUNS, cancelled(" DUE TO JOB REQUEUE"), *VICTIMS, "NCCL version 2.25.1+cuda12.8", KEY_ERROR],
+        "application",
+    ),
     "a rank that is behind": ([*RUNS, *timeouts(BUT_19), *timeouts([19], 9040)], "node dgx03"),
     "a rank that did not join": (
         [*RUNS, "  [19] finished collective #9040, but didn't join collective #9041"],
