@@ -48,7 +48,10 @@ _SURVEY = r"""
 table=$SYSROOT/proc/1/mounts
 [ -r "$table" ] || table=$SYSROOT/proc/mounts
 mounts() { awk -v OFS='\t' '{ gsub(/\\040/, " ", $2) } '"$1"' { print "mount", $2, $1, $3, $4 }' "$table"; }
-answer() { printf 'answer\t%s\t%s\n' "$1" "$(stat -f -c 'blocks %b %f %a inodes %c %d' "$SYSROOT$1" 2>&1)"; }
+answer() {
+  said=$(stat -f -c 'blocks %b %f %a inodes %c %d' "$SYSROOT$1" 2>&1)
+  printf 'answer\t%s\t%s\n' "$1" "${said##*[[:cntrl:]]}" # the last line, since the loader may warn first
+}
 tab=$(printf '\t')
 found=$(mounts "$wanted") || exit
 printf '%s\n' "$found" | {

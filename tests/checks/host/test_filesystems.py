@@ -101,3 +101,12 @@ def test_the_real_stat_is_understood(sim_node):
     (sim.bin / "stat").unlink()
     results = judge(disk, collect(disk, sim), warn_percent=1e-9, fail_percent=100)
     assert only(results).observed.endswith("% used")
+
+
+def test_the_loaders_warning_is_no_error_of_a_file_system(sim_node):
+    sim = sim_node()
+    (sim.bin / "stat").rename(sim.bin / "plain-stat")
+    sim.tool("stat", 'echo "ERROR: ld.so: object cannot be preloaded: ignored." >&2; exec plain-stat "$@"')
+    sim.write()
+    for check in (disk, shared_mounts):
+        assert only(judge(check, collect(check, sim))).status == "pass"
