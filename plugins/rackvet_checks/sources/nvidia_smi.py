@@ -397,12 +397,12 @@ def smi_probe(
 
 
 def require_success(evidence: Evidence) -> None:
-    if refusal := re.search(r"^\s*Failed to initialize NVML: (.{1,80})", smi_messages(evidence), re.MULTILINE):
+    if "Failed to initialize NVML: Unknown Error" in evidence.stdout[:500] + evidence.stderr:
         advice = (
-            "In a container, it has usually lost its GPUs' devices, as after `systemctl daemon-reload`: start it "
-            "again. Run nvidia-smi as root on the host, and if that fails too, look at `dmesg` for NVRM lines."
+            "A container says so when it has lost its GPUs, as after `systemctl daemon-reload`: start it again. To "
+            "judge the node, take the output of `sudo nvidia-smi -q` and `dmesg` on the host."
         )
-        raise Blind(f"nvidia-smi could not reach the driver: {refusal[1].strip()}", advice)
+        raise Blind("nvidia-smi could not reach the driver: Unknown Error", advice)
     if evidence.exit_status:
         said = (evidence.stdout + evidence.stderr).strip().partition("\n")[0][:120]
         raise Blind(f"nvidia-smi exited with {evidence.exit_status}: {said}", "Run nvidia-smi on the node.")
