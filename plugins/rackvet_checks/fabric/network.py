@@ -51,6 +51,11 @@ def in_order(name: str) -> tuple[str, ...]:
     return tuple(part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name))
 
 
+def family(host: str) -> str:
+    """The same for hosts whose names differ only in their numbers."""
+    return re.sub(r"\d+", "", host.partition(".")[0])
+
+
 def end_of(port: Port) -> End:
     return End(int((port.guid or "0").replace(":", ""), 16), port.number)
 

@@ -3,8 +3,9 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -29,10 +30,12 @@ from rackvet.api import (
 )
 from rackvet_checks.common.blind import as_unknown
 from rackvet_checks.common.racks import Tray, tray_of
-from rackvet_checks.fabric.network import Member
+from rackvet_checks.fabric.network import Member, family
 from rackvet_checks.fabric.rails import infer
 from rackvet_checks.fabric.survey import PROBES, ask, from_controller, site_file, take_part, take_survey
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI
+
+_INCLUDE = re.compile(r"^[ \t]*include[ \t]+([^\s#]+)", re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,9 @@ def parse_topology(evidence: Evidence) -> list[Topology]:
     if evidence.exit_status:
         raise Blind(f"Slurm's topology cannot be read: {evidence.stderr.strip()[:160]}", code="bad-topology")
     text = evidence.stdout
+    if included := _INCLUDE.search(text):
+        advice = "Join the files into one, without their Include lines, and give that."
+        raise Blind(f"Slurm's topology includes {included[1][:160]}, which was not read", advice, code="bad-topology")
     is_yaml = bool(re.search(r"^\s*-\s+\{?\s*topology\s*:", text, re.MULTILINE))
     try:
         found = list(_from_yaml(text) if is_yaml else _from_conf(text))
@@ -89,13 +95,39 @@ ON_NODE = Probe(
     """\
 for folder in "${SLURM_CONF%/*}" /run/slurm/conf /etc/slurm /etc/slurm-llnl /usr/local/etc; do
   for file in "$SYSROOT$folder/topology.yaml" "$SYSROOT$folder/topology.conf"; do
-    [ -z "$folder" ] || [ ! -e "$file" ] || exec cat "$file"
+    [ -z "$folder" ] || [ ! -e "$file" ] || {
+      awk 'tolower($1) != "include"' "$file" || exit
+      for part in $(awk 'tolower($1) == "include" { sub(/[#\\r].*/, ""); print $2 }' "$file"); do
+        case $part in /*) ;; *) part=$folder/$part ;; esac
+        awk 1 "$SYSROOT$part" || exit
+      done
+      exit 0
+    }
   done
 done
 """,
     parse_topology,
     variant="node",
 )
+
+
+def _with_includes(path: str) -> Probe[Any]:
+    """The file on the controller, with each file that it includes in the place of its line."""
+
+    probe = from_controller(FILE, path)
+
+    def read(file: Path, request: Any) -> Evidence:
+        fetch = from_controller(FILE, str(file)).fetch
+        assert fetch
+        return replace(fetch(request), command=probe.command)
+
+    def fetch(request: Any) -> Evidence:
+        whole = read(Path(path), request)
+        parts = {name: read(Path(path).parent / name, request) for name in _INCLUDE.findall(whole.stdout)}
+        unread = next((part for part in parts.values() if part.not_run or part.truncated), None)
+        return unread or replace(whole, stdout=_INCLUDE.sub(lambda line: parts[line[1]].stdout + "\n", whole.stdout))
+
+    return replace(probe, fetch=fetch)
 
 
 def _parse_checksum(evidence: Evidence) -> str | None:
@@ -118,7 +150,7 @@ def judge_topology(peers: Sequence[Peer[Member]], file: str | None) -> Rounds:
     copies = Counter(peer.fact.own.checksum for peer in peers if peer.fact.own.checksum)
     topologies = peers[0].fact.own.given
     if file:
-        topologies = yield from ask(peers[0].node, from_controller(FILE, file))
+        topologies = yield from ask(peers[0].node, _with_includes(file))
     elif copies:
         usual = copies.most_common(1)[0][0]
         topologies = yield from ask(next(peer.node for peer in peers if peer.fact.own.checksum == usual), ON_NODE)
@@ -183,8 +215,8 @@ def _as_slurm_names_them(real: Mapping[str, str], listed: set[str]) -> dict[str,
 
 def _left_out(real: Mapping[str, str], listed: set[str]) -> set[str]:
     """Login and storage hosts are on the fabric too, so a node counts only beside listed ones named like it."""
-    kinds = {re.sub(r"\d+", "", node) for node in listed}
-    return {node for node in real.keys() - listed if re.sub(r"\d+", "", node.partition(".")[0]) in kinds}
+    families = set(map(family, listed))
+    return {node for node in real.keys() - listed if family(node) in families}
 
 
 def _compare(topology: Topology, real: Mapping[str, str], what: str) -> tuple[set[str], Result | None]:

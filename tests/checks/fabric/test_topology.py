@@ -1,9 +1,12 @@
+import os
+import subprocess
+
 import pytest
 
 from rackvet.api import Evidence, Peer
 from rackvet_checks.common.racks import Domain, Tray
 from rackvet_checks.fabric.network import Member
-from rackvet_checks.fabric.topology import Own, judge_topology, parse_topology
+from rackvet_checks.fabric.topology import ON_NODE, Own, judge_topology, parse_topology
 from tests.support.fabric import Site, codes
 
 TREE = "# units\nswitchname=a nodes={}\nSwitchName=b \\\n  Nodes={}\nSwitchName=top Switches=a,b\n"
@@ -19,10 +22,10 @@ YAML = """\
 """
 
 
-def judged(text):
+def judged(text, **variables):
     site = Site(8, per_unit=4)
     site.answers |= {"slurm-topology-sum": f"1 {len(text)}\n", "slurm-topology": text}
-    return site.run("slurm.topology")
+    return site.run("slurm.topology", **variables)
 
 
 @pytest.mark.parametrize(
@@ -70,3 +73,34 @@ def test_blocks_are_held_against_the_nvlink_domains():
     (problem,) = (result for result in judge_topology(peers, None) if result.status.is_problem)
     assert problem.expected == ["BlockName=r1 Nodes=t[1-3]", "BlockName=r2 Nodes=t[4-6]"]
     assert "NVLink domains of t3" in problem.summary
+
+
+@pytest.fixture
+def including(tmp_path):
+    (tmp_path / "a.conf").write_text("SwitchName=a Nodes=dgx[01-03]")
+    (tmp_path / "b.conf").write_text("SwitchName=b Nodes=dgx[05-08]\n")
+    (tmp_path / "topology.conf").write_text(f"Include a.conf\r\n  include {tmp_path}/b.conf # the second unit\n")
+    return tmp_path / "topology.conf"
+
+
+def test_includes_are_followed_on_the_controller(including):
+    (finding,) = judged("", slurm_topology=including).findings
+    assert finding.lead.expected == ["SwitchName=a Nodes=dgx[01-04]"]
+
+
+def test_includes_are_followed_on_a_node(including):
+    def read():
+        env = {"PATH": os.environ["PATH"], "SLURM_CONF": str(including.with_name("slurm.conf"))}
+        return subprocess.run(["sh", "-c", ON_NODE.command], env=env, capture_output=True, text=True, check=False)
+
+    (finding,) = judged(read().stdout).findings
+    assert finding.lead.expected == ["SwitchName=a Nodes=dgx[01-04]"]
+    including.with_name("b.conf").unlink()
+    assert read().returncode
+
+
+def test_an_include_that_was_not_read_is_named(including):
+    including.with_name("b.conf").unlink()
+    for run in (judged("Include b.conf\n"), judged("", slurm_topology=including)):
+        (finding,) = run.findings
+        assert (finding.status.value, "b.conf" in finding.lead.summary) == ("unknown", True)
