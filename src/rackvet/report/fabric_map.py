@@ -1,6 +1,7 @@
 """The fabric as units by rails, with each piece of cable work marked where it is."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rackvet.model.exhibits import CableWork
@@ -25,7 +26,24 @@ class Row:
 
 
 def cable_work(report: Report) -> list[CableWork]:
-    return sorted(report.get("cable_work", []), key=lambda job: job["status"] != "fail")
+    return sorted([*report.get("cable_work", []), *_optic_work(report)], key=lambda job: job["status"] != "fail")
+
+
+def _optic_work(report: Report) -> Iterator[CableWork]:
+    """One job for each faulty module. Its node reports it, and only the sweep knows its leaf."""
+    leaves = {host: unit["leaves"] for unit in report.get("fabric_units", []) for host in unit["hosts"]}
+    faults = defaultdict(list)
+    for row in report["results"] if leaves else ():
+        part = row["component"] or {}
+        if part.get("kind") == "optic" and row["status"] in ("warn", "fail") and not row["silenced"]:
+            faults[str(row["node"]), part["name"]].append(row)
+    for (node, device), rows in faults.items():
+        seen = "; ".join(f"{row['summary']}: {row['observed']}" for row in rows)
+        yield {
+            "status": "fail" if any(row["status"] == "fail" for row in rows) else "warn",
+            "task": f"check the optic of {node} {device}: {seen}",
+            "places": [[node, leaves.get(node, {}).get(device)]],
+        }
 
 
 def unit_rows(report: Report) -> list[Row]:
