@@ -45,7 +45,14 @@ def links(node: NodeView) -> Outcomes:
 
 def _peer_groups(network: Network) -> Iterator[tuple[list[Cable], list[Cable], bool]]:
     """Cables, those to compare them with, and whether all of those are built alike, as trunks and rails are."""
-    units = {c.near: u for u in infer(network).units for wiring in u.hosts.values() for c in wiring.values()}
+    rails = infer(network)
+    units = {
+        cable.near: unit
+        for unit in rails.units
+        for wiring in unit.hosts.values()
+        for rail, cable in wiring.items()
+        if unit.leaves.get(rail) not in rails.shared
+    }
     leaves = {cable.far.guid for cable in network.cables if not network.is_switch(cable.near.guid)}
     groups: dict[tuple[object, ...], list[Cable]] = defaultdict(list)
     on_switch: dict[object, list[Cable]] = defaultdict(list)

@@ -17,11 +17,14 @@ _POWER = "Check its power, its fans and its log before you touch a cable."
 def _absent_rails(rails: Rails) -> Iterator[tuple[Unit, str]]:
     """Rails that a unit lacks, though another has them and all of this unit's too."""
     kinds = {frozenset(unit.leaves) for unit in rails.units if len(unit.hosts) > 1}
+    # Two units may each have lost another leaf of their four or eight.
+    kinds |= {one | other for one in kinds for other in kinds if len(one | other) in (4, 8)}
     for unit in (unit for unit in rails.units if len(unit.leaves) > 1):
         fuller = [kind for kind in kinds if kind > unit.leaves.keys() and 2 * len(unit.leaves) > len(kind)]
-        used = Counter(rail for wiring in unit.hosts.values() for rail in wiring)
         for rail in sorted(max(fuller, key=len, default=frozenset()) - unit.leaves.keys(), key=in_order):
-            if not used[rail]:
+            # A few of a dead leaf's cables may have been moved to its neighbours.
+            used = [wiring[rail].far.guid for wiring in unit.hosts.values() if rail in wiring]
+            if 2 * len(used) < len(unit.hosts) and set(used) <= set(unit.leaves.values()):
                 yield unit, rail
 
 
@@ -196,12 +199,14 @@ def _tiers(rails: Rails) -> Iterator[dict[int, dict[int, int]]]:
         else:
             hosts[far.guid] += 1
     units = [set(unit.leaves.values()) for unit in rails.units if len(set(unit.leaves.values())) > 2]
+    shared = rails.shared & set().union(*units)
+    units = [unit - shared for unit in units]
     leaves = set().union(*units)
     for leaf in leaves:  # a cable between two leaves is no uplink, unless there are no spines
         trunks[leaf] = {port: far for port, far in trunks[leaf].items() if far not in leaves} or trunks[leaf]
     usual = majority(len(trunks[leaf]) for leaf in leaves)
     apart = [unit for unit in units if not usual or _is_built_otherwise([len(trunks[leaf]) for leaf in unit], usual)]
-    groups = [leaves.difference(*apart), *apart]
+    groups = [leaves.difference(*apart), *apart, shared]
     railed = {network.subnets[leaf] for leaf in leaves}
     others = defaultdict(set)
     for guid in (guid for guid in hosts if network.subnets[guid] not in railed and network.is_switch(guid)):

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import combinations
 
-from rackvet_checks.fabric.network import Network, in_order, majority
+from rackvet_checks.fabric.network import Network, family, in_order, majority
 from rackvet_checks.fabric.sweep import Cable, End
 
 Wiring = dict[str, Cable]  # one host's cables, by rail
@@ -31,7 +32,14 @@ class Rails:
 
     def wanted(self, unit: Unit, host: str, rail: str) -> End | None:
         """Where this cable belongs. Port 0 stands for any port."""
-        return End(unit.leaves[rail], self.ports.get(host, 0)) if rail in unit.leaves else None
+        leaf = unit.leaves.get(rail)
+        return None if leaf is None else End(leaf, 0 if leaf in self.shared else self.ports.get(host, 0))
+
+    @cached_property
+    def shared(self) -> set[int]:
+        """Leaves that serve several units, as those of storage do. They are built otherwise than a unit's own."""
+        uses = Counter(leaf for unit in self.units if len(unit.hosts) > 2 for leaf in set(unit.leaves.values()))
+        return {leaf for leaf, count in uses.items() if count > 1}
 
     @property
     def compared(self) -> dict[str, Wiring]:
@@ -46,7 +54,8 @@ class Rails:
                 cables = {host: wiring[rail] for host, wiring in unit.hosts.items() if rail in wiring}
                 company = Counter(cable.far.guid for cable in cables.values())
                 for host, (near, far, *_) in cables.items():
-                    wanted = End(leaf, self.ports.get(host, 0))
+                    wanted = self.wanted(unit, host, rail)
+                    assert wanted
                     # Many on another unit's leaf are a design whose rails have leaves of different sizes.
                     is_design = far.guid not in unit.switches and company[far.guid] > max(2, len(cables) // 4)
                     if far.guid != leaf and not is_design:
@@ -86,8 +95,20 @@ def infer(network: Network) -> Rails:
             h: w for h, w in members.items() if 2 * len(rails & w.keys()) > len(rails) and w.keys() <= known | rails
         }
         if alike:
-            units.append(_voted(Unit(f"unit {len(units) + 1}", switches[clique], alike), rails))
+            unit = _voted(Unit(f"unit {len(units) + 1}", switches[clique], alike), rails)
+            unit.hosts = {h: w for h in members if (w := alike.get(h) or _odd_member(unit, h, members[h]))}
+            units.append(unit)
     return Rails(network, units, dict(_port_numbers(units)))
+
+
+def _odd_member(unit: Unit, host: str, wiring: Wiring) -> Wiring:
+    """The rails of a node that has a card to spare, or has lost most of its cables. Another host has none."""
+    on_rails = {rail: cable for rail, cable in wiring.items() if rail in unit.leaves}
+    has_every_leaf = len(unit.leaves) > 2 and {c.far.guid for c in on_rails.values()} == set(unit.leaves.values())
+    is_in_place = len(wiring) > 1 and all(unit.leaves.get(rail) == c.far.guid for rail, c in wiring.items())
+    may_be_a_part = any(wiring.keys().isdisjoint(other) for other in unit.hosts.values())  # under another name
+    is_cut_off = is_in_place and not may_be_a_part and family(host) in map(family, unit.hosts)
+    return on_rails if has_every_leaf or is_cut_off else {}
 
 
 def _cliques(hosts: Mapping[str, Wiring]) -> dict[int, int]:

@@ -92,3 +92,50 @@ def test_a_leaf_that_restarted_is_one_finding():
         ("flapping", "warn", 1),
     }
     assert len(findings) == 2
+
+
+def seen_from_one_node(site):
+    return site.run("fabric.cabling", "fabric.links", nodes=["dgx01"])
+
+
+def test_two_units_that_each_lack_another_leaf():
+    site = Site(8, per_unit=4)
+    site.fabric.remove("leaf1-2")
+    site.fabric.remove("leaf2-5")
+    switches = {found.lead.group.name for found in seen_from_one_node(site).findings}
+    assert switches == {"for mlx5_3 of unit 1", "for mlx5_6 of unit 2"}
+
+
+def test_a_dead_leaf_is_found_though_one_of_its_cables_was_moved():
+    site = Site(8, per_unit=4)
+    site.fabric.remove("leaf2-2")
+    site.fabric.plug(port("dgx06", 1), ("leaf2-3", 20))
+    assert codes(seen_from_one_node(site)) == ["no-leaf"]
+
+
+def test_a_host_with_a_spare_card_is_still_judged():
+    site = Site()
+    site.fabric.guids["dgx05 mlx5_1"] = 0xABC
+    site.fabric.plug(("dgx05 mlx5_1", 1), ("leaf1-1", 20))
+    assert codes(seen_from_one_node(site)) == []
+    site.fabric.swap(port("dgx05", 1), port("dgx05", 2))
+    assert set(codes(seen_from_one_node(site))) == {"swapped"}
+
+
+def test_a_host_that_has_lost_most_of_its_cables_is_still_judged():
+    site = Site()
+    for rail in range(5):
+        site.fabric.unplug(port("dgx05", rail))
+    assert codes(seen_from_one_node(site)) == ["missing"] * 5
+
+
+def test_a_storage_leaf_that_units_share_is_not_held_against_the_rails():
+    site = Site(8, per_unit=4)
+    site.fabric.plug((site.fabric.switch("storage"), 33), ("leaf1-1", 30))
+    for number, host in enumerate(site.hosts, 1):
+        site.fabric.guids[f"{host} mlx5_1"] = 0xAB0 + number
+        site.fabric.plug((f"{host} mlx5_1", 1), ("storage", number))
+        site.fabric.slow((f"{host} mlx5_1", 1), "4xHDR")
+    assert [summary for *_, summary in told(seen_from_one_node(site)) if "storage" in summary] == []
+    site.fabric.slow(("dgx06 mlx5_1", 1), "4xEDR")
+    assert "slow" in codes(seen_from_one_node(site))
