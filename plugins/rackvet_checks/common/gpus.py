@@ -24,7 +24,12 @@ from rackvet.api import (
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Gpu
 from rackvet_checks.sources.pci import PCI_DEVICES
 
-GPU_USERS = "nvidia-smi --query-compute-apps=pid,process_name --format=csv,noheader"  # a probe's `busy_command`
+# A probe's `busy_command`. nvidia-smi prints its warnings among the processes, whose lines begin with a number.
+GPU_USERS = """\
+apps=$(
+  nvidia-smi --query-compute-apps=pid,process_name --format=csv,noheader
+) && printf '%s\\n' "$apps" | sed '/^WARNING/d; /^Warning/d'
+"""
 _NOT_THE_GPUS_FAULT = (None, Action.FIX_CONFIG, Action.CHECK_APPLICATION, Action.RESTART_SERVICE)
 
 

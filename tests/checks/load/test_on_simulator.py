@@ -63,3 +63,15 @@ def test_a_test_that_must_run_is_unknown_without_its_tool_unless_it_cannot_apply
     absent = {step(check).probes[0].key: Evidence("", exit_status=127)}
     node = view({"nvidia-smi": capture("h200/nvidia-smi-q-x.xml"), **absent})
     assert only(judge(check, node, must_run=True)).status == one_gpu
+
+
+@pytest.mark.parametrize(
+    ("then", "status"), [("exit 0", "pass"), ("echo '77, WARNING'; exit 0", "unknown"), ("exit 15", "unknown")]
+)
+def test_a_warning_of_nvidia_smi_is_no_process(sim_node, then, status):
+    sim = sim_node()
+    (sim.bin / "nvidia-smi").rename(sim.bin / "plain-smi")
+    apps = f"echo 'WARNING: infoROM is corrupted at gpu 0000:1B:00.0'; {then}"
+    sim.tool("nvidia-smi", f'case $1 in --query-compute-apps*) {apps} ;; esac; exec plain-smi "$@"')
+    sim.write()
+    assert result(all_reduce, sim).status == status
