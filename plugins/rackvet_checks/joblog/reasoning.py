@@ -113,6 +113,8 @@ def _before_the_end(clues: Sequence[Clue], end: Clue) -> list[Clue]:
         return clue.precedes(cuts.get(clue.file, end)) or (is_undated and clue.cause in ("node", "waited", "fabric"))
 
     before = list(filter(counts, clues))
+    if any(clue.status.startswith(_KILLED) or "signal: Killed" in clue.text for clue in before):
+        before += [clue for clue in clues if clue.name == "host-memory"]  # which Slurm reports only at the step's end
     is_own_doing = all(clue.name == "step-cancelled" for clue in ends)  # srun cancels a step when a task fails
     has_died = is_own_doing or _of(before, "exit", "fabric", "missing", "behind", "waited")
     return before if has_died else [clue for clue in before if clue.cause == "node" or clue.name == "host-memory"]

@@ -169,6 +169,16 @@ KINDS = {
     "some other file": (["root:x:0:0:root:/root:/bin/bash"], "undecided"),
     "an empty file": ([], "undecided"),
     "the time limit": ([*RUNS, cancelled(" DUE TO TIME LIMIT"), f"[rank3]: {NVLINK}", *VICTIMS], "scheduler"),
+    "a kill for memory, and a hang until the limit": (
+        [
+            *RUNS,
+            "[rank19]: RuntimeError: DataLoader worker (pid 44) is killed by signal: Killed.",
+            *timeouts(BUT_19),
+            cancelled(" DUE TO TIME LIMIT"),
+            "slurmstepd: error: Detected 1 oom_kill event in StepId=4711.0.",
+        ],
+        "application",
+    ),
     "a caught error, and the limit": ([KEY_ERROR, cancelled(" DUE TO TIME LIMIT")], "scheduler"),
     "preemption": ([*RUNS, cancelled(" DUE TO PREEMPTION"), *VICTIMS], "scheduler"),
     "a requeue that went well": ([*RUNS, f"[rank19]: {ECC}", cancelled(" DUE TO JOB REQUEUE"), *RUNS], "node dgx03"),
