@@ -6,6 +6,7 @@
   become: true
   vars:
     listed: "{{ processes.rc | default(1) == 0 }}"
+    users: "{{ processes.stdout_lines | default([]) | reject('match', 'WARNING|Warning') | join('; ') }}"
   tasks:
     - name: Find the driver
       ansible.builtin.import_tasks: tasks/find-driver.yml
@@ -28,5 +29,5 @@
 
     - name: Refuse if there is one
       ansible.builtin.assert:
-        that: (processes.stdout == '' if listed else modules.stdout is not search('(?m)^nvidia_uvm [0-9]+ [1-9]'))
-        fail_msg: "the GPUs are in use: {{ processes.stdout if listed else 'a process holds nvidia_uvm' }}"
+        that: (not users if listed else modules.stdout is not search('(?m)^nvidia_uvm [0-9]+ [1-9]'))
+        fail_msg: "the GPUs are in use: {{ users if listed else 'a process holds nvidia_uvm' }}"

@@ -2,6 +2,7 @@
 
 import os
 import zipfile
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -126,6 +127,19 @@ def test_a_node_whose_gpus_are_in_use_is_not_idle(bench):
     bench.cluster.plant(NODE, "gpu-leftover")
     with pytest.raises(Stopped, match="the GPUs are in use"):
         bench.play(shipped_playbook("require-idle"))
+
+
+def test_a_warning_of_nvidia_smi_is_no_process(bench, request):
+    smi = bench.cluster.render(NODE).bin / "nvidia-smi"
+    request.addfinalizer(partial(smi.write_text, smi.read_text()))
+
+    def play_with(more):
+        smi.write_text(f"#!/bin/sh\necho 'WARNING: infoROM'; {more}")
+        bench.play(shipped_playbook("require-idle"))
+
+    play_with("true")
+    with pytest.raises(Stopped, match="the GPUs are in use: 77, python"):
+        play_with("echo '77, python'")
 
 
 @pytest.mark.parametrize(
