@@ -3,6 +3,7 @@
 Only a signal can do that, so the state here is the process's own, and limits work only in the main thread.
 """
 
+import ctypes
 import faulthandler
 import math
 import signal
@@ -79,8 +80,6 @@ class _Watch:
         overdue = [thread for thread, (check, _) in calls.items() if check in self.stopped]
         for thread in overdue:
             if thread != threading.get_ident() and self.calls.get(thread) is calls[thread]:
-                import ctypes
-
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(OutOfTime))
         if threading.get_ident() in overdue:
             raise OutOfTime
