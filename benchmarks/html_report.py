@@ -50,7 +50,7 @@ def open_and_search(page, path):
     page.goto(path.as_uri())
     page.fill("#search", "dgx0007")
     page.click("#heat tbody tr:last-child td")
-    page.wait_for_selector("#drill details[open]")
+    page.wait_for_selector("#drill details[open]:visible")
 
 
 def main():
