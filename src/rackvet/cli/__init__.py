@@ -1,11 +1,13 @@
 """The command line, one module a command. Commands import what they need when they run, which keeps `--help` quick."""
 
+import ctypes
 import gc
 import io
 import os
 import pkgutil
 import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 from inspect import cleandoc
 from typing import NoReturn
@@ -14,6 +16,8 @@ import click
 
 from rackvet.cli.options import config_option
 from rackvet.model.errors import ConfigError, NothingChecked
+
+_M_ARENA_MAX = -8  # from malloc.h
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -59,12 +63,18 @@ def main() -> NoReturn:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) is not signal.SIG_IGN:  # as under nohup
             signal.signal(ending, signal.default_int_handler)
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # or it searches every installed package for them
-    gc.set_threshold(50_000)  # imports make many objects and no garbage
-    sys.setswitchinterval(0.02)  # each of the nodes' threads wakes this often while it waits for its turn
+    _tune_python()
     exit_code = _exit_code()
     gc.freeze()  # or Python goes through them all again on its way out
     sys.exit(exit_code)
+
+
+def _tune_python() -> None:
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # or it searches every installed package for them
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
+    sys.setswitchinterval(0.02)  # each of the nodes' threads wakes this often while it waits for its turn
+    with suppress(AttributeError):  # only glibc has it
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)  # or what one thread frees is of no use to the others
 
 
 def _exit_code() -> int:
