@@ -4,12 +4,14 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from datetime import datetime
 
+from rackvet.config.inventory import Inventory
 from rackvet.model.journal import Deed, Ending, Fault
+from rackvet.model.node import Node
 from rackvet.model.recording import Recording
 from rackvet.model.result import Result, Status
 from rackvet.model.run import Run
 from rackvet.repair.candidates import check_name, fault_of, silenced_now
-from rackvet.repair.checking import has_peers
+from rackvet.repair.checking import alike_nodes, has_peers
 from rackvet.store.database import Database
 from rackvet.store.journal_table import every_open_problem, later_runs, load_journal
 from rackvet.store.runs import load_run
@@ -62,8 +64,8 @@ def _could_see(run: Run, earlier: Recording, failure: Result) -> bool:
 def _alike(recording: Recording, node: str) -> set[str]:
     """The nodes that it was compared with. Those of another profile or with other variables cannot vouch for it."""
     cohorts = {name: variant.cohort for variant in recording.plan.variants for name in variant.nodes}
-    kinds = {name: (profile, cohorts.get(name, "")) for name, profile in recording.run.profiles.items()}
-    return {name for name, kind in kinds.items() if kind == kinds[node] and name != node}
+    checked = (Node(name, cohort=cohorts.get(name, "")) for name in recording.run.profiles)
+    return alike_nodes(recording.run, checked, Inventory(), node)
 
 
 def open_elsewhere(database: Database, run: Run) -> Iterator[Result]:
