@@ -110,13 +110,15 @@ def gpu_count(node: NodeView) -> Outcomes:
         yield fault
         return
     smi, said = node.read(NVIDIA_SMI), smi_messages(node.evidence(NVIDIA_SMI))
-    lost = {gpu.address for gpu in smi.gpus if gpu.lost} | (unopened := _without_handle(said))
+    complaints = NO_HANDLE.findall(said)
+    unopened = _addresses(complaints)
+    lost = {gpu.address for gpu in smi.gpus if gpu.lost} | unopened
     answering = {gpu.address for gpu in smi.present} - unopened
     found = len(answering - {""}) + sum(not gpu.address for gpu in smi.present)  # a paste may have no addresses
     expected = max(expected or 0, found + len(lost) if lost else 0)
     counted = "1 GPU" if found == 1 else f"{found} GPUs"
     undescribed = f"nvidia-smi counts {smi.attached} GPUs but describes {len(smi.gpus)}"
-    if (lost and (withheld or smi.may_be_cut)) or "" in NO_HANDLE.findall(said):
+    if (lost and (withheld or smi.may_be_cut)) or "" in complaints:
         yield _missing(smi, None, None, sorted(lost))
     elif smi.may_be_cut and smi.attached is None:
         if found < expected:
@@ -142,8 +144,8 @@ def gpu_count(node: NodeView) -> Outcomes:
     yield ok(counted, observed=found, expected=expected or None)
 
 
-def _without_handle(said: str) -> set[str]:
-    return {sysfs_address(bus_id) for bus_id in NO_HANDLE.findall(said) if bus_id}
+def _addresses(bus_ids: Sequence[str]) -> set[str]:
+    return {sysfs_address(bus_id) for bus_id in bus_ids if bus_id}
 
 
 def _with_no_report(node: NodeView, on_bus: Sequence[str] | None, withheld: int, expected: int | None) -> Result | None:
@@ -151,8 +153,8 @@ def _with_no_report(node: NodeView, on_bus: Sequence[str] | None, withheld: int,
     if on_bus is not None and len(on_bus) < (expected or 0):
         return _missing(None, len(on_bus), expected)
     said = smi_messages(node.evidence(NVIDIA_SMI))
-    if NO_HANDLE.search(said):
-        return _missing(None, None, expected, sorted(_without_handle(said)))
+    if complaints := NO_HANDLE.findall(said):
+        return _missing(None, None, expected, sorted(_addresses(complaints)))
     if NO_DEVICES.search(said):
         return _confined(None, 0, withheld, expected or withheld, on_bus) if withheld else _missing(None, 0, expected)
     return None
