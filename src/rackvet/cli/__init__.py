@@ -17,7 +17,7 @@ import click
 from rackvet.cli.options import config_option
 from rackvet.model.errors import ConfigError, NothingChecked
 
-_M_ARENA_MAX = -8  # from malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -74,7 +74,10 @@ def _tune_python() -> None:
     gc.set_threshold(50_000)  # imports make many objects and no garbage
     sys.setswitchinterval(0.02)  # each of the nodes' threads wakes this often while it waits for its turn
     with suppress(AttributeError):  # only glibc has it
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)  # or what one thread frees is of no use to the others
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)  # or what one thread frees is of no use to the others
+        mallopt(_M_MMAP_THRESHOLD, 1 << 20)  # or each node's output gets new pages from the kernel,
+        mallopt(_M_TRIM_THRESHOLD, 16 << 20)  # and gives them back
 
 
 def _exit_code() -> int:

@@ -17,7 +17,7 @@ def user_path(path: str) -> Path:
 class KnownHosts:
     def __init__(self, files: Iterable[str]) -> None:
         self.needs_openssh = False  # for authorities, revocations and patterns
-        self._names: dict[str, list[str]] = defaultdict(list)
+        self._names: dict[str, set[str]] = defaultdict(set)
         for file in files:
             try:
                 text = user_path(file).read_text(encoding="utf-8", errors="replace")
@@ -26,10 +26,11 @@ class KnownHosts:
             for words in map(str.split, text.splitlines()):
                 if len(words) >= 3 and not words[0].startswith("#"):
                     self.needs_openssh |= any(mark in words[0] for mark in "@*?!")
-                    self._names[words[2]] += words[0].split(",")
+                    self._names[words[2]].update(words[0].split(","))
 
     def vouches_for(self, host: str, key: str) -> bool:
-        return any(_is_named(host.lower(), name) for name in self._names.get(key, ()))
+        names = self._names.get(key, ())  # nodes that boot one image may all have the same key
+        return host.lower() in names or any(_is_named(host.lower(), name) for name in names)
 
     def lists(self, host: str) -> bool:
         return any(self.vouches_for(host, key) for key in self._names)

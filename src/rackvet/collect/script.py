@@ -70,9 +70,8 @@ class Script:
         steps = []
         for position, number in enumerate(numbers, 1):
             probe = self.probes[number]
-            limits = f"{probe.timeout:.3f} {probe.grace:.3f} {probe.max_bytes + 1}"
             rest = " ".join(map(str, numbers[position:]))
-            run = f"run {number} {_tag(probe.name)} {limits} {_quoted(_guarded(probe))}"
+            run = f"run {number} {_arguments(probe.name, probe.timeout, probe.grace, probe.max_bytes, _guarded(probe))}"
             run = f"lacks_files {number} || {run}" if probe.files else run
             steps.append(f"{run} || {{ drop {rest}; exit; }}" if rest else run)
         return f"{{ {'; '.join(steps)}; }} &"
@@ -150,11 +149,10 @@ def _guarded(probe: Probe[Any]) -> str:
 
 
 @lru_cache(maxsize=512)  # every node gets the same commands
-def _quoted(command: str) -> str:
-    return shlex.quote(command)
+def _arguments(name: str, timeout: float, grace: float, max_bytes: int, command: str) -> str:
+    return f"{_tag(name)} {timeout:.3f} {grace:.3f} {max_bytes + 1} {shlex.quote(command)}"
 
 
-@lru_cache(maxsize=512)
 def _tag(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()[:12]
 

@@ -19,6 +19,7 @@ from rackvet.collect.known_hosts import KnownHosts, user_path
 from rackvet.collect.openssh import OpenSshTransport
 from rackvet.collect.process import script_failed
 from rackvet.collect.ssh_config import HostConfig, SshConfig
+from rackvet.collect.ssh_session import new_session
 from rackvet.collect.transport import POLL_SECONDS, REMOTE_SHELL, SILENCE_SECONDS, Intake, Job, Reply
 from rackvet.collect.workers import in_background
 from rackvet.model.node import Node
@@ -73,14 +74,9 @@ class SshTransport:
             return Reply(trouble=Trouble.TIMEOUT, detail=f"no connection in {host.connect_seconds} s")
         except OSError as error:
             return Reply(trouble=_ERRNOS.get(error.errno or 0, Trouble.CONTROLLER), detail=str(error.strerror))
-        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
         intake = Intake(job)
-        with link, closing(paramiko.Transport(link)) as session, watchdog.guarding(link, host.connect_seconds):
-            session.banner_timeout = session.handshake_timeout = session.auth_timeout = SILENCE_SECONDS * 10
-            offered = session.get_security_options()  # with any cipher but GCM, paramiko checks each packet in Python
-            offered.ciphers = sorted(offered.ciphers, key=lambda cipher: "gcm" not in cipher)
-            link.settimeout(2)  # paramiko's own 0.1 s makes every idle connection cost CPU
+        with link, closing(new_session(link)) as session, watchdog.guarding(link, host.connect_seconds):
             try:
                 session.start_client()
                 if refusal := _verify(host, known_hosts, session.get_remote_server_key()):

@@ -62,7 +62,7 @@ class Intake:
         self._output += chunk
         self._heard = time.monotonic()
         self._first_heard = self._first_heard or self._heard
-        self._complete = self._job.last_line in self._output[-len(chunk) - len(self._job.last_line) :]
+        self._complete = self._output.rfind(self._job.last_line, -len(chunk) - len(self._job.last_line)) >= 0
 
     def add_stderr(self, chunk: bytes) -> None:
         self._stderr = (self._stderr + chunk)[-65536:]

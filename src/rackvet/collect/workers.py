@@ -1,15 +1,21 @@
 """Daemon threads. ThreadPoolExecutor would join a stuck one, such as a DNS lookup, when Python exits."""
 
+import os
 import resource
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from queue import SimpleQueue
 from typing import TypeVar
 
 T = TypeVar("T")
 
 _FILES_A_NODE = 8  # pipes to ssh, and a BMC's socket
+
+# Of each thread that has nothing to do, where it waits for work. Starting one costs as much as a few checks.
+_idle: "deque[SimpleQueue[Callable[[], None]]]" = deque()
+os.register_at_fork(after_in_child=_idle.clear)
 
 
 def in_background(work: Callable[[], T]) -> "Future[T]":
@@ -21,8 +27,19 @@ def in_background(work: Callable[[], T]) -> "Future[T]":
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_serve, args=[inbox], daemon=True).start()
+    inbox.put(run)
     return future
+
+
+def _serve(inbox: "SimpleQueue[Callable[[], None]]") -> None:
+    while True:
+        inbox.get()()
+        _idle.append(inbox)
 
 
 def in_parallel(work: Callable[[T], object], items: Sequence[T], width: int) -> None:
