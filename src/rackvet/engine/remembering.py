@@ -60,7 +60,7 @@ class Recalled:
             for step, key in self._keys(node):
                 if step.id in memories and (not only_failures or _failed(outcome, step)):
                     own[step.id] = memories.get(own_memory(step.id), memories[step.id])
-                    shared[key] = joined(memories[step.id], shared.get(key, memories[step.id]))
+                    shared[key] = joined(memories[step.id], shared[key]) if key in shared else memories[step.id]
             found[node.name] = Remembered({} if only_failures else own, shared, self._shared(node.name))
         cluster = {
             step.check.name: memory

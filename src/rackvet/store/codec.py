@@ -25,6 +25,14 @@ def to_json(value: object) -> bytes:
     return _ENCODER.encode(value).encode(errors="replace")
 
 
+def plain_json(value: object) -> bytes:
+    """Several times quicker than `to_json`, but it writes a record's default values too."""
+    try:
+        return pydantic_core.to_json(value)
+    except pydantic_core.PydanticSerializationError:  # such as half of a surrogate pair from a plugin
+        return to_json(value)
+
+
 def from_json(kind: type[T], content: bytes) -> T:
     """Validated, since a bundle may come from anywhere. Raises ValueError."""
     value: T = _adapter(kind).validate_json(content)  # type: ignore[arg-type]
@@ -33,6 +41,10 @@ def from_json(kind: type[T], content: bytes) -> T:
 
 def pack(value: object) -> bytes:
     return _compressed(to_json(value))
+
+
+def pack_plain(value: object) -> bytes:
+    return _compressed(plain_json(value))
 
 
 def unpack(kind: type[T], content: bytes) -> T:
@@ -56,11 +68,11 @@ def pack_record(record: NodeRecord, commands: Mapping[str, str]) -> bytes:
         key: _as_data(found) | ({"command": ""} if found.command == commands.get(key) else {})
         for key, found in record.evidence.items()
     }
-    data = _as_data(record) | {"evidence": evidence}
-    try:  # several times quicker on long texts
-        return _compressed(pydantic_core.to_json(data))
-    except pydantic_core.PydanticSerializationError:  # such as half of a surrogate pair from a plugin
-        return pack(data)
+    past = {
+        check: [{"component": t.component and vars(t.component), "field": t.field, "points": t.points} for t in trends]
+        for check, trends in record.past.items()
+    }
+    return pack_plain(_as_data(record) | {"evidence": evidence, "past": past})
 
 
 def unpack_record(content: bytes, commands: Mapping[str, str]) -> NodeRecord:

@@ -70,6 +70,7 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         with self._explained(), closing(self.connect(create=True)) as connection:
+            connection.execute("PRAGMA cache_size = -262144")  # in kB; what it writes would push out what it reads
             connection.execute("BEGIN IMMEDIATE")
             yield connection
             connection.execute("COMMIT")

@@ -9,7 +9,7 @@ from functools import cache
 from rackvet.model.parts import NODE_KIND, Component, Measure
 from rackvet.model.result import Result
 from rackvet.model.run import Run
-from rackvet.store.codec import to_json
+from rackvet.store.codec import plain_json, to_json
 from rackvet.store.database import Database
 
 _NODE = Component(NODE_KIND, "")
@@ -19,7 +19,7 @@ _PLACES = "?, ?, coalesce(?, ''), ?, ?, ?, ?"
 
 def write_measurements(store: sqlite3.Connection, seq: int, measures: Iterable[Measure]) -> None:
     layouts = dict(store.execute("SELECT fields, id FROM layouts"))
-    known = {tuple(key): number for number, *key in store.execute(f"SELECT number, {_SERIES} FROM series")}
+    known = {row[1:]: row[0] for row in store.execute(f"SELECT number, {_SERIES} FROM series")}
     readings = {}
     for measure in measures:
         part = measure.component or _NODE
@@ -31,7 +31,7 @@ def write_measurements(store: sqlite3.Connection, seq: int, measures: Iterable[M
         if key not in known:
             query = f"INSERT INTO series (first_run, last_run, {_SERIES}) VALUES (?, ?, {_PLACES})"
             known[key] = store.execute(query, [seq, seq, *key]).lastrowid
-        readings[known[key]] = to_json(list(measure.values.values())).decode()
+        readings[known[key]] = plain_json(list(measure.values.values())).decode()
     store.executemany("REPLACE INTO readings VALUES (?, ?, ?)", [(seq, *row) for row in sorted(readings.items())])
     store.execute(
         "UPDATE series SET first_run = min(first_run, :run), last_run = max(last_run, :run)"

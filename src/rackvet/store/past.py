@@ -120,21 +120,24 @@ def _watched_in(kind: str, names: tuple[str, ...], globs: tuple[str, ...]) -> _F
 
 def _points_in(store: sqlite3.Connection, series: Series, wanted: _Fields) -> list[tuple[str, tuple[Point, ...]]]:
     """Reads back, a page of runs at a time, until it has as many days as `thinned` keeps."""
-    times: list[int] = []
+    times: tuple[int, ...] = ()
     rows: list[Any] = []
-    days: set[int] = set()
     last = series.last_run
-    while last >= series.first_run and len(days) < MOST_POINTS:
+    while last >= series.first_run and _count_days(times) < MOST_POINTS:
         first, page = store.execute(_PAGE, [series.number, series.first_run, last, MOST_POINTS]).fetchone()
         if not page:
             break
-        started, readings = from_json(page)
-        times += started
+        started, readings = from_json(page, cache_strings=False)
+        times += tuple(started)
         rows += readings
-        days.update([time // DAY for time in started])
         last = first - 1
     columns = list(zip_longest(*rows))
-    return [(field, _points(tuple(times), columns[at])) for at, field in wanted if at < len(columns)]
+    return [(field, _points(times, columns[at])) for at, field in wanted if at < len(columns)]
+
+
+@lru_cache(maxsize=32)  # a node's parts were measured in the same runs
+def _count_days(times: tuple[int, ...]) -> int:
+    return len({time // DAY for time in times})
 
 
 @lru_cache(maxsize=32)  # nearly every counter has been 0 in the same runs

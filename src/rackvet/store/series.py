@@ -36,11 +36,13 @@ def load_series(database: Database, store: sqlite3.Connection, kinds: Collection
     layouts = {number: database.intact("layouts", _names, fields) for number, fields in rows}
     rows = store.execute(
         "SELECT number, first_run, last_run, node, layout, kind, name, id, serial, address FROM series"
+        " WHERE ?1 ISNULL OR kind IN (SELECT value FROM json_each(?1))",
+        [None if kinds is None else json.dumps(list(kinds))],
     )
     return [
         Series(number, first, last, node or "", Component(kind, name or "", *known_by), names)
         for number, first, last, node, layout, kind, name, *known_by in rows
-        if (kinds is None or kind in kinds) and (names := layouts.get(layout)) is not None
+        if (names := layouts.get(layout)) is not None
     ]
 
 
