@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
@@ -171,6 +172,7 @@ def expand_nodes(nodeset: str) -> list[str]:
     return expand(nodeset, {})
 
 
+@lru_cache(maxsize=512)  # checks make the same ones on every node, in case they find something
 def on_node(command: str) -> str:
     """A result's `command`, to be run on the affected node. Quote any text in it that came from a node."""
     return f"ssh {{node}} {shlex.quote(command)}"

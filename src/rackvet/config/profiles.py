@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import yaml
@@ -74,9 +74,10 @@ def find_profile(profiles: Mapping[str, Profile], name: str) -> Profile:
 
 def detect_profile(profiles: Mapping[str, Profile], product: str) -> Profile:
     """Raises Blind if a site's pattern is too slow."""
-    ours = {file.get("product") for file in _shipped_files().values()}
+    return next((p for p in profiles.values() if p.product and _matches(p.product, product)), profiles[GENERIC])
 
-    def matches(pattern: str) -> bool:
-        return bool((re.search if pattern in ours else search)(re.compile(pattern, re.IGNORECASE), product))
 
-    return next((p for p in profiles.values() if p.product and matches(p.product)), profiles[GENERIC])
+@lru_cache(maxsize=256)  # a fleet has few models
+def _matches(pattern: str, product: str) -> bool:
+    is_ours = pattern in {file.get("product") for file in _shipped_files().values()}
+    return bool((re.search if is_ours else search)(re.compile(pattern, re.IGNORECASE), product))

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from rackvet.model.check import Exhibit, Fact, NodeView, Peer, Remember, Round, SoFar, wanted_by
 from rackvet.model.copying import with_fields
-from rackvet.model.deadline import stoppable
+from rackvet.model.deadline import call_stoppably
 from rackvet.model.parts import Label, Measure
 from rackvet.model.probe import Blind
 from rackvet.model.result import USUAL_CODES, Action, Result, Status
@@ -20,7 +20,7 @@ Exhibits = dict[str, list[Any]]
 _SCALAR = (str, int, type(None))
 _UNKNOWN = Result(Status.UNKNOWN, "", action=Action.FIX_CONFIG)
 _FAULTS = (Status.WARN, Status.FAIL)
-_READING = (str, int, float)
+_ALWAYS_READABLE = (str, int)
 
 
 @dataclass(slots=True)
@@ -50,20 +50,7 @@ class Shown:
 def judge_node(step: Step, view: NodeView) -> Judgement:
     judgement = Judgement()
     try:
-        with stoppable(step.id):
-            for outcome in step.check.judge(view, **step.params):
-                if isinstance(outcome, Measure):
-                    judgement.measures.append(_readable(outcome, view.name))
-                elif isinstance(outcome, Fact):
-                    judgement.facts.append(
-                        Peer(view.name, view.profile.name, outcome.value, view.labels, view.variables)
-                    )
-                elif isinstance(outcome, Label):
-                    judgement.labels[str(outcome.name)] = str(outcome.value)
-                elif isinstance(outcome, Remember):
-                    judgement.memory = to_jsonable_python(outcome.value)
-                else:
-                    judgement.results.append(_sign(outcome, step, view.name))
+        call_stoppably(step.id, _take_outcomes, step, view, judgement)
     except Blind as blind:
         judgement.blind = blind.with_traceback(None)  # the traceback would keep the node's evidence alive
     except (Exception, SystemExit) as error:
@@ -73,21 +60,36 @@ def judge_node(step: Step, view: NodeView) -> Judgement:
     return judgement
 
 
+def _take_outcomes(step: Step, view: NodeView, judgement: Judgement) -> None:
+    for outcome in step.check.judge(view, **step.params):
+        if isinstance(outcome, Measure):
+            judgement.measures.append(_readable(outcome, view.name))
+        elif isinstance(outcome, Fact):
+            judgement.facts.append(Peer(view.name, view.profile.name, outcome.value, view.labels, view.variables))
+        elif isinstance(outcome, Label):
+            judgement.labels[str(outcome.name)] = str(outcome.value)
+        elif isinstance(outcome, Remember):
+            judgement.memory = to_jsonable_python(outcome.value)
+        else:
+            judgement.results.append(_sign(outcome, step, view.name))
+
+
 def judge_fleet(step: Step, peers: Sequence[Peer[Any]], shown: Shown) -> list[Result]:
     fleet = step.check.fleet
     if not (fleet and peers):
         return []
+
+    def results() -> Iterator[Result]:
+        for outcome in fleet(peers, **wanted_by(fleet, {"so_far": shown.so_far, **step.params})):
+            if isinstance(outcome, Exhibit):
+                shown.exhibits.setdefault(str(outcome.name), []).extend(_as_json(list(outcome.rows)))
+            elif isinstance(outcome, Measure):
+                shown.measures.append(_readable(outcome, outcome.node))
+            else:
+                yield _sign(with_fields(outcome, by_peers=True), step, outcome.node)
+
     try:
-        results = []
-        with stoppable(step.id):
-            for outcome in fleet(peers, **wanted_by(fleet, {"so_far": shown.so_far, **step.params})):
-                if isinstance(outcome, Exhibit):
-                    shown.exhibits.setdefault(str(outcome.name), []).extend(_as_json(list(outcome.rows)))
-                elif isinstance(outcome, Measure):
-                    shown.measures.append(_readable(outcome, outcome.node))
-                else:
-                    results.append(_sign(with_fields(outcome, by_peers=True), step, outcome.node))
-        return results
+        return call_stoppably(step.id, list, results())
     except Blind as blind:
         return [unknown_result(blind, step, None)]
     except (Exception, SystemExit) as error:
@@ -106,8 +108,7 @@ def judge_rounds(
         peers = [peer for found in judgements.values() for peer in found.facts]
         test = rounds(peers, **wanted_by(rounds, {"remembered": remembered, **step.params}))
         while True:
-            with stoppable(step.id):
-                outcome, reply = test.send(reply), None
+            outcome, reply = call_stoppably(step.id, test.send, reply), None
             if isinstance(outcome, Round):
                 played += 1
                 reply = answer(played, outcome)
@@ -196,7 +197,7 @@ def _sign(result: Result, step: Step, node: str | None) -> Result:
     """Stamps a result with its origin, and applies the runbook's severity and remedy."""
     if not (isinstance(result.observed, _SCALAR) and isinstance(result.expected, _SCALAR)):
         observed, expected = _as_json([result.observed, result.expected])
-        result = replace(result, observed=observed, expected=expected)
+        result = with_fields(result, observed=observed, expected=expected)
     stamps: dict[str, Any] = {"node": node, "check": step.id}
     if code := result.code or USUAL_CODES.get(result.status):
         stamps["code"] = f"{step.check.name}/{code}"
@@ -218,11 +219,10 @@ def _readable(measure: Measure, node: str | None) -> Measure:
     """With only the values that can be stored and compared."""
     values = {}
     for name, value in measure.values.items():
-        if value is None or (isinstance(value, float) and not math.isfinite(value)):
-            continue
-        if not isinstance(value, _READING):
+        if isinstance(value, _ALWAYS_READABLE) or (isinstance(value, float) and math.isfinite(value)):
+            values[str(name)] = value
+        elif not (value is None or isinstance(value, float)):
             raise TypeError(f"the measurement {name} is neither text nor a number")
-        values[str(name)] = value
     return Measure(measure.component, values, node)
 
 

@@ -13,7 +13,7 @@ from rackvet.model.check import NodeView
 from rackvet.model.copying import with_fields
 from rackvet.model.node import Node
 from rackvet.model.parts import Measure, by_part
-from rackvet.model.probe import IDENTITY, LOGIN, Blind, Evidence, Identity, PlaybookProbe, Probe
+from rackvet.model.probe import IDENTITY, LOGIN, Blind, Evidence, Identity, Probe
 from rackvet.model.recording import NodeRecord, own_memory
 from rackvet.model.result import BLOCKED, Result, Status
 from rackvet.model.step import Step
@@ -42,14 +42,10 @@ def waves(plan: Plan, node: Node) -> Iterator[list[Step]]:
     while pending:
         waiting = {step.id for step in pending}
         ready = [step for step in pending if waiting.isdisjoint(step.needs + step.after)]
-        wave = [step for step in ready if not (step.is_intrusive or any(map(_runs_alone, step.probes)))] or ready[:1]
+        wave = [step for step in ready if not step.runs_alone] or ready[:1]
         yield wave
         done = {step.id for step in wave}
         pending = [step for step in pending if step.id not in done]
-
-
-def _runs_alone(probe: Probe[Any]) -> bool:
-    return probe.intrusive or isinstance(probe, PlaybookProbe)
 
 
 def probes_of(steps: Sequence[Step], node: Node) -> list[Probe[Any]]:
@@ -118,12 +114,16 @@ class Walk:
                 self._labels |= judgement.labels | self._labels
                 if step.check.rounds and judgement.facts:
                     yield step
-                statuses = {result.status for result in judgement.results}
-                if Status.FAIL in statuses:
-                    self._failed.add(step.id)
-                    self._blocked[step.id] = f"needs {step.id}, which failed"
-                elif Status.UNKNOWN in statuses or judgement.blind:
-                    self._blocked[step.id] = f"needs {step.id}, which is unknown"
+                if judgement.blind or any(result.status.is_problem for result in judgement.results):
+                    self._block_dependants(step, judgement)
+
+    def _block_dependants(self, step: Step, judgement: Judgement) -> None:
+        statuses = {result.status for result in judgement.results}
+        if Status.FAIL in statuses:
+            self._failed.add(step.id)
+            self._blocked[step.id] = f"needs {step.id}, which failed"
+        elif Status.UNKNOWN in statuses or judgement.blind:
+            self._blocked[step.id] = f"needs {step.id}, which is unknown"
 
     def _with_trends(self, plan: Plan, step: Step) -> NodeView:
         """The past goes into the record, as evidence does. A node that was not heard from is not judged by it."""
@@ -137,6 +137,8 @@ class Walk:
 
     def _is_held_back(self, step: Step) -> bool:
         """If so, it is judged as skipped."""
+        if not self._blocked:
+            return False
         causes = [*(id_ for id_ in step.unless_failed if id_ in self._failed), *step.needs]
         if reason := next((self._blocked[id_] for id_ in causes if id_ in self._blocked), None):
             self._blocked[step.id] = reason
@@ -156,7 +158,7 @@ def audit_node(plan: Plan, node: Node, record: NodeRecord, collect: Collect | No
 def _gather(record: NodeRecord, probes: Sequence[Probe[Any]], collect: Collect) -> None:
     """The identity goes first where a probe runs alone. After a failed login there is no second try."""
     evidence = record.evidence
-    for group in ([p for p in probes if not _runs_alone(p)], [p for p in probes if _runs_alone(p)]):
+    for group in ([p for p in probes if not p.runs_alone], [p for p in probes if p.runs_alone]):
         login = evidence.get(LOGIN.key)
         if login and login.exit_status != 0:
             reason = login.not_run or login.stdout

@@ -11,9 +11,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from rackvet.model.errors import NothingChecked
 from rackvet.model.probe import Blind
+
+T = TypeVar("T")
 
 OVERTIME_SECONDS = 1  # for which one check may go on once the run is over
 _FROZEN_SECONDS = 10
@@ -126,15 +129,14 @@ def run_ends_in(seconds: float) -> float:
     return ends
 
 
-@contextmanager
-def stoppable(check: str) -> Iterator[None]:
-    """Around a check's own code. Raises Blind if that goes on after the run's end."""
+def call_stoppably(check: str, work: Callable[..., T], *arguments: object) -> T:
+    """For a check's own code. Raises Blind if that goes on after the run's end."""
     watch, thread = _watches[-1], threading.get_ident()
     try:
         if check in watch.stopped:
             raise OutOfTime
         watch.calls[thread] = check, time.monotonic()
-        yield
+        return work(*arguments)
     except OutOfTime:
         if check not in watch.stopped:
             raise

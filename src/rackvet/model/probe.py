@@ -107,6 +107,10 @@ class Probe(Generic[T_co]):
         return self.busy_command is not None
 
     @cached_property
+    def runs_alone(self) -> bool:
+        return self.intrusive or isinstance(self, PlaybookProbe)
+
+    @cached_property
     def recorded_command(self) -> str:
         """The command as evidence keeps it: with the digests of its files, but not the files."""
         notes = (f"{_FILES_NOTE}{file.name} (sha256 {file.digest})" for file in self.files)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 from rackvet.model.parts import Component, Group
@@ -26,13 +27,12 @@ class Status(str, Enum):
     def rank(self) -> int:
         return _RANKS[self]
 
-    @property
+    @cached_property
     def is_problem(self) -> bool:
-        return self not in _FINE
+        return self not in (Status.SKIP, Status.PASS)
 
 
 _RANKS = {status: rank for rank, status in enumerate(Status)}
-_FINE = (Status.SKIP, Status.PASS)
 USUAL_CODES = {Status.WARN: NO_CODE, Status.FAIL: NO_CODE, Status.UNKNOWN: NO_EVIDENCE}
 
 

@@ -39,6 +39,10 @@ class Step:
     def is_intrusive(self) -> bool:
         return self.check.has_loading_rounds or any(probe.intrusive for probe in self.probes)
 
+    @cached_property
+    def runs_alone(self) -> bool:
+        return self.is_intrusive or any(probe.runs_alone for probe in self.probes)
+
     @property
     def burns_in(self) -> bool:
         """Whether it is a stage of a long run: a load, or a check that waits for one."""

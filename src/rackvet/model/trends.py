@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
+from itertools import groupby
+from operator import attrgetter, itemgetter
 
 from rackvet.model.parts import NODE_KIND, Component, Measure
 
@@ -36,14 +37,15 @@ def thinned(points: Iterable[Point]) -> tuple[Point, ...]:
     return (*daily.values(), *ordered[-_UNTHINNED:])[-MOST_POINTS:]
 
 
-def up_to_now(past: Iterable[Trend], measures: Iterable[Measure], now: float) -> tuple[Trend, ...]:
+def up_to_now(past: Sequence[Trend], measures: Iterable[Measure], now: float) -> tuple[Trend, ...]:
     """With this run's values at their ends. There is one measure for each part."""
-    values = {measure.component: measure.values for measure in measures}
-
-    def extended(trend: Trend) -> Trend:
-        name = trend.field.removeprefix(f"{trend.component.kind if trend.component else NODE_KIND}.")
-        if isinstance(value := values.get(trend.component, {}).get(name), int | float):
-            return Trend(trend.component, trend.field, (*trend.points, (round(now), value)))
-        return trend
-
-    return tuple(map(extended, past))
+    measured = {measure.component: measure.values for measure in measures} if past else {}
+    extended = []
+    for part, trends in groupby(past, attrgetter("component")):
+        values, prefix = measured.get(part, {}), f"{part.kind if part else NODE_KIND}."
+        for trend in trends:
+            if isinstance(value := values.get(trend.field.removeprefix(prefix)), int | float):
+                extended.append(Trend(part, trend.field, (*trend.points, (round(now), value))))
+            else:
+                extended.append(trend)
+    return tuple(extended)
