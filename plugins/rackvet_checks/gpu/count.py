@@ -28,8 +28,9 @@ from rackvet_checks.common.gpus import gpu_check, gpus_on_bus
 from rackvet_checks.common.reporter import Reporter
 from rackvet_checks.sources.nvidia_smi import NVIDIA_SMI, Smi, smi_messages, sysfs_address
 
+UNABLE = "Unable to determine the device handle for "
 NO_HANDLE = re.compile(  # people mask or mistype the address, which leaves the GPU as lost
-    r"Unable to determine the device handle for (?:.{0,20}?([0-9A-Fa-f]{4,8}(?::[0-9A-Fa-f]{2}){2}\.[0-7]))?"
+    UNABLE + r"(?:.{0,20}?([0-9A-Fa-f]{4,8}(?::[0-9A-Fa-f]{2}){2}\.[0-7]))?"
 )
 NO_DEVICES = re.compile(r"^No devices were found", re.MULTILINE)
 FALLOUT = ("gpu.*", "!gpu.xid", "nvlink.*", "dcgm.*", "gpudirect.*", "container.*", "slurm.node", "k8s.node")
@@ -109,8 +110,8 @@ def gpu_count(node: NodeView) -> Outcomes:
     if node.get(NVIDIA_SMI) is None and (fault := _with_no_report(node, on_bus, withheld, expected)):
         yield fault
         return
-    smi, said = node.read(NVIDIA_SMI), smi_messages(node.evidence(NVIDIA_SMI))
-    complaints = NO_HANDLE.findall(said)
+    smi, evidence = node.read(NVIDIA_SMI), node.evidence(NVIDIA_SMI)
+    complaints = NO_HANDLE.findall(smi_messages(evidence, UNABLE))
     unopened = _addresses(complaints)
     lost = {gpu.address for gpu in smi.gpus if gpu.lost} | unopened
     answering = {gpu.address for gpu in smi.present} - unopened
@@ -128,7 +129,8 @@ def gpu_count(node: NodeView) -> Outcomes:
         yield ok(counted, observed=found)
         return
     elif smi.may_be_cut and (smi.attached or 0) >= expected:
-        raise (NotShown if is_shortened(said) else Blind)(undescribed, "Give all of the output of nvidia-smi -q.")
+        blind = NotShown if is_shortened(smi_messages(evidence)) else Blind
+        raise blind(undescribed, "Give all of the output of nvidia-smi -q.")
     elif withheld and found < expected:
         yield _confined(smi, found, withheld, expected, on_bus)
     elif found < expected:

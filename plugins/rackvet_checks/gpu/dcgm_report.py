@@ -136,6 +136,8 @@ def _verdicts(category: str, test: Any) -> list[Verdict]:
 def _attributed(verdicts: list[Verdict]) -> list[Verdict]:
     """An error that stands on several GPUs' rows, or on none, belongs to the GPU that its text names."""
     rows = Counter(error for verdict in verdicts for error in set(verdict.errors))
+    if not rows:
+        return verdicts
 
     def placed(error: Error, entity: str | None) -> Error:
         named = set(re.findall(r"\bGPU \d+\b", error.message))

@@ -38,6 +38,7 @@ HARDWARE_EXITS = {
     8: ("power-cables", "a GPU's power cables are not attached properly"),
     10: ("interrupt", "the kernel found a GPU interrupt problem"),
 }
+_BAD_INFOROM = "WARNING: infoROM is corrupted"
 # If modinfo warns before it answers, the module's version stands alone on a line.
 _FILE = re.compile(rf"(?:(libnvidia-ml|libcuda) \S*\.so\.|module )?({DOTTED.pattern})")
 
@@ -92,7 +93,7 @@ def _hardware_complaints(evidence: Evidence) -> Outcomes:
     advice = "Power-cycle the node. If that does not clear it, send the vendor the output of nvidia-bug-report.sh."
     if complaint := HARDWARE_EXITS.get(evidence.exit_status or 0):
         yield UNUSABLE.fail(*complaint, advice, action=Action.INSPECT_HARDWARE)
-    if evidence.exit_status == 14 or "WARNING: infoROM is corrupted" in smi_messages(evidence):
+    if evidence.exit_status == 14 or _BAD_INFOROM in smi_messages(evidence, _BAD_INFOROM):
         report = Reporter(Action.INSPECT_HARDWARE, command=on_node("nvidia-smi"))
         yield report.warn("inforom", "a GPU's infoROM is corrupted", advice)
 

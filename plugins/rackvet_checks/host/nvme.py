@@ -66,7 +66,7 @@ def parse_health(evidence: Evidence) -> list[Health]:
         return [_from_smartctl(evidence.stdout)]
     advice = "Run `sudo smartctl -a /dev/nvme0` to see why."
     lines = lines_before_end(evidence, "the drives' health logs could not be read", advice)
-    _, *parts = re.split(r"^drive (\w+)$", "\n".join(lines), flags=re.MULTILINE)
+    _, *parts = re.split(r"\ndrive (\w+)(?=\n|$)", "\n".join(["", *lines]))
     return [
         _from_smartctl(text) if "\n{" in text else _from_nvme_cli(name, text)
         for name, text in zip(parts[::2], parts[1::2], strict=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from rackvet.api import Action, Blind, Component, Evidence, Form, NodeView, Outcomes, Probe, check, ok, on_node, skip
 from rackvet_checks.common.reporter import Reporter
+from rackvet_checks.sources.alike import once_for_equal_output
 
 NO_DRIVER = "no md driver"
 SURVIVES = {"raid4": 1, "raid5": 1, "raid6": 2}  # lost members; a mirror that loses too many is marked broken
@@ -19,6 +20,7 @@ class Array:
     rebuilding: bool
 
 
+@once_for_equal_output
 def parse_mdstat(evidence: Evidence) -> list[Array]:
     if NO_DRIVER in evidence.stdout.splitlines():
         return []

@@ -95,10 +95,10 @@ def rises(
     for name, counter in COUNTERS.items():
         if name not in before:
             continue
-        limit = limits.get(name, counter.limit)
-        rise = now[name] - before[name]
-        rate = rise * HOUR / max(seconds, HOUR)
-        is_full = now[name] == 2**counter.bits - 1
+        rise, is_full = now[name] - before[name], now[name] == (1 << counter.bits) - 1
+        if not (rise or is_full):
+            continue
+        limit, rate = limits.get(name, counter.limit), rise * HOUR / max(seconds, HOUR)
         failing = rise >= FEWEST_EVENTS and limit.fail is not None and rate > limit.fail
         warning = rate > limit.warn and (rise >= FEWEST_EVENTS or name == "link_downed")
         if failing or warning or is_full:

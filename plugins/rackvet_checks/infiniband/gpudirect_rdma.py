@@ -7,6 +7,7 @@ from pydantic import NonNegativeFloat
 
 from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, Result, check, ok, on_node, skip
 from rackvet_checks.common.reporter import Reporter
+from rackvet_checks.sources.alike import once_for_equal_output
 from rackvet_checks.sources.ib_sysfs import ETHERNET, IB_SYSFS, INFINIBAND, compute_ports
 from rackvet_checks.sources.nvidia_module import KERNEL_MODULE
 from rackvet_checks.sources.pci import ADDRESS, PCI_DEVICES, PciDevice
@@ -72,6 +73,7 @@ echo end
 )
 
 
+@once_for_equal_output
 def parse_acs(evidence: Evidence) -> dict[str, bool]:
     """For each bridge, whether ACS sends traffic between its peers up to the CPU."""
     unread = "the bridges' ACS settings could not be read", "lspci shows them only to root."

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
@@ -12,6 +12,7 @@ from pydantic import Field
 from rackvet.api import (
     Action,
     Blind,
+    Component,
     Evidence,
     Fact,
     NodeView,
@@ -110,7 +111,9 @@ def _unasked(tool: str, reply: str) -> Blind:
 
 @dataclass(frozen=True)
 class Answer:
-    port: Port  # without its counters, which would add up in a large fleet
+    port: Component
+    device: str
+    is_active: bool
     place: tuple[str, ...]  # the same on nodes that are built alike, and so cabled to the same subnet
     master: str | None
     lacks_standby: bool
@@ -145,16 +148,16 @@ def _silence(peers: Sequence[Peer[Answer]], *, dead: bool) -> Iterator[Result]:
     silent = [peer for peer in peers if not peer.fact.master]
     nodes = {peer.node for peer in silent}
     observed = {"nodes": _some(nodes), "ports": sorted({peer.fact.port.name for peer in silent})}
-    explains = () if all(peer.fact.port.active for peer in silent) else ("ib.ports",)
+    explains = () if all(peer.fact.is_active for peer in silent) else ("ib.ports",)
     report = Reporter(Action.CHECK_FABRIC, subject="master", observed=observed, explains=explains)
     if len(nodes) == 1 and any(peer.fact.master and peer.node not in nodes for peer in peers):
-        for peer in (peer for peer in silent if peer.fact.port.active):  # ib.ports reports the others
+        for peer in (peer for peer in silent if peer.fact.is_active):  # ib.ports reports the others
             yield _REPORT.warn(
                 "port-unanswered",
                 "a port gets no answer from the subnet manager, though other nodes do",
                 "Run the check again, since a failover takes a minute. If it stays, trace this port's cable.",
-                component=peer.fact.port.component,
-                command=on_node(f"ibstat {shlex.quote(peer.fact.port.device)}"),
+                component=peer.fact.port,
+                command=on_node(f"ibstat {shlex.quote(peer.fact.device)}"),
             ).on(peer.node)
     elif nodes and dead:
         yield report.fail("no-master", "no master subnet manager answers", _SILENCE_ADVICE)
@@ -200,7 +203,7 @@ def subnet_manager(
             yield as_unknown(blind, component=port.component)
             continue
         masters.add(master)
-        yield Fact(Answer(replace(port, counters={}), (_slot(port), *layout), master, lacks_standby))
+        yield Fact(Answer(port.component, port.device, port.active, (_slot(port), *layout), master, lacks_standby))
     if None in masters:
         yield skip("a port heard no master, which is judged for the fabric as a whole")
     else:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from rackvet.api import Blind, Component, Evidence, Form, Probe, is_shortened
@@ -14,6 +14,7 @@ T = TypeVar("T")
 NO_LINKS = re.compile(r"all links are inactive|not supported for Devices in MIG mode|does not have or support", re.I)
 _NOT_AVAILABLE = 3  # nvidia-smi's exit status for an operation that the device does not have
 _HEADER = re.compile(r"GPU (\d+): (.{1,100}) \(UUID: ([^)\n]{0,100})\)")
+_UUID = re.compile(r"\w[\w-]+")
 _LINK_LINE = re.compile(r"Link \d.*")
 _REMARK = re.compile(r"^\W*(\S+: )?(warn(ing)?|note|notice|info|ld\.so)\b", re.IGNORECASE)
 
@@ -25,7 +26,7 @@ class Listing:
     index: int
     name: str
     uuid: str
-    links: list[str]  # the lines that begin with "Link N"
+    links: tuple[str, ...]  # the lines that begin with "Link N"
     instead: str  # what stands in their place, if there are none
     is_shortened: bool = False  # someone has left lines out
 
@@ -33,15 +34,18 @@ class Listing:
     def label(self) -> str:
         return f"GPU {self.index}"
 
-    @cached_property
+    @property
     def component(self) -> Component:
-        return Component(
-            "gpu", self.label, id=self.uuid if re.fullmatch(r"\w[\w-]+", self.uuid) else None, index=self.index
-        )
+        return Component("gpu", self.label, id=self.uuid if _UUID.fullmatch(self.uuid) else None, index=self.index)
 
 
 def _without_remarks(text: str) -> str:
     return "\n".join(line for line in text.splitlines() if not _REMARK.search(line)).strip()
+
+
+@lru_cache(maxsize=16)  # healthy GPUs all print the same
+def _link_lines(text: str) -> tuple[str, ...]:
+    return tuple(_LINK_LINE.findall(text))
 
 
 def in_view(evidence: Evidence) -> list[Listing]:
@@ -53,7 +57,7 @@ def in_view(evidence: Evidence) -> list[Listing]:
         raise Blind("the output of `nvidia-smi nvlink` was not recognised")
     listed = []
     for index, name, uuid, text in zip(fields[::4], fields[1::4], fields[2::4], fields[3::4], strict=True):
-        links = _LINK_LINE.findall(text)
+        links = _link_lines(text)
         listed.append(
             Listing(int(index), name, uuid, links, "" if links else _without_remarks(text), is_shortened(text))
         )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, wraps
+from functools import lru_cache, wraps
 from typing import Any
 
 from rackvet.api import Blind, Evidence, NodeView, Outcomes, Probe, check, skip
@@ -20,29 +20,33 @@ _LINK = re.compile(r"Link (\d+): (?:(\d+(?:\.\d+)?) GB/s|<inactive>)")
 class GpuLinks:
     gpu: Listing
     speeds: dict[int, float | None]  # GB/s by link; None where it is inactive
-
-    @cached_property
-    def active(self) -> dict[int, float]:
-        return {link: speed for link, speed in self.speeds.items() if speed is not None}
-
-    @cached_property
-    def fastest(self) -> float:
-        return max(self.active.values(), default=0)
+    active: dict[int, float]
+    fastest: float
 
 
 def parse_status(evidence: Evidence) -> list[GpuLinks]:
-    return [GpuLinks(gpu, _speeds(gpu)) for gpu in split_by_gpu(evidence)]
+    return [_links_of(gpu) for gpu in split_by_gpu(evidence)]
+
+
+def _links_of(gpu: Listing) -> GpuLinks:
+    speeds = _speeds(gpu)
+    active = {link: speed for link, speed in speeds.items() if speed is not None}
+    return GpuLinks(gpu, speeds, active, max(active.values(), default=0))
 
 
 def _speeds(gpu: Listing) -> dict[int, float | None]:
-    if NO_LINKS.search(gpu.instead):
+    if NO_LINKS.search(gpu.instead) or (gpu.is_shortened and not gpu.links):
         return {}
-    links = [link for line in gpu.links if (link := _LINK.fullmatch(line.strip()))]
-    if gpu.is_shortened and not gpu.links:
-        return {}
-    if not links or len(links) < len(gpu.links):
+    if not (speeds := _speeds_in(gpu.links)):
         raise Blind(f"the NVLink status of {gpu.label} is cut off or was not recognised")
-    return {int(link[1]): float(link[2]) if link[2] else None for link in links}
+    return speeds
+
+
+@lru_cache(maxsize=16)  # healthy GPUs all print the same
+def _speeds_in(lines: tuple[str, ...]) -> dict[int, float | None]:
+    """Empty unless every line is understood."""
+    links = [link for line in lines if (link := _LINK.fullmatch(line.strip()))]
+    return {int(link[1]): float(link[2]) if link[2] else None for link in links} if len(links) == len(lines) else {}
 
 
 NVLINK_STATUS = reading(STATUS_LISTING, parse_status)

@@ -59,7 +59,7 @@ def _spare_cards(matrix: Topology, models: Mapping[str, str]) -> set[str]:
 
 def _short_of_switch(matrix: Topology, gpus: list[str], wanted: int) -> list[Result]:
     """One bad GPU spoils a cell in every row, so blame goes to as few GPUs as account for all the bad pairs."""
-    short = [pair for pair in combinations(gpus, 2) if matrix.links(*pair) < wanted]
+    short = [pair for pair in combinations(gpus, 2) if matrix.links[pair] < wanted]
     cut_off = [gpu for gpu in gpus if short and sum(gpu in pair for pair in short) == len(gpus) - 1]
     blamed = {gpu: next(pair for pair in short if gpu in pair) for gpu in cut_off}
     blamed |= {" to ".join(pair): pair for pair in short if not set(pair) & set(cut_off)}

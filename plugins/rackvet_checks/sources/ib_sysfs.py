@@ -14,6 +14,7 @@ INFINIBAND = "InfiniBand"
 ETHERNET = "Ethernet"
 WANTED = "It has to be the whole output, with its last line break, of: grep -rs . /sys/class/infiniband/*/"
 _STATES = {"0: NOP", "1: DOWN", "2: INIT", "3: ARMED", "4: ACTIVE", "5: ACTIVE_DEFER"}
+_RATE = re.compile(r"([\d.]+) Gb/sec \((?:(\d+)X)?")
 _SMI = re.compile(r"smi\d+")
 _LINE = re.compile(r"^(?!grep: )(.*?)/infiniband/([^/\n]+)/+(?:ports/(\d+)/)?([\w/]+):(.*)", re.MULTILINE)
 
@@ -79,7 +80,7 @@ def parse_ports(evidence: Evidence) -> list[Port]:
     ports: dict[tuple[str, int], dict[str, str]] = defaultdict(dict)
     for parent, device, number, key, value in _LINE.findall(text):
         (ports[device, int(number)] if number else devices[device])[key] = value.strip()
-        if ADDRESS.fullmatch(address := parent.rpartition("/")[2]):
+        if ":" in parent and ADDRESS.fullmatch(address := parent.rpartition("/")[2]):
             devices[device]["address"] = address
     twins = {devices.pop(name).get("address"): name for name in list(devices) if _SMI.fullmatch(name)}
     ports = {port: files for port, files in ports.items() if not _SMI.fullmatch(port[0])}
@@ -96,7 +97,7 @@ def _port(
 ) -> Port:
     if files.get("state") not in _STATES or files.get("link_layer") not in (INFINIBAND, ETHERNET):
         raise Blind(f"the state of {device} could not be read", WANTED)
-    rate = re.match(r"([\d.]+) Gb/sec \((?:(\d+)X)?", files.get("rate", ""))
+    rate = _RATE.match(files.get("rate", ""))
     address = adapter.get("address") or None
     smi_device = address and twins.get(address)
     return Port(

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cache
 from typing import Any, NamedTuple
 
 from rackvet.api import Blind, Evidence, Form, NodeView, Probe, Remember
@@ -165,8 +166,13 @@ def _tally(text: str) -> dict[str, _Repeats]:
     return {key: _Repeats(*row) for key, row in tally.items()}
 
 
+@cache
+def _messages() -> list[tuple[Kind, re.Pattern[str]]]:
+    return [(kind, re.compile(pattern)) for kind, pattern in patterns.MESSAGES]
+
+
 def _event(repeats: _Repeats) -> Event:
-    matches = ((kind, re.match(pattern, repeats.message)) for kind, pattern in patterns.MESSAGES)
+    matches = ((kind, pattern.match(repeats.message)) for kind, pattern in _messages())
     kind, fields = next((kind, match.groupdict("")) for kind, match in matches if match)
     device = fields.get("device", "").strip()
     if device and kind is not Kind.EDAC:

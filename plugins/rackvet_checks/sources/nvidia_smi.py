@@ -136,7 +136,7 @@ class Gpu:
     is_numbered: bool = True  # an excerpt of `-q` does not tell a GPU's index
     shows_errors: bool = False  # the table has ERR! in place of a reading
 
-    @cached_property
+    @property
     def label(self) -> str:
         if self.is_numbered:
             return f"GPU {self.index}"
@@ -191,6 +191,12 @@ def _number(value: str | None) -> float | None:
     return float(found[1]) if found else None
 
 
+@lru_cache(maxsize=4096)
+def _integer(text: str | None) -> int | None:
+    number = _number(_value(text))
+    return None if number is None else int(number)
+
+
 class _Section:
     """An element, which may be absent or have collapsed to a text such as N/A. Of several tags, the first counts."""
 
@@ -208,6 +214,9 @@ class _Section:
     def raw(self, tag: str) -> str:
         return (self.element.findtext(tag) or "").strip()
 
+    def anywhere(self, tag: str) -> str:
+        return next((_value(found.text) or "" for found in self.element.iter(tag)), "")
+
     def text(self, *tags: str) -> str | None:
         for tag in tags:
             if value := _value(self.element.findtext(tag)):
@@ -221,8 +230,7 @@ class _Section:
         return _number(self.text(*tags))
 
     def integer(self, tag: str) -> int | None:
-        number = _number(_value(self.element.findtext(tag)))
-        return None if number is None else int(number)
+        return _integer(self.element.findtext(tag))
 
     def flag(self, *tags: str) -> bool | None:
         return _SWITCH.get(self.text(*tags) or "")
@@ -251,7 +259,7 @@ def _memory(gpu: _Section) -> Memory:
         remapped_rows=sum(remapped) if remapped else None,
         remap_failure=rows.flag("remapped_row_failure"),
         remap_pending=rows.flag("remapped_row_pending"),
-        bank_remap_pending=gpu.flag(".//bank_remapper_pending"),  # no capture shows where it stands
+        bank_remap_pending=_SWITCH.get(gpu.anywhere("bank_remapper_pending")),  # no capture shows where it stands
         retirement_pending=(gpu / "retired_pages").flag("pending_retirement", "pending_blacklist"),
         repair_pending=errors.flag("channel_repair_pending") or errors.flag("tpc_repair_pending"),
     )
@@ -312,7 +320,12 @@ def _recovery_action(gpu: _Section) -> str | None:
 
 def _clock_reasons(gpu: _Section) -> frozenset[str] | None:
     listed = (gpu / "clocks_event_reasons").values() or (gpu / "clocks_throttle_reasons").values()
-    states = {tag.partition("_reason_")[2]: state for tag, state in listed.items()}
+    return _active_reasons(*listed.items())
+
+
+@lru_cache(maxsize=64)
+def _active_reasons(*listed: tuple[str, str]) -> frozenset[str] | None:
+    states = {tag.partition("_reason_")[2]: state for tag, state in listed}
     if "hw_slowdown" not in states or not set(states.values()) <= {"Active", "Not Active"}:
         return None
     return frozenset(reason for reason, state in states.items() if state == "Active")
@@ -335,7 +348,8 @@ def _mig_device(device: _Section) -> MigDevice:
 
 def _gpu(place: int, gpu: _Section, *, in_order: bool = True) -> Gpu:
     bus_id, index = gpu.element.attrib["id"], gpu.element.get("index")
-    live_values = gpu.raw("uuid"), (gpu / "temperature").raw("gpu_temp"), (gpu / "fb_memory_usage").raw("used")
+    temperature, mig = gpu / "temperature", gpu / "mig_mode"
+    live_values = gpu.raw("uuid"), temperature.raw("gpu_temp"), (gpu / "fb_memory_usage").raw("used")
     return Gpu(
         index=int(index or place),
         minor=gpu.integer("minor_number"),
@@ -349,8 +363,8 @@ def _gpu(place: int, gpu: _Section, *, in_order: bool = True) -> Gpu:
         c2c=gpu.flag("c2c_mode"),
         persistence=gpu.flag("persistence_mode"),
         compute_mode=gpu.text("compute_mode"),
-        mig=(gpu / "mig_mode").flag("current_mig"),
-        mig_pending=(gpu / "mig_mode").flag("pending_mig"),
+        mig=mig.flag("current_mig"),
+        mig_pending=mig.flag("pending_mig"),
         mig_devices=tuple(_mig_device(device) for device in (gpu / "mig_devices").each("mig_device")),
         recovery_action=_recovery_action(gpu),
         clock_reasons=_clock_reasons(gpu),
@@ -360,7 +374,7 @@ def _gpu(place: int, gpu: _Section, *, in_order: bool = True) -> Gpu:
         processes=_processes(gpu),
         fabric=_fabric(gpu / "fabric", gpu / "platformInfo"),
         memory=_memory(gpu),
-        thermal=_thermal(gpu / "temperature"),
+        thermal=_thermal(temperature),
         power=_power(gpu),
         pcie=_pcie(gpu / "pci"),
         is_brief="brief" in gpu.element.attrib,
@@ -383,8 +397,10 @@ def _harmless_name(found: re.Match[str]) -> str:
     return f"<process_name>{html.escape(name)}</process_name>"
 
 
-def smi_messages(evidence: Evidence) -> str:
+def smi_messages(evidence: Evidence, if_they_have: str = "") -> str:
     """All that nvidia-smi printed in its own words, on either stream, for finding its error messages."""
+    if if_they_have not in evidence.stdout and if_they_have not in evidence.stderr:  # spares a healthy node the search
+        return ""
     return f"{_PROCESS_NAME.sub('', evidence.stdout)}\n{evidence.stderr}"
 
 
@@ -414,9 +430,8 @@ def _read_xml(evidence: Evidence) -> Element:
         raise Blind("the output of nvidia-smi is " + ("not its report or its table" if start < 0 else "cut off"))
     # Only the root element is parsed. Without the DOCTYPE no entity can be declared, so none is expanded or fetched.
     xml = _PROCESS_NAME.sub(_harmless_name, evidence.stdout[start:end])
-    xml = _STRAY_LINE.sub("", _without_clock_tables(xml))
-    xml = xml.replace("\t", "").replace(">\n<", "><")  # the layout takes over a third of the parser's time
-    return fromstring(xml + "</nvidia_smi_log>")
+    xml = _STRAY_LINE.sub("", _without_clock_tables(xml)) + "</nvidia_smi_log>"
+    return fromstring(xml.encode().translate(None, b"\t\n"))  # the layout takes over a third of the parser's time
 
 
 def parse_smi(evidence: Evidence) -> Smi:

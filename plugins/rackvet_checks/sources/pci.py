@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from rackvet.api import Blind, Evidence, NotShown, Probe, is_shortened
+from rackvet_checks.sources.alike import once_for_equal_output
 from rackvet_checks.sources.lspci import LSPCI, Function, parse_lspci
 from rackvet_checks.sources.rows import lines_before_end
 
@@ -35,6 +36,7 @@ def _from_lspci(functions: list[Function], text: str) -> list[PciDevice]:
     return [PciDevice(one.address, f"{one.class_code}00", one.vendor, one.device, above[one]) for one in ours]
 
 
+@once_for_equal_output
 def parse_devices(evidence: Evidence) -> list[PciDevice]:
     """NVIDIA's and Mellanox's devices only."""
     if functions := parse_lspci(evidence.stdout):

@@ -54,7 +54,7 @@ def _falling(peers: Sequence[Peer[list[Fall]]], min_percent: float) -> Iterator[
                     action=Action.INSPECT_HARDWARE,
                     observed=f"{now:,g}, down {1 - now / fall.before:.0%} {over(ended - began)}",
                     expected=f"about {fall.before:,g}, as before",
-                    **about(fall.trend, field.partition(".")[2], _ADVICE),
+                    **about(fall.trend.component, field, field.partition(".")[2], _ADVICE),
                 ).on(node)
 
 

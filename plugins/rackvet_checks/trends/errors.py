@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 from pydantic import PositiveFloat
 
-from rackvet.api import Action, Fact, NodeView, Outcomes, Peer, Result, Trend, check, ok, warn
+from rackvet.api import Action, Component, Fact, NodeView, Outcomes, Peer, Result, Trend, check, ok, warn
 from rackvet_checks.trends.telling import about, no_trend, over
 
 DAY = 86400
@@ -43,11 +44,11 @@ COUNTERS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Pace:
+class Pace(NamedTuple):
     """Of one counter, in errors a day."""
 
-    trend: Trend
+    part: Component | None
+    field: str
     level: float  # which it reached on several occasions of late
     lately: float
     before: float | None  # at its worst; None with too short a past
@@ -56,9 +57,8 @@ class Pace:
 
 def _pace(trend: Trend) -> Pace:
     """Lately is the last week, or the later half of a shorter history. A counter that fell was reset to 0."""
-    without_points = Trend(trend.component, trend.field, ())  # the whole fleet's would not fit in memory
     if len({value for _, value in trend.points}) == 1:  # as nearly all are
-        return Pace(without_points, 0, 0, None, "no more")
+        return Pace(trend.component, trend.field, 0, 0, None, "no more")
     steps = [(t0, t1, n1 - n0 if n1 >= n0 else n1) for (t0, n0), (t1, n1) in pairwise(trend.points)]
     first, last = trend.points[0][0], trend.points[-1][0]
     count = max(RISES, sum(start >= max(last - 7.5 * DAY, (first + last) / 2) for start, _, _ in steps))
@@ -75,14 +75,14 @@ def _pace(trend: Trend) -> Pace:
     told = f"{sum(rise for _, _, rise in recent):,.0f} more {over(last - recent[0][0])}"
     highest = sorted(rate([step]) for step in earlier)
     before = highest[-2 if len(highest) >= LONG_PAST else -1] if len(highest) > RISES else None
-    return Pace(without_points, level, rate(recent), before, told)
+    return Pace(trend.component, trend.field, level, rate(recent), before, told)
 
 
 def _climbing(peers: Sequence[Peer[list[Pace]]], factor: float) -> Iterator[Result]:
     alike = defaultdict(list)
     for peer in peers:
         for pace in peer.fact:
-            alike[peer.profile, pace.trend.field].append((peer.node, pace))
+            alike[peer.profile, pace.field].append((peer.node, pace))
     for (_, field), paces in alike.items():
         counter, rates = COUNTERS[field], sorted(pace.lately for _, pace in paces)
         usual, noisy = (rates[int(share * (len(rates) - 1))] if len(rates) > 1 else 0 for share in (0.75, 0.9))
@@ -101,7 +101,7 @@ def _climbing(peers: Sequence[Peer[list[Pace]]], factor: float) -> Iterator[Resu
                     action=counter.action,
                     observed=pace.told,
                     expected=f"{own}at most {usual:,.1f} a day on most peers",
-                    **about(pace.trend, counter.what, counter.advice),
+                    **about(pace.part, field, counter.what, counter.advice),
                 ).on(node)
 
 

@@ -3,7 +3,7 @@
 import shlex
 from typing import TypedDict
 
-from rackvet.api import Component, NodeView, Result, Trend, format_duration, skip
+from rackvet.api import Component, NodeView, Result, format_duration, skip
 
 
 class About(TypedDict):
@@ -13,12 +13,11 @@ class About(TypedDict):
     command: str
 
 
-def about(trend: Trend, what: str, advice: str) -> About:
-    part = trend.component
+def about(part: Component | None, field: str, what: str, advice: str) -> About:
     if part and part.serial:
         advice = f"{advice} It affects {part.name} (serial {part.serial})."
     which = f"--where {shlex.quote(f'{part.kind}.id={part.id}')}" if part and part.id else "-w {node}"
-    command = f"rackvet query {shlex.quote(trend.field)} {which} --since 90d"
+    command = f"rackvet query {shlex.quote(field)} {which} --since 90d"
     return {"component": part, "subject": f"{part.name} {what}" if part else what, "advice": advice, "command": command}
 
 
