@@ -18,6 +18,7 @@ from rackvet.api import (
     on_node,
 )
 from rackvet_checks.common.reporter import Reporter
+from rackvet_checks.sources.alike import once_for_equal_output
 from rackvet_checks.sources.rows import rows_before_end
 
 
@@ -35,6 +36,7 @@ def _size(cpu_list: str) -> int:
     return sum(int(ends[-1]) - int(ends[0]) + 1 for ends in ranges)
 
 
+@once_for_equal_output
 def parse_cpus(evidence: Evidence) -> Cpus:
     rows = rows_before_end(evidence, r"([\w/]+):(.*)", "the CPUs could not be read from /sys")
     fields = {path: text.strip() for path, text in rows}

@@ -29,6 +29,7 @@ class Host:
     locked_bytes: int | None  # None for no limit, or none that can be seen
 
 
+@once_for_equal_output
 def parse_host(evidence: Evidence) -> Host:
     rows = rows_before_end(evidence, r"(\w+)=(.*)", "the GPUDirect settings could not be read")
     values = {row[0]: row[1] for row in rows}

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from rackvet.api import Blind, Component, Evidence
 from rackvet_checks.nvlink.listing import ERROR_LISTING, NO_LINKS, Listing, reading, split_by_gpu
@@ -35,12 +36,17 @@ def parse_errors(evidence: Evidence) -> list[GpuErrors]:
 
 def _counts(gpu: Listing) -> dict[str, int] | None:
     if any(map(_COUNT.match, gpu.links)):
-        # Nearly all of a node's thousands of counts are zero, and this leaves them out faster than the pattern could.
-        rows = (_COUNT.match(line) for line in gpu.links if not line.endswith(": 0"))
-        return {f"link {row[1]} {row[2]}": int(row[3]) for row in rows if row}
+        return _above_zero(gpu.links)
     if NO_LINKS.search(gpu.instead):
         return None
     raise Blind(f"the NVLink error counters of {gpu.label} are in a layout that is not recognised")
+
+
+@lru_cache(maxsize=16)  # healthy GPUs all print the same
+def _above_zero(lines: tuple[str, ...]) -> dict[str, int]:
+    # Nearly all of a node's thousands of counts are zero, and this leaves them out faster than the pattern could.
+    rows = (_COUNT.match(line) for line in lines if not line.endswith(": 0"))
+    return {f"link {row[1]} {row[2]}": int(row[3]) for row in rows if row}
 
 
 NVLINK_ERRORS = reading(ERROR_LISTING, parse_errors)

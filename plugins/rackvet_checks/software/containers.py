@@ -20,6 +20,7 @@ from rackvet.api import (
 )
 from rackvet_checks.common.gpus import gpu_check
 from rackvet_checks.common.reporter import Reporter
+from rackvet_checks.sources.alike import once_for_equal_output
 from rackvet_checks.sources.rows import lines_before_end
 
 
@@ -32,6 +33,7 @@ class Runtime:
     complaint: str | None  # what the cli said when it failed
 
 
+@once_for_equal_output
 def parse_runtime(evidence: Evidence) -> Runtime:
     problem = "the container tools could not be listed"
     lines = lines_before_end(evidence, problem)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from rackvet.api import Action, Blind, Evidence, NodeView, Outcomes, Probe, fail, ok, on_node
 from rackvet_checks.common.gpus import gpu_check
 from rackvet_checks.software.cuda_support import Support, loaded_driver, support, unserved
+from rackvet_checks.sources.alike import once_for_equal_output
 from rackvet_checks.sources.nvidia_module import KERNEL_MODULE
 from rackvet_checks.sources.rows import rows_before_end
 from rackvet_checks.sources.versions import Version, find_version, version_key
@@ -17,6 +18,7 @@ class Toolkits:
     compat: tuple[str, ...]
 
 
+@once_for_equal_output
 def parse_toolkits(evidence: Evidence) -> Toolkits:
     folders, compat = {}, []
     row = r"(toolkit|compat) (\S+) ?(.*)"

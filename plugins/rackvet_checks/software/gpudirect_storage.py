@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from rackvet.api import Action, Blind, Evidence, Form, NodeView, Outcomes, Probe, ok, on_node, unknown
 from rackvet_checks.common.declared import declared_check
 from rackvet_checks.common.reporter import Reporter
+from rackvet_checks.sources.alike import once_for_equal_output
 
 TOOLS = "/usr/local/cuda/gds/tools"
 DIRECT = {"Supported", "nvfs", "p2pdma", "dmabuf", "c2c"}  # newer releases list modes; `compat` copies through the host
@@ -22,6 +23,7 @@ class GdsReport:
     verdict: str
 
 
+@once_for_equal_output
 def parse_gdscheck(evidence: Evidence) -> GdsReport:
     section = re.search(r"DRIVER CONFIGURATION:(.*?)CUFILE CONFIGURATION:", evidence.stdout, re.DOTALL)
     verdict = re.search(r"Platform verification (succeeded|error|failed)", f"{evidence.stdout}\n{evidence.stderr}")

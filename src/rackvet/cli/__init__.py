@@ -71,7 +71,7 @@ def main() -> NoReturn:
 
 def _tune_python() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # or it searches every installed package for them
-    gc.set_threshold(50_000)  # imports make many objects and no garbage
+    gc.set_threshold(150_000)  # imports and results are many objects, and little garbage
     sys.setswitchinterval(0.02)  # each of the nodes' threads wakes this often while it waits for its turn
     with suppress(AttributeError):  # only glibc has it
         mallopt = ctypes.CDLL(None).mallopt

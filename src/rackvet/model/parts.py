@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 Reading = str | int | float | bool
 NODE_KIND = "node"  # begins the names of the measurements of a node itself
@@ -29,8 +30,7 @@ class Group:
     nodes: tuple[str, ...] = ()  # those that its trouble affects
 
 
-@dataclass(frozen=True, slots=True)
-class Measure:
+class Measure(NamedTuple):
     """Yielded by a check: values of a part, or with None of the node itself, to be stored whether or not it is healthy.
 
     A name ends with its unit, as in `power_limit_watts`. A value of None is left out.
@@ -42,7 +42,7 @@ class Measure:
 
     def on(self, node: str) -> "Measure":
         """Pin what a fleet or rounds function measured on one node."""
-        return replace(self, node=node)
+        return self._replace(node=node)
 
 
 @dataclass(frozen=True)

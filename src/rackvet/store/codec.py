@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 
 from rackvet.model.copying import with_fields
 from rackvet.model.recording import NodeRecord
+from rackvet.model.run import Run
 
 T = TypeVar("T")
 
@@ -60,6 +61,15 @@ def decompressed(content: bytes) -> bytes:
     if content[:4] != zstandard.FRAME_HEADER:  # a row of format 1
         return zlib.decompress(content)
     return zstandard.ZstdDecompressor().decompressobj().decompress(content)  # which trusts no size that a row states
+
+
+def pack_run(run: Run) -> bytes:
+    """Without its measurements, which have their own tables. For many results this is twice as quick as `pack`."""
+    run = dataclasses.replace(run, measurements=())
+    try:
+        return _compressed(_adapter(Run).dump_json(run, exclude_defaults=True, warnings=False))
+    except pydantic_core.PydanticSerializationError:
+        return pack(run)
 
 
 def pack_record(record: NodeRecord, commands: Mapping[str, str]) -> bytes:

@@ -3,7 +3,6 @@
 import sqlite3
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache, partial
 from itertools import takewhile
 from typing import Any
 
@@ -52,10 +51,9 @@ def write_memories(
     """Check by check, and over what is there now: another run may have written since this one began."""
     query = "SELECT memories, CAST(written AS REAL) FROM memories WHERE runbook = ? AND node = ?"
     for node, found in memories.items():
-        decoded = cache(partial(_decoded, database))  # where one runbook does all the work, the two rows are the same
         for name in (SHARED, runbook):
             row, written = store.execute(query, [name, node]).fetchone() or (None, 0)
-            there = {} if row is None else decoded(row)
+            there = {} if row is None else _decoded(database, row)
             kept = with_shared(there, found, written > started) if name == SHARED else {**there, **found.own}
             if kept or row is not None:
                 store.execute("REPLACE INTO memories VALUES (?, ?, ?, ?)", [name, node, started, pack_plain(kept)])
