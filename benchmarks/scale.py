@@ -25,7 +25,7 @@ from tests.support import browser
 from tests.support.commands import PROGRAM
 
 NO_BMC = ("--skip", "bmc.*")
-TURNS = 3
+TURNS = 5
 _EXIT_CODES = {"pass": 0, "fail": 1, "unknown": 3}
 
 

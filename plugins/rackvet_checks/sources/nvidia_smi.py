@@ -23,6 +23,11 @@ _NUMBER = re.compile(r"(-?[0-9]{1,20}(?:\.[0-9]+)?)(?:x| [A-Za-z%]+)?")
 _BUS_ID = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
 _PROCESS_NAME = re.compile(r"<process_name>(.{0,4096}?)</process_name>(?=\s*<used_memory>)", re.DOTALL)
 _STRAY_LINE = re.compile(r"\n[^\s<][^\n:]*:[^\n]*")  # such as a warning; the report indents all its own text
+_UNREAD_SECTION = re.compile(
+    r"\n\t\t<(driver_model|inforom_\w+|gpu_operation_mode|encoder_stats|fbc_stats|bar1_memory_usage"
+    r"|cc_protected_memory_usage|gpu_memory_power_readings|module_power_readings|applications_clocks"
+    r"|default_applications_clocks)>(?:\n\t\t\t.*)+\n\t\t</\1>"
+)
 _ABSENT = Element("absent")
 _SWITCH = {"Yes": True, "Enabled": True, "No": False, "Disabled": False}
 
@@ -383,12 +388,11 @@ def _gpu(place: int, gpu: _Section, *, in_order: bool = True) -> Gpu:
     )
 
 
-def _without_clock_tables(xml: str) -> str:
-    """They are up to three quarters of the document, and nothing reads them."""
+def _without_unread(xml: str) -> str:
+    """The tables of clocks are up to three quarters of the document, and the other sections a fifth of the rest."""
     first, *others = xml.split("<supported_clocks>")
-    return first + "".join(
-        piece[piece.rindex("</supported_clocks>") + len("</supported_clocks>") :] for piece in others
-    )
+    rest = (piece[piece.rindex("</supported_clocks>") + len("</supported_clocks>") :] for piece in others)
+    return _UNREAD_SECTION.sub("", "".join([first, *rest]))
 
 
 def _harmless_name(found: re.Match[str]) -> str:
@@ -430,7 +434,7 @@ def _read_xml(evidence: Evidence) -> Element:
         raise Blind("the output of nvidia-smi is " + ("not its report or its table" if start < 0 else "cut off"))
     # Only the root element is parsed. Without the DOCTYPE no entity can be declared, so none is expanded or fetched.
     xml = _PROCESS_NAME.sub(_harmless_name, evidence.stdout[start:end])
-    xml = _STRAY_LINE.sub("", _without_clock_tables(xml)) + "</nvidia_smi_log>"
+    xml = _STRAY_LINE.sub("", _without_unread(xml)) + "</nvidia_smi_log>"
     return fromstring(xml.encode().translate(None, b"\t\n"))  # the layout takes over a third of the parser's time
 
 

@@ -21,7 +21,7 @@ from rackvet.collect.process import script_failed
 from rackvet.collect.ssh_config import HostConfig, SshConfig
 from rackvet.collect.ssh_session import new_session
 from rackvet.collect.transport import POLL_SECONDS, REMOTE_SHELL, SILENCE_SECONDS, Intake, Job, Reply
-from rackvet.collect.workers import in_background
+from rackvet.collect.workers import in_background, wake_without_preempting
 from rackvet.model.node import Node
 from rackvet.model.probe import Trouble
 
@@ -59,6 +59,7 @@ class SshTransport:
         has_master = os.path.exists(host.get("controlpath"))  # noqa: PTH110 - Path("") is the working directory
         if known_hosts.needs_openssh or has_master or any(host.get(option) for option in _OPENSSH_ONLY):
             return self._openssh.run(node, job)
+        wake_without_preempting()
         watchdog = _Watchdog(job)
         reply = watchdog.watch(lambda: self._connect(host, known_hosts, job, watchdog))
         if reply.trouble in _SECOND_OPINION and self._config.program and not watchdog.fired:

@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -56,6 +57,13 @@ def in_parallel(work: Callable[[T], object], items: Sequence[T], width: int) -> 
 
     for running in [in_background(worker) for _ in range(min(width, len(items)))]:
         running.result()
+
+
+def wake_without_preempting() -> None:
+    """For this thread and those that it starts. One that wakes has to wait for Python's lock in any case."""
+    with suppress(AttributeError, OSError):  # only Linux has it
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def affordable(fanout: int) -> int:
