@@ -35,6 +35,7 @@ CRITICAL_WARNINGS = {
     0x10: "has lost its power-loss protection",
 }
 LOG_FIELDS = ("critical_warning", "available_spare", "available_spare_threshold", "percentage_used", "media_errors")
+_REMARK = re.compile(r"\n[A-Za-z].*")  # no line of smartctl's JSON starts with a letter, and a warning does
 WANTED = "It has to be the whole output of `smartctl -a -j DEVICE`."
 
 
@@ -75,8 +76,7 @@ def parse_health(evidence: Evidence) -> list[Health]:
 
 def _from_smartctl(text: str) -> Health:
     try:
-        # No line of its JSON starts with a letter, and a warning does.
-        document: dict[str, Any] = json.loads(re.sub(r"\n[A-Za-z].*", "", f"\n{text}"))
+        document: dict[str, Any] = json.loads(_REMARK.sub("", f"\n{text}"))
         name = (document.get("device", {}).get("name") or document["smartctl"]["argv"][-1]).removeprefix("/dev/")
         log = document.get("nvme_smart_health_information_log")
         log = {field: int(log[field]) for field in LOG_FIELDS} if log else None

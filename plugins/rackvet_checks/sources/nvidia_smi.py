@@ -29,7 +29,7 @@ _UNREAD_SECTION = re.compile(
     r"|default_applications_clocks)>(?:\n\t\t\t.*)+\n\t\t</\1>"
 )
 _ABSENT = Element("absent")
-_SWITCH = {"Yes": True, "Enabled": True, "No": False, "Disabled": False}
+_SWITCH: dict[str | None, bool] = {"Yes": True, "Enabled": True, "No": False, "Disabled": False}
 
 
 @dataclass(frozen=True)
@@ -219,8 +219,8 @@ class _Section:
     def raw(self, tag: str) -> str:
         return (self.element.findtext(tag) or "").strip()
 
-    def anywhere(self, tag: str) -> str:
-        return next((_value(found.text) or "" for found in self.element.iter(tag)), "")
+    def anywhere(self, tag: str) -> str | None:
+        return next((_value(found.text) for found in self.element.iter(tag)), None)
 
     def text(self, *tags: str) -> str | None:
         for tag in tags:
@@ -237,8 +237,8 @@ class _Section:
     def integer(self, tag: str) -> int | None:
         return _integer(self.element.findtext(tag))
 
-    def flag(self, *tags: str) -> bool | None:
-        return _SWITCH.get(self.text(*tags) or "")
+    def flag(self, tag: str) -> bool | None:
+        return _SWITCH.get(_value(self.element.findtext(tag)))
 
 
 def _memory(gpu: _Section) -> Memory:
@@ -265,7 +265,7 @@ def _memory(gpu: _Section) -> Memory:
         remap_failure=rows.flag("remapped_row_failure"),
         remap_pending=rows.flag("remapped_row_pending"),
         bank_remap_pending=_SWITCH.get(gpu.anywhere("bank_remapper_pending")),  # no capture shows where it stands
-        retirement_pending=(gpu / "retired_pages").flag("pending_retirement", "pending_blacklist"),
+        retirement_pending=_SWITCH.get((gpu / "retired_pages").text("pending_retirement", "pending_blacklist")),
         repair_pending=errors.flag("channel_repair_pending") or errors.flag("tpc_repair_pending"),
     )
 
@@ -284,7 +284,8 @@ def _thermal(temperature: _Section) -> Thermal:
 
 
 def _power(gpu: _Section) -> Power:
-    readings = gpu / ("gpu_power_readings" if len((gpu / "gpu_power_readings").element) else "power_readings")
+    if not len((readings := gpu / "gpu_power_readings").element):
+        readings = gpu / "power_readings"
     return Power(
         draw=readings.number("average_power_draw", "power_draw", "instant_power_draw"),
         limit=readings.number("current_power_limit", "enforced_power_limit", "power_limit"),
@@ -293,7 +294,8 @@ def _power(gpu: _Section) -> Power:
 
 
 def _pcie(pci: _Section) -> Pcie:
-    generation, widths = (pci / "pci_gpu_link_info" / tag for tag in ("pcie_gen", "link_widths"))
+    link = pci / "pci_gpu_link_info"
+    generation, widths = link / "pcie_gen", link / "link_widths"
     return Pcie(
         generation=generation.integer("current_link_gen"),
         max_generation=generation.integer("max_link_gen"),

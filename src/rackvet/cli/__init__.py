@@ -77,7 +77,7 @@ def _tune_python() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_ARENA_MAX, 1)  # or what one thread frees is of no use to the others
         mallopt(_M_MMAP_THRESHOLD, 1 << 20)  # or each node's output gets new pages from the kernel,
-        mallopt(_M_TRIM_THRESHOLD, 16 << 20)  # and gives them back
+        mallopt(_M_TRIM_THRESHOLD, 4 << 20)  # and gives them back
 
 
 def _exit_code() -> int:

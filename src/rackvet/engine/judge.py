@@ -25,7 +25,7 @@ _ALWAYS_READABLE = (str, int)
 
 @dataclass(slots=True)
 class Judgement:
-    """What one check made of one node."""
+    """What one check made of one node. A large fleet has many, so what is seldom needed starts as an empty tuple."""
 
     results: list[Result] = field(default_factory=list)
     facts: list[Peer[Any]] = field(default_factory=list)
@@ -33,8 +33,8 @@ class Judgement:
     own_memory: Any = None  # where it was also judged against the runbook's own last run
     cluster_memory: Any = None  # from rounds that it led
     blind: Blind | None = None  # why the check could not finish
-    shared: list[Result | Exhibit] = field(default_factory=list)  # what rounds that it led said of the whole cluster
-    measures: list[Measure] = field(default_factory=list)
+    shared: Sequence[Result | Exhibit] = ()  # what rounds that it led said of the whole cluster
+    measures: Sequence[Measure] = ()
     labels: dict[str, str] = field(default_factory=dict)
 
 
@@ -61,9 +61,10 @@ def judge_node(step: Step, view: NodeView) -> Judgement:
 
 
 def _take_outcomes(step: Step, view: NodeView, judgement: Judgement) -> None:
+    judgement.measures = measures = []
     for outcome in step.check.judge(view, **step.params):
         if isinstance(outcome, Measure):
-            judgement.measures.append(_readable(outcome, view.name))
+            measures.append(_readable(outcome, view.name))
         elif isinstance(outcome, Fact):
             judgement.facts.append(Peer(view.name, view.profile.name, outcome.value, view.labels, view.variables))
         elif isinstance(outcome, Label):
@@ -103,6 +104,8 @@ def judge_rounds(
     rounds = step.check.rounds
     assert rounds
     lead = next(iter(judgements.values()))
+    shared = lead.shared = list(lead.shared)
+    measures = lead.measures = list(lead.measures)
     played, reply = 0, None
     try:
         peers = [peer for found in judgements.values() for peer in found.facts]
@@ -113,16 +116,16 @@ def judge_rounds(
                 played += 1
                 reply = answer(played, outcome)
             elif isinstance(outcome, Exhibit):
-                lead.shared.append(Exhibit(str(outcome.name), _as_json(list(outcome.rows))))
+                shared.append(Exhibit(str(outcome.name), _as_json(list(outcome.rows))))
             elif isinstance(outcome, Measure):
-                lead.measures.append(_readable(outcome, outcome.node))
+                measures.append(_readable(outcome, outcome.node))
             elif isinstance(outcome, Remember) and outcome.node:
                 judgements[outcome.node].memory = _as_json(outcome.value)
             elif isinstance(outcome, Remember):
                 lead.cluster_memory = _as_json(outcome.value)
             else:
                 signed = _sign(outcome, step, outcome.node)
-                (judgements[signed.node].results if signed.node else lead.shared).append(signed)
+                (judgements[signed.node].results if signed.node else shared).append(signed)
     except StopIteration:
         pass
     except (Exception, SystemExit) as error:

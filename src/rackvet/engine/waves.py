@@ -97,8 +97,8 @@ class Walk:
         """Takes over what the checks have measured so far, merged part by part."""
         if fresh := [measure for judgement in self.judgements.values() for measure in judgement.measures]:
             self._measures = by_part([*self._measures, *fresh])
-            for judgement in self.judgements.values():
-                judgement.measures.clear()
+        for judgement in self.judgements.values():
+            judgement.measures = ()
         return self._measures
 
     def _take_waves(self, plan: Plan, collect: Collect | None) -> Iterator[Step]:
