@@ -1,5 +1,6 @@
 import math
 from contextlib import suppress
+from dataclasses import dataclass
 
 import pytest
 
@@ -19,6 +20,18 @@ def test_a_record_comes_back_as_it_was(text, stored):
 
     commands = {"a": "planned", "b": "another"}
     assert unpack_record(pack_record(record(text), commands), commands) == record(stored)
+
+
+def test_the_past_of_a_plugins_own_kind_of_part_comes_back():
+    @dataclass(frozen=True, slots=True)
+    class Fan(Component):
+        blades: int = 5
+
+    def record(part):
+        trends = [Trend(part, "fan.rpm", ((1, 2),)), Trend(part, "fan.watts", ((1, 3),)), Trend(None, "node.xids", ())]
+        return NodeRecord(past={"t": trends})
+
+    assert unpack_record(pack_record(record(Fan("fan", "Fan 1")), {}), {}) == record(Component("fan", "Fan 1"))
 
 
 def test_a_row_that_was_cut_or_altered_anywhere_is_damage_or_still_the_same():

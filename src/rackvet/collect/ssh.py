@@ -16,6 +16,7 @@ from itertools import islice
 import paramiko
 
 from rackvet.collect.known_hosts import KnownHosts, user_path
+from rackvet.collect.login_threads import on_login_thread
 from rackvet.collect.openssh import OpenSshTransport
 from rackvet.collect.process import script_failed
 from rackvet.collect.ssh_config import HostConfig, SshConfig
@@ -165,7 +166,7 @@ class _Watchdog:
 
     def watch(self, login: Callable[[], Reply]) -> Reply:
         """The login has a thread of its own, since a resolver or an agent can hold it beyond our reach."""
-        attempt = in_background(login)
+        attempt = in_background(login, on_login_thread)
         while not (self._job.is_over or time.monotonic() > self._limit):
             if wait([attempt], POLL_SECONDS * 2).done:
                 return attempt.result()

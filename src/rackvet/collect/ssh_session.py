@@ -3,17 +3,17 @@
 import io
 import math
 import socket
+from contextlib import suppress
 
 import paramiko
 from paramiko.packet import Packetizer
 
 _READ_AHEAD = 1 << 17
-_WINDOW = 1 << 22  # an audit's whole answer then needs no acknowledgement
 
 
 def new_session(link: socket.socket) -> paramiko.Transport:
     link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    session = _Session(link, default_window_size=_WINDOW, packetizer_class=_Packetizer)
+    session = _Session(link, packetizer_class=_Packetizer)
     link.settimeout(None)  # paramiko's own 0.1 s makes every idle connection cost CPU
     session.auth_timeout = math.inf
     offered = session.get_security_options()  # with any cipher but GCM, paramiko checks each packet in Python
@@ -38,7 +38,7 @@ class _ReadingAhead:
     """paramiko reads a packet in two pieces, and at each read of a socket the threads change turns."""
 
     def __init__(self, link: socket.socket) -> None:
-        self.send, self.close = link.send, link.close
+        self.send = link.send
         self._link = link
         self._ahead = io.BytesIO()
 
@@ -47,3 +47,8 @@ class _ReadingAhead:
             return piece
         self._ahead = io.BytesIO(self._link.recv(_READ_AHEAD))
         return self._ahead.read(size)
+
+    def close(self) -> None:
+        with suppress(OSError):  # closing alone would not end another thread's `send`
+            self._link.shutdown(socket.SHUT_RDWR)
+        self._link.close()

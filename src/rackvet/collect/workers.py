@@ -7,19 +7,18 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from queue import SimpleQueue
 from typing import TypeVar
 
 T = TypeVar("T")
 
 _FILES_A_NODE = 8  # pipes to ssh, and a BMC's socket
 
-# Of each thread that has nothing to do, where it waits for work. Starting one costs as much as a few checks.
-_idle: "deque[SimpleQueue[Callable[[], None]]]" = deque()
-os.register_at_fork(after_in_child=_idle.clear)
+
+def new_thread(run: Callable[[], None]) -> None:
+    threading.Thread(target=run, daemon=True).start()
 
 
-def in_background(work: Callable[[], T]) -> "Future[T]":
+def in_background(work: Callable[[], T], start: Callable[[Callable[[], None]], None] = new_thread) -> "Future[T]":
     future: Future[T] = Future()
 
     def run() -> None:
@@ -28,19 +27,8 @@ def in_background(work: Callable[[], T]) -> "Future[T]":
         except BaseException as error:
             future.set_exception(error)
 
-    try:
-        inbox = _idle.pop()
-    except IndexError:
-        inbox = SimpleQueue()
-        threading.Thread(target=_serve, args=[inbox], daemon=True).start()
-    inbox.put(run)
+    start(run)
     return future
-
-
-def _serve(inbox: "SimpleQueue[Callable[[], None]]") -> None:
-    while True:
-        inbox.get()()
-        _idle.append(inbox)
 
 
 def in_parallel(work: Callable[[T], object], items: Sequence[T], width: int) -> None:
@@ -60,10 +48,10 @@ def in_parallel(work: Callable[[T], object], items: Sequence[T], width: int) -> 
 
 
 def wake_without_preempting() -> None:
-    """For this thread and those that it starts. One that wakes has to wait for Python's lock in any case."""
+    """A thread that wakes has to wait for Python's lock in any case. What it starts, such as `ssh`, inherits this."""
     with suppress(AttributeError, OSError):  # only Linux has it
         if os.sched_getscheduler(0) == os.SCHED_OTHER:
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # with the same share of the CPU
 
 
 def affordable(fanout: int) -> int:

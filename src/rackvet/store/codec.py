@@ -3,9 +3,11 @@
 import dataclasses
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import cache
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import pydantic_core
@@ -14,7 +16,7 @@ from pydantic import TypeAdapter
 
 from rackvet.model.copying import with_fields
 from rackvet.model.recording import NodeRecord
-from rackvet.model.run import Run
+from rackvet.model.trends import Trend
 
 T = TypeVar("T")
 
@@ -63,26 +65,20 @@ def decompressed(content: bytes) -> bytes:
     return zstandard.ZstdDecompressor().decompressobj().decompress(content)  # which trusts no size that a row states
 
 
-def pack_run(run: Run) -> bytes:
-    """Without its measurements, which have their own tables. For many results this is twice as quick as `pack`."""
-    run = dataclasses.replace(run, measurements=())
-    try:
-        return _compressed(_adapter(Run).dump_json(run, exclude_defaults=True, warnings=False))
-    except pydantic_core.PydanticSerializationError:
-        return pack(run)
-
-
 def pack_record(record: NodeRecord, commands: Mapping[str, str]) -> bytes:
     """Without the commands, which the plan holds once for all nodes."""
     evidence = {
         key: _as_data(found) | ({"command": ""} if found.command == commands.get(key) else {})
         for key, found in record.evidence.items()
     }
-    past = {
-        check: [{"component": t.component and vars(t.component), "field": t.field, "points": t.points} for t in trends]
-        for check, trends in record.past.items()
-    }
+    past = {check: list(_trends_as_data(trends)) for check, trends in record.past.items()}
     return pack_plain(_as_data(record) | {"evidence": evidence, "past": past})
+
+
+def _trends_as_data(trends: Iterable[Trend]) -> Iterator[dict[str, Any]]:
+    for part, its_trends in groupby(trends, attrgetter("component")):
+        component = part and _as_data(part)
+        yield from ({"component": component, "field": trend.field, "points": trend.points} for trend in its_trends)
 
 
 def unpack_record(content: bytes, commands: Mapping[str, str]) -> NodeRecord:

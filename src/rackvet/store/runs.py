@@ -15,7 +15,7 @@ from rackvet.model.recording import NodeRecord, RecordedPlan, Recording, RunSumm
 from rackvet.model.result import Change
 from rackvet.model.run import Run
 from rackvet.model.sighting import sighting_of
-from rackvet.store.codec import from_json, pack, pack_run, to_json, unpack, unpack_record
+from rackvet.store.codec import from_json, pack, to_json, unpack, unpack_record
 from rackvet.store.database import Database, StoreError
 from rackvet.store.measurements import write_measurements
 from rackvet.store.memories import Remembered, write_memories
@@ -53,7 +53,7 @@ def save_run(
         store.execute("DELETE FROM unfinished WHERE id = ?", [run.id])
         seq = store.execute(
             "INSERT INTO runs (id, runbook, started, summary, plan, run) VALUES (?, ?, ?, ?, ?, ?)",
-            [run.id, run.runbook, started, to_json(summarise(run)), pack(plan), pack_run(run)],
+            [run.id, run.runbook, started, to_json(summarise(run)), pack(plan), pack(replace(run, measurements=()))],
         ).lastrowid
         assert seq
         store.executemany("REPLACE INTO evidence VALUES (?, ?, ?)", [(seq, *row) for row in records.items()])

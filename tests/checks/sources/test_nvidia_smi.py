@@ -80,6 +80,13 @@ def test_real_reports(name):
     assert (parse(text).driver, len(parse(text).gpus), problems(text)) == CAPTURES[name]
 
 
+@pytest.mark.parametrize("name", CAPTURES)
+def test_nothing_is_read_from_the_sections_that_the_parser_leaves_out(name):
+    """It knows them by their tabs."""
+    text = capture(f"nvidia-smi-xml/{name}")
+    assert parse(text) == parse(text.replace("\t", "  "))
+
+
 @pytest.mark.parametrize(("name", "check"), ERRORS.items())
 def test_real_error_messages_fail_one_check_and_blind_the_rest(name, check):
     expected = {other.name: "unknown" for other in CHECKS} | {check.name: "fail reboot"}
