@@ -45,7 +45,7 @@ COUNTERS = {
 
 
 class Pace(NamedTuple):
-    """Of one counter, in errors a day."""
+    """Of one counter, in errors a day. It keeps no points, since the whole fleet's would not fit in memory."""
 
     part: Component | None
     field: str

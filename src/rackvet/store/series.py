@@ -36,8 +36,8 @@ def load_series(database: Database, store: sqlite3.Connection, kinds: Collection
     layouts = {number: database.intact("layouts", _names, fields) for number, fields in rows}
     rows = store.execute(
         "SELECT number, first_run, last_run, node, layout, kind, name, id, serial, address FROM series"
-        " WHERE ?1 ISNULL OR kind IN (SELECT value FROM json_each(?1))",
-        [None if kinds is None else json.dumps(list(kinds))],
+        " WHERE :kinds ISNULL OR kind IN (SELECT value FROM json_each(:kinds))",
+        {"kinds": None if kinds is None else json.dumps(list(kinds))},
     )
     return [
         Series(number, first, last, node or "", Component(kind, name or "", *known_by), names)
