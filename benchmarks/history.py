@@ -93,7 +93,7 @@ def measurements(recording):
         return part and replace(part, id=part.id and part.id + node, serial=part.serial and part.serial + node)
 
     return tuple(
-        replace(measure, node=node, component=own(measure.component, node))
+        measure._replace(node=node, component=own(measure.component, node))
         for position, node in enumerate(NODES)
         for measure in measured
         if measure.node == sources[position % len(sources)]
