@@ -95,7 +95,7 @@ def rises(
     for name, counter in COUNTERS.items():
         if name not in before:
             continue
-        rise, is_full = now[name] - before[name], now[name] == (1 << counter.bits) - 1
+        rise, is_full = now[name] - before[name], now[name] == 2**counter.bits - 1
         if not (rise or is_full):
             continue
         limit, rate = limits.get(name, counter.limit), rise * HOUR / max(seconds, HOUR)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, wraps
+from functools import cached_property, lru_cache, wraps
 from typing import Any
 
 from rackvet.api import Blind, Evidence, NodeView, Outcomes, Probe, check, skip
@@ -20,18 +20,18 @@ _LINK = re.compile(r"Link (\d+): (?:(\d+(?:\.\d+)?) GB/s|<inactive>)")
 class GpuLinks:
     gpu: Listing
     speeds: dict[int, float | None]  # GB/s by link; None where it is inactive
-    active: dict[int, float]
-    fastest: float
+
+    @cached_property
+    def active(self) -> dict[int, float]:
+        return {link: speed for link, speed in self.speeds.items() if speed is not None}
+
+    @cached_property
+    def fastest(self) -> float:
+        return max(self.active.values(), default=0)
 
 
 def parse_status(evidence: Evidence) -> list[GpuLinks]:
-    return [_links_of(gpu) for gpu in split_by_gpu(evidence)]
-
-
-def _links_of(gpu: Listing) -> GpuLinks:
-    speeds = _speeds(gpu)
-    active = {link: speed for link, speed in speeds.items() if speed is not None}
-    return GpuLinks(gpu, speeds, active, max(active.values(), default=0))
+    return [GpuLinks(gpu, _speeds(gpu)) for gpu in split_by_gpu(evidence)]
 
 
 def _speeds(gpu: Listing) -> dict[int, float | None]:

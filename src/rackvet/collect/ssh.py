@@ -20,7 +20,7 @@ from rackvet.collect.login_threads import on_login_thread
 from rackvet.collect.openssh import OpenSshTransport
 from rackvet.collect.process import script_failed
 from rackvet.collect.ssh_config import HostConfig, SshConfig
-from rackvet.collect.ssh_session import new_session
+from rackvet.collect.ssh_session import new_session, shut
 from rackvet.collect.transport import POLL_SECONDS, REMOTE_SHELL, SILENCE_SECONDS, Intake, Job, Reply
 from rackvet.collect.workers import in_background, wake_without_preempting
 from rackvet.model.node import Node
@@ -191,5 +191,4 @@ class _Watchdog:
 
     def _shut(self) -> None:
         if self._link:
-            with suppress(OSError):
-                self._link.shutdown(socket.SHUT_RDWR)
+            shut(self._link)

@@ -21,6 +21,12 @@ def new_session(link: socket.socket) -> paramiko.Transport:
     return session
 
 
+def shut(link: socket.socket) -> None:
+    """Ends other threads' waits on it, which closing it would not."""
+    with suppress(OSError):
+        link.shutdown(socket.SHUT_RDWR)
+
+
 class _Session(paramiko.Transport):
     def _parse_debug(self, message: paramiko.Message) -> None:
         """paramiko would escape sshd's remarks letter by letter, for a log that nobody reads."""
@@ -49,6 +55,5 @@ class _ReadingAhead:
         return self._ahead.read(size)
 
     def close(self) -> None:
-        with suppress(OSError):  # closing alone would not end another thread's `send`
-            self._link.shutdown(socket.SHUT_RDWR)
+        shut(self._link)
         self._link.close()

@@ -20,7 +20,7 @@ Exhibits = dict[str, list[Any]]
 _SCALAR = (str, int, type(None))
 _UNKNOWN = Result(Status.UNKNOWN, "", action=Action.FIX_CONFIG)
 _FAULTS = (Status.WARN, Status.FAIL)
-_ALWAYS_READABLE = (str, int)
+_READING = (str, int, float)
 
 
 @dataclass(slots=True)
@@ -222,10 +222,11 @@ def _readable(measure: Measure, node: str | None) -> Measure:
     """With only the values that can be stored and compared."""
     values = {}
     for name, value in measure.values.items():
-        if isinstance(value, _ALWAYS_READABLE) or (isinstance(value, float) and math.isfinite(value)):
-            values[str(name)] = value
-        elif not (value is None or isinstance(value, float)):
+        if value is None or (isinstance(value, float) and not math.isfinite(value)):
+            continue
+        if not isinstance(value, _READING):
             raise TypeError(f"the measurement {name} is neither text nor a number")
+        values[str(name)] = value
     return Measure(measure.component, values, node)
 
 

@@ -114,8 +114,7 @@ class Walk:
                 self._labels |= judgement.labels | self._labels
                 if step.check.rounds and judgement.facts:
                     yield step
-                if judgement.blind or any(result.status.is_problem for result in judgement.results):
-                    self._block_dependants(step, judgement)
+                self._block_dependants(step, judgement)
 
     def _block_dependants(self, step: Step, judgement: Judgement) -> None:
         statuses = {result.status for result in judgement.results}

@@ -76,9 +76,10 @@ def pack_record(record: NodeRecord, commands: Mapping[str, str]) -> bytes:
 
 
 def _trends_as_data(trends: Iterable[Trend]) -> Iterator[dict[str, Any]]:
+    """A part has many trends, and is turned into data once for them all."""
     for part, its_trends in groupby(trends, attrgetter("component")):
-        component = part and _as_data(part)
-        yield from ({"component": component, "field": trend.field, "points": trend.points} for trend in its_trends)
+        about = {"component": part and _as_data(part)}
+        yield from (_as_data(trend) | about for trend in its_trends)
 
 
 def unpack_record(content: bytes, commands: Mapping[str, str]) -> NodeRecord:
